@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from antiphon.gateway.audio import read_audio
+from antiphon.audio import read_audio
+from antiphon.evaluation.wer import count_errors
 from antiphon.speech.arrays import Samples
-from antiphon.speech.evaluation.wer import count_errors
 from antiphon.speech.types import BUILTIN_LM, SpeechSpec
 from antiphon_kernels import CtcDecoder, Vocabulary
 from antiphon_kernels.lm import load_builtin

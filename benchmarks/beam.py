@@ -13,7 +13,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from antiphon.speech.evaluation.wer import count_errors
+from antiphon.evaluation.wer import count_errors
 from antiphon_kernels import CtcDecoder, NGramLM, Vocabulary
 from antiphon_kernels.lm import load_builtin
 from benchmarks.books_lms import char_lm, word_lm

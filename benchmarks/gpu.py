@@ -114,8 +114,8 @@ def _time_case(case: Case) -> str:
 
 def _time_model(name: str, network: Any, vocab: Vocabulary, lm: NGramLM | None) -> None:
     """Ten-second clips to results, at the default beam."""
-    from antiphon.speech.gpu import GpuRuntime
-    from antiphon.speech.gpu_model import GpuModel
+    from antiphon.speech.ctc.gpu_runtime import GpuRuntime
+    from antiphon.speech.runtimes.cuda import GpuModel
     from benchmarks.gpu_models import noise
 
     runtime, decoder = GpuRuntime(network, vocab, str(_DEVICE)), CtcDecoder(vocab, lm)

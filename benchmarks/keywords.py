@@ -12,9 +12,9 @@ import random
 import time
 from pathlib import Path
 
-from antiphon.speech.evaluation.wer import count_errors, plain_words
+from antiphon.evaluation.wer import count_errors, plain_words
 from antiphon_kernels import CtcDecoder, NGramLM, Vocabulary
-from antiphon_kernels.ctc.keywords import Keywords
+from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.lm import load_builtin
 from benchmarks.books_lms import word_lm
 from benchmarks.decoding import BATCH_SIZE, Batch, Timed, batches, timed

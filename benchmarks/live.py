@@ -19,9 +19,9 @@ from typing import Any
 import numpy as np
 import openai
 
-from antiphon.gateway.audio import read_audio
+from antiphon.audio import read_audio
+from antiphon.evaluation.wer import count_errors
 from antiphon.speech.arrays import Samples
-from antiphon.speech.evaluation.wer import count_errors
 from benchmarks.served import MODEL_NAME, acoustic_path, read_recordings, speech_server, transcribe
 from tests.service.running import Server
 

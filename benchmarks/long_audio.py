@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from antiphon.gateway.audio import read_audio
+from antiphon.audio import read_audio
+from antiphon.evaluation.wer import count_errors
 from antiphon.speech.arrays import Samples
-from antiphon.speech.evaluation.wer import count_errors
 from benchmarks.served import (
     Recording,
     acoustic_path,

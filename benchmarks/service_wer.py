@@ -13,7 +13,7 @@ from pathlib import Path
 
 from openai import OpenAI
 
-from antiphon.speech.evaluation.wer import count_errors
+from antiphon.evaluation.wer import count_errors
 from antiphon.speech.types import DEFAULT_SPEECH_MODEL
 from tests.service.running import ANTIPHON, Server
 

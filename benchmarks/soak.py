@@ -22,8 +22,8 @@ import psutil
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from antiphon.audio import read_audio
 from antiphon.clips import QUESTION
-from antiphon.gateway.audio import read_audio
 from tests.service.running import Server
 
 CONFIG = """

@@ -8,15 +8,32 @@ from antiphon_kernels.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from antiphon_kernels.ctc.decoder import CtcDecoder
+    from antiphon_kernels.ctc.result import Result, Word
+    from antiphon_kernels.fusion.keywords import Keywords
     from antiphon_kernels.lm import NGramLM
 
-__all__ = ["CtcDecoder", "DecodeError", "LmError", "NGramLM", "Vocabulary"]
+__all__ = [
+    "CtcDecoder",
+    "DecodeError",
+    "Keywords",
+    "LmError",
+    "NGramLM",
+    "Result",
+    "Vocabulary",
+    "Word",
+]
 
 # These import numba, which a process that only needs the errors should not wait for.
-_LAZY = {"CtcDecoder": "antiphon_kernels.ctc.decoder", "NGramLM": "antiphon_kernels.lm"}
+_LAZY = {
+    "CtcDecoder": "ctc.decoder",
+    "Keywords": "fusion.keywords",
+    "NGramLM": "lm",
+    "Result": "ctc.result",
+    "Word": "ctc.result",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name]), name)
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -7,3 +7,7 @@ class LmError(ValueError):
 
 class DecodeError(ValueError):
     """Scores, lengths or settings that the decoder cannot work with."""
+
+
+class TextError(ValueError):
+    """A text file that cannot be read. Names the file and the cause."""

@@ -1,7 +1,10 @@
-"""How the package's numba code is compiled and cached, and how arrays are handed to it."""
+"""How all of Antiphon's numba code is compiled and cached, and how arrays are handed to it."""
 
 import hashlib
+import re
+import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -16,37 +19,25 @@ Record: TypeAlias = Any  # one element of a structured array, whose fields numba
 # numba compiles a helper again for each mix of integer types, so they are all widened to one.
 wide = cast(Callable[[int], int], np.int64)
 
-# Nothing compiled allocates, so none of it needs reference counts.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-# The files whose helpers and constants are compiled into the kernels of other files.
-_SHARED_SOURCES = (
-    *("jit.py", "lm/lookup.py", "lm/ngrams.py"),
-    *("ctc/backend.py", "ctc/lexicon.py", "ctc/spelling.py", "ctc/trie.py", "ctc/cpu/*.py"),
-)
-
-
-def _shared_digest() -> str:
-    files = sorted(file for each in _SHARED_SOURCES for file in Path(__file__).parent.glob(each))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:8]
-
-
-_SHARED_DIGEST = _shared_digest()
+# What does not allocate needs no reference counts.
+_NO_ALLOCATION = {"_nrt": False, "no_cfunc_wrapper": True}
+_OWN_IMPORT = re.compile(r"^from (antiphon[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It runs without the GIL, and may not allocate."""
-    # numba notices changes to a kernel's own file only, so the cached name depends on the others.
-    function.__qualname__ += f"_{_SHARED_DIGEST}"
-    try:
-        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
-    except RuntimeError:  # no folder that numba could cache in is writable
-        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
+    return _compile(function, _NO_ALLOCATION)
+
+
+def math_kernel(**options: Any) -> Callable[[Function], Function]:
+    """Like `kernel`, for floating-point loops: it may allocate, and reorder sums."""
+    return lambda function: _compile(function, {"fastmath": {"reassoc", "contract"}} | options)
 
 
 def helper(function: Function) -> Function:
     """Compile a function into the kernels that call it. Python cannot, which saves compile time."""
-    decorate = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
-    return cast(Function, decorate(function))
+    options = {"forceinline": True, "no_cpython_wrapper": True, **_NO_ALLOCATION}
+    return cast(Function, numba.njit(error_model="numpy", **options)(function))
 
 
 def read_only(array: Array) -> Array:
@@ -54,3 +45,27 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def _compile(function: Function, options: dict[str, Any]) -> Function:
+    # numba notices changes to a kernel's own file only, so the cached name depends on the others.
+    function.__qualname__ += f"_{source_digest(function.__module__)}"
+    options = {"nogil": True, "error_model": "numpy"} | options
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no folder that numba could cache in is writable
+        return cast(Function, numba.njit(**options)(function))
+
+
+@cache
+def source_digest(module: str) -> str:
+    """A hash of a loaded module, and of all of Antiphon that its top-level imports reach."""
+    sources: dict[str, str] = {}
+    waiting = [module]
+    while waiting:
+        file = getattr(sys.modules.get(name := waiting.pop()), "__file__", None)
+        if file and name not in sources:
+            sources[name] = Path(file).read_text(encoding="utf-8")
+            for package, names in _OWN_IMPORT.findall(sources[name]):
+                waiting += [package, *(f"{package}.{each}" for each in re.findall(r"\w+", names))]
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:8]

@@ -6,9 +6,9 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from antiphon import messages as m
 from antiphon.clips import JARGON, JARGON_KEYWORDS, NAME, WALK
 from antiphon.errors import Unavailable
+from antiphon.link import messages as m
 from antiphon.speech.types import Segment, Word
 from tests.service.gateway.media import sndfile, tone
 from tests.service.running import wait_for

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 from websockets.sync.client import connect
 
-from antiphon import messages as m
 from antiphon.clips import NAME, WALK
+from antiphon.link import messages as m
 from tests.browser.playground import KEY
 from tests.service.gateway.chat_scripts import never_answers
 from tests.service.running import wait_for

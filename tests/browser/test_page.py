@@ -3,10 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from antiphon import messages as m
 from antiphon.chat.types import ChatDelta
 from antiphon.clips import WALK
 from antiphon.errors import InvalidRequest
+from antiphon.link import messages as m
 from antiphon.speech.types import Segment, Word
 from tests.browser.playground import KEY, PHONE
 from tests.browser.proxy import under_prefix

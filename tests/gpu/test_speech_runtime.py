@@ -8,7 +8,7 @@ import pytest
 import transformers
 from torch.profiler import ProfilerActivity, profile
 
-from antiphon.speech.gpu import GpuRuntime
+from antiphon.speech.ctc.gpu_runtime import GpuRuntime
 from antiphon.speech.networks import wrap
 from antiphon.speech.networks.generic import Generic
 from antiphon.speech.runtimes import TorchRuntime

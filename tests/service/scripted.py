@@ -6,8 +6,8 @@ import threading
 from concurrent.futures import Future
 from contextlib import closing
 
-from antiphon import messages as m
-from antiphon.status import RankStatus
+from antiphon.link import messages as m
+from antiphon.system.rank_status import RankStatus
 from antiphon.worker.assignment import Conduct
 from antiphon.worker.link import Link
 from tests.service.running import Server, wait_for

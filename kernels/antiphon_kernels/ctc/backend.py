@@ -12,9 +12,9 @@ from antiphon_kernels.errors import DecodeError
 if TYPE_CHECKING:
     import torch
 
-    from antiphon_kernels.ctc.keywords import Keywords
     from antiphon_kernels.ctc.lexicon import Lexicon
     from antiphon_kernels.ctc.spelling import Spelling
+    from antiphon_kernels.fusion.keywords import Keywords
     from antiphon_kernels.lm import NGramLM
     from antiphon_kernels.vocabulary import Vocabulary
 

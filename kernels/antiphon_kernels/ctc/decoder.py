@@ -10,13 +10,13 @@ import numpy as np
 from antiphon_kernels.ctc.backend import Backend, Scores
 from antiphon_kernels.ctc.cpu import CpuBackend
 from antiphon_kernels.ctc.inputs import check_lengths, check_scores
-from antiphon_kernels.ctc.keywords import Keywords, weigh_phrases
 from antiphon_kernels.ctc.models import prepare_models
 from antiphon_kernels.ctc.prompt import prompt_keywords
 from antiphon_kernels.ctc.result import Result
 from antiphon_kernels.ctc.settings import KeywordList, RowWeights, Settings, check_count
 from antiphon_kernels.ctc.stream import Stream
 from antiphon_kernels.errors import DecodeError
+from antiphon_kernels.fusion.keywords import Keywords, weigh_phrases
 from antiphon_kernels.vocabulary import Vocabulary
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from antiphon_kernels.ctc.keywords import Keywords
+    from antiphon_kernels.fusion.keywords import Keywords
     from antiphon_kernels.lm import NGramLM
 
 DEFAULT_BEAM_SIZE = 16

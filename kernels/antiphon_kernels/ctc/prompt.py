@@ -5,7 +5,7 @@ import unicodedata
 from functools import cache
 from typing import NamedTuple
 
-from antiphon_kernels.ctc.keywords import DEFAULT_WEIGHT
+from antiphon_kernels.fusion.keywords import DEFAULT_WEIGHT
 from antiphon_kernels.lm import load_builtin
 
 # Unigram log-probabilities in the built-in LM.

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon_kernels.ctc.backend import Path
-from antiphon_kernels.ctc.keywords import Keywords
 from antiphon_kernels.ctc.words import Span, respell, respell_text, split_words
+from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.vocabulary import Vocabulary
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from antiphon_kernels.ctc import defaults
 from antiphon_kernels.ctc.backend import Models, Row, Search
-from antiphon_kernels.ctc.keywords import Keywords, weigh_phrases
 from antiphon_kernels.errors import DecodeError
+from antiphon_kernels.fusion.keywords import Keywords, weigh_phrases
 
 KeywordList: TypeAlias = Keywords | Sequence[str] | Mapping[str, float] | None
 RowWeights: TypeAlias = float | Sequence[float | None] | None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.lm import english
+from antiphon_kernels.text import english
 from antiphon_kernels.vocabulary import Vocabulary
 
 BOUNDARY = 0  # the symbol between words

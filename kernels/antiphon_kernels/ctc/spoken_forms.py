@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import zip_longest
 
 from antiphon_kernels.ctc.spelling import Spelling
-from antiphon_kernels.lm import english
+from antiphon_kernels.text import english
 
 _MOST_READINGS = 12  # of one phrase
 _READINGS_IN_ALL = 20_000  # a long list has fewer of each, so that it still builds quickly

@@ -9,10 +9,10 @@ from antiphon_kernels.ctc.backend import EMISSION, Path, Scores, as_float32, che
 from antiphon_kernels.ctc.cpu.beam import BeamSearch
 from antiphon_kernels.ctc.cpu.greedy import GreedySearch
 from antiphon_kernels.ctc.inputs import check_scores
-from antiphon_kernels.ctc.keywords import Keywords
 from antiphon_kernels.ctc.result import Result, Word, make_words
 from antiphon_kernels.ctc.words import respell, split_words
 from antiphon_kernels.errors import DecodeError
+from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.vocabulary import Vocabulary
 
 

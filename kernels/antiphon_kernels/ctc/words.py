@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from antiphon_kernels.ctc.keywords import Keywords
 from antiphon_kernels.ctc.spelling import is_silent
+from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.vocabulary import Vocabulary
 
 _WORD = re.compile(r"\S+")

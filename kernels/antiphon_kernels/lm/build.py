@@ -13,9 +13,9 @@ from antiphon_kernels.lm.kneser_ney import estimate
 from antiphon_kernels.lm.mixing import interpolate
 from antiphon_kernels.lm.model import NGramLM
 from antiphon_kernels.lm.ngrams import MARKERS, MAX_ORDER
-from antiphon_kernels.lm.prose import Normalizer
 from antiphon_kernels.lm.unfold import unfold
 from antiphon_kernels.lm.units import Unit, check_unit
+from antiphon_kernels.text.normalizer import Normalizer
 from antiphon_kernels.vocabulary import Vocabulary
 
 _log = logging.getLogger(__name__)

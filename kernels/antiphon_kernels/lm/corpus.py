@@ -12,9 +12,9 @@ from antiphon_kernels.errors import LmError
 from antiphon_kernels.lm.files import Source, decode
 from antiphon_kernels.lm.formats import detect_format
 from antiphon_kernels.lm.ngrams import BEGIN, END, MARKERS
-from antiphon_kernels.lm.prose import SENTENCE_END, Normalizer
 from antiphon_kernels.lm.segmentation import Segmenter
 from antiphon_kernels.lm.units import token_names
+from antiphon_kernels.text.normalizer import SENTENCE_END, Normalizer
 from antiphon_kernels.vocabulary import Vocabulary
 
 # Hears what is being done, and how much of that is done, from 0 to 1.

@@ -11,8 +11,8 @@ from antiphon_kernels.lm.files import MAX_BYTES, File, as_sources
 from antiphon_kernels.lm.lookup import score_sentences
 from antiphon_kernels.lm.model import NGramLM
 from antiphon_kernels.lm.ngrams import BEGIN, END
-from antiphon_kernels.lm.prose import Normalizer
 from antiphon_kernels.lm.units import token_names
+from antiphon_kernels.text.normalizer import Normalizer
 
 _LISTED = 10
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from antiphon.chat.types import ChatSpec, FinishReason
 from antiphon.errors import InvalidRequest
-from antiphon.status import RankStatus
+from antiphon.system.rank_status import RankStatus
 
 if TYPE_CHECKING:
     import PIL.Image

@@ -1,6 +1,6 @@
 """`antiphon demo`."""
 
-from antiphon.cli import service_flags as flag
+from antiphon.cli.flags import service as flag
 
 _QUESTION = "In one sentence, what does a speech recogniser do?"
 
@@ -8,7 +8,7 @@ _QUESTION = "In one sentence, what does a speech recogniser do?"
 def demo(url: flag.Url = None) -> None:
     """Transcribe a bundled clip with and without an LM, and stream a chat answer."""
     from antiphon.chat.types import ChatSpec
-    from antiphon.cli.local import connect
+    from antiphon.cli.private_service import connect
     from antiphon.clips import JARGON, JARGON_KEYWORDS
     from antiphon.speech.types import BUILTIN_LM, NO_LM, SpeechSpec
 

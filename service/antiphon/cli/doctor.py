@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from antiphon import __version__
-from antiphon.cli.flag_groups import takes
-from antiphon.cli.model_flags import ChatFlags
-from antiphon.cli.service_flags import FileFlags, ModelFlags, Url, settings_from
-from antiphon.cores import usable_cores
-from antiphon.paths import cache_dir
+from antiphon.cli.flags.chat_model import ChatFlags
+from antiphon.cli.flags.groups import takes
+from antiphon.cli.flags.service import FileFlags, ModelFlags, Url, settings_from
+from antiphon.system.resources import usable_cores
+from antiphon_kernels.files import cache_dir
 
 if TYPE_CHECKING:
     from antiphon_client.types.service import Status
@@ -23,7 +23,7 @@ _LIBRARIES = ("torch", "triton", "numba", "transformers", "onnxruntime", "av")
 @takes(FileFlags, ModelFlags, ChatFlags)
 def doctor(url: Url = None, **flags: Any) -> None:
     """Load the models, and say which code runs each part and why a faster path was passed over."""
-    from antiphon.cli.local import connect, private_service
+    from antiphon.cli.private_service import connect, private_service
 
     if url:
         service = connect(url)

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from antiphon.cli import service_flags as flag
+from antiphon.cli.flags import service as flag
 from antiphon.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from antiphon.speech.evaluation.evaluate import Evaluation
+    from antiphon.evaluation.evaluate import Evaluation
 
 Manifest = Annotated[
     Path, typer.Argument(help="JSON Lines with audio_filepath, text and, if you like, keywords.")
@@ -68,10 +68,10 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure word errors, keyword recall and speed on clips whose words you know."""
-    from antiphon.cli.local import connect_for_speech
+    from antiphon.cli.private_service import connect_for_speech
     from antiphon.cli.progress import stages
-    from antiphon.speech.evaluation.evaluate import evaluate_clips
-    from antiphon.speech.evaluation.manifest import read_manifest
+    from antiphon.evaluation.evaluate import evaluate_clips
+    from antiphon.evaluation.manifest import read_manifest
     from antiphon_client import TranscribeOptions
 
     clips = read_manifest(manifest, keyword or (), keywords_file)

@@ -7,12 +7,16 @@ from typing import Annotated
 import typer
 
 from antiphon import __version__
-from antiphon.cli import bench, chat, demo, doctor, lm, mapping, pull, serve, transcribe
+from antiphon.cli import demo, doctor, mapping, pull, serve
+from antiphon.cli.bench import command as bench
+from antiphon.cli.chat import command as chat
 from antiphon.cli.eval import evaluate
-from antiphon.cores import keep_to_quota
+from antiphon.cli.lm import commands as lm
+from antiphon.cli.transcribe import command as transcribe
 from antiphon.errors import AntiphonError
+from antiphon.system.resources import keep_to_quota
 from antiphon_client import AccessDenied, ClientError
-from antiphon_kernels.errors import DecodeError, LmError
+from antiphon_kernels.errors import DecodeError, LmError, TextError
 
 _KEY_VARIABLES = {"invalid_api_key": "ANTIPHON_API_KEY", "admin_key_required": "ANTIPHON_ADMIN_KEY"}
 
@@ -64,7 +68,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that lacks a letter
     try:
         app(prog_name="antiphon")
-    except (AntiphonError, ClientError, DecodeError, LmError, OSError) as error:
+    except (AntiphonError, ClientError, DecodeError, LmError, TextError, OSError) as error:
         sys.exit(f"error: {_cause(error)}")
 
 

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from antiphon.cli.flag_groups import takes
-from antiphon.cli.model_flags import ChatFlags
-from antiphon.cli.service_flags import FileFlags, ModelFlags, settings_from
+from antiphon.cli.flags.chat_model import ChatFlags
+from antiphon.cli.flags.groups import takes
+from antiphon.cli.flags.service import FileFlags, ModelFlags, settings_from
 
 
 @takes(FileFlags, ModelFlags, ChatFlags)
 def pull(**flags: Any) -> None:
     """Download and prepare everything that `serve` needs, so that it can start offline."""
-    from antiphon.cli.local import private_service
-    from antiphon.paths import cache_dir
+    from antiphon.cli.private_service import private_service
+    from antiphon_kernels.files import cache_dir
 
     # Starting the service once fills exactly the caches that its next start reads.
     with private_service(settings_from(flags)) as client:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from antiphon.cli.flag_groups import takes
-from antiphon.cli.model_flags import ChatFlags
-from antiphon.cli.service_flags import FileFlags, GatewayFlags, ModelFlags, settings_from
+from antiphon.cli.flags.chat_model import ChatFlags
+from antiphon.cli.flags.groups import takes
+from antiphon.cli.flags.service import FileFlags, GatewayFlags, ModelFlags, settings_from
 from antiphon.errors import Unavailable
-from antiphon.logs import configure_logging
+from antiphon.system.logs import configure_logging
 
 if TYPE_CHECKING:
     from antiphon.config import Settings

@@ -10,6 +10,8 @@ from antiphon.chat.types import ChatSpec
 from antiphon.config.schema import Http, Limits, LmSpec, Settings, Workers
 from antiphon.errors import StartupError, suggestion
 from antiphon.speech.types import SpeechSpec
+from antiphon_kernels.errors import TextError
+from antiphon_kernels.files import read_text
 
 FORMAT_VERSION = 1
 
@@ -40,23 +42,18 @@ _NAMES_OR_PATHS = (
 
 def read_config_file(path: Path) -> dict[str, Any]:
     try:
-        content = tomllib.loads(_decode(path.read_bytes()))
+        content = tomllib.loads(read_text(path))
         version = content.pop("version", FORMAT_VERSION)
         if version != FORMAT_VERSION:
             raise ValueError(f"version {version!r} is unknown; this release reads {FORMAT_VERSION}")
         _check_keys(content)
-    except OSError as error:
-        raise StartupError(f"cannot read {path}: {error.strerror}") from error
+    except TextError as error:
+        raise StartupError(str(error)) from error
     except ValueError as error:
         raise StartupError(f"{path}: {error}") from error
     _tidy_values(content)
     _anchor_paths(content, path.absolute().parent)
     return content
-
-
-def _decode(raw: bytes) -> str:
-    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _check_keys(content: dict[str, Any]) -> None:

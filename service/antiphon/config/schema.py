@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+from platformdirs.unix import Unix
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -17,7 +18,6 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
 from antiphon.chat.types import MOST_IMAGE_PIXELS, ChatSpec
-from antiphon.paths import default_data_dir
 from antiphon.speech.types import SpeechSpec
 from antiphon_client.types.transcription import LmWeight, Weight
 
@@ -131,7 +131,7 @@ class Settings(_Table, env_prefix="ANTIPHON_"):
     admin_key: SecretStr | None = None
     allow_unauthenticated: bool = False
     drain_seconds: NonNegativeFloat = 30
-    data_dir: Path = Field(default_factory=default_data_dir)
+    data_dir: Path = Field(default_factory=lambda: Unix("antiphon").user_data_path)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
     http: Http = Field(default_factory=Http)

@@ -6,17 +6,19 @@ from starlette.middleware.cors import CORSMiddleware
 
 from antiphon import __version__
 from antiphon.errors import AntiphonError
-from antiphon.gateway import overview, pages, subtitles
-from antiphon.gateway.access import Access
+from antiphon.gateway import playground_routes as pages
+from antiphon.gateway import status_routes as overview
 from antiphon.gateway.chat import routes as chat
 from antiphon.gateway.chat import socket as chat_socket
-from antiphon.gateway.disconnects import StopWithClient
-from antiphon.gateway.failures import handle_error
+from antiphon.gateway.http.access import Access
+from antiphon.gateway.http.disconnects import StopWithClient
+from antiphon.gateway.http.error_responses import handle_error
+from antiphon.gateway.http.request_tracking import Traffic
 from antiphon.gateway.lms import routes as lms
 from antiphon.gateway.realtime import socket as realtime
 from antiphon.gateway.state import Gateway
-from antiphon.gateway.traffic import Traffic
 from antiphon.gateway.transcription import routes as transcription
+from antiphon.gateway.transcription import subtitle_routes as subtitles
 from antiphon_client.types.service import ErrorBody
 
 

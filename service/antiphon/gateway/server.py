@@ -13,14 +13,14 @@ import uvicorn
 from antiphon.config import Settings
 from antiphon.errors import AntiphonError, StartupError
 from antiphon.gateway.app import create_app
-from antiphon.gateway.catalog import Model
-from antiphon.gateway.hub import Hub
 from antiphon.gateway.lms.registry import LmVersion
 from antiphon.gateway.state import Gateway
+from antiphon.gateway.workers.catalog import ServedModel
+from antiphon.gateway.workers.listener import Hub
 from antiphon.speech.types import NO_LM
 from antiphon.supervisor.keeper import Keeper
 from antiphon.supervisor.plan import plan_groups
-from antiphon.tasks import first_of
+from antiphon.system.concurrency import first_of
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +139,9 @@ class Server:
             log.info("ready at %s", self.url)
         await asyncio.Future()
 
-    async def _prepare(self, lm: LmVersion, speech: list[Model], users: list[Model]) -> None:
+    async def _prepare(
+        self, lm: LmVersion, speech: list[ServedModel], users: list[ServedModel]
+    ) -> None:
         """An LM must load for the models whose default it is, and else for at least one."""
         errors: list[AntiphonError] = []
         for model in users or speech:

@@ -10,11 +10,11 @@ from starlette.requests import HTTPConnection
 
 from antiphon.config import Settings
 from antiphon.errors import Overloaded
-from antiphon.gateway.catalog import Catalog, Kind
+from antiphon.gateway.http.request_tracking import Drain
 from antiphon.gateway.lms.registry import LmRegistry, LmVersion
-from antiphon.gateway.replica import Replica
-from antiphon.gateway.traffic import Drain
-from antiphon.messages import LmFacts, PrepareLm
+from antiphon.gateway.workers.catalog import Catalog, Kind
+from antiphon.gateway.workers.replica import Replica
+from antiphon.link.messages import LmFacts, PrepareLm
 
 
 class Gateway:

@@ -16,7 +16,7 @@ from antiphon.speech.types import SpeechSpec
 from antiphon.speech.windows import Splicer, Windower, Windowing
 
 if TYPE_CHECKING:
-    from antiphon.speech.gpu import GpuRuntime
+    from antiphon.speech.ctc.gpu_runtime import GpuRuntime
 
 # A CPU is kept busy by a few seconds of audio, and pays in full for padding.
 _CPU_BATCHES = BatchLimits(rows=8, padded_seconds=16.0, waste=0.08)
@@ -53,9 +53,9 @@ class AcousticModel:
         elif spec.runtime == "torch":
             self.runtime = TorchRuntime(network, device)
         else:
-            from antiphon.speech import gpu
+            from antiphon.speech.ctc import gpu_runtime
 
-            self.runtime = self.gpu = gpu.GpuRuntime(network, self.vocab, device)
+            self.runtime = self.gpu = gpu_runtime.GpuRuntime(network, self.vocab, device)
             if spec.runtime != "auto":
                 self._notes.append(f"{spec.runtime} is not used: it is a runtime for the CPU")
 

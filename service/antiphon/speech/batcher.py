@@ -16,7 +16,7 @@ from antiphon.speech.arrays import LogProbs, Samples
 from antiphon.speech.plans import Plan
 from antiphon.speech.runtimes.base import probe_clips
 from antiphon.speech.schedule import next_batch
-from antiphon_kernels.ctc.result import Result
+from antiphon_kernels import Result
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from antiphon.errors import InvalidRequest
 from antiphon.speech.once import OnceCache
 from antiphon.speech.types import DecodeOptions, LmRef
-from antiphon_kernels import CtcDecoder, NGramLM, Vocabulary
-from antiphon_kernels.ctc.keywords import Keywords
+from antiphon_kernels import CtcDecoder, Keywords, NGramLM, Vocabulary
 from antiphon_kernels.errors import DecodeError, LmError
 from antiphon_kernels.lm import load_builtin
 

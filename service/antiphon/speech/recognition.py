@@ -12,8 +12,8 @@ from antiphon.speech.segments import Segmenter, Style
 from antiphon.speech.transcript import Transcript
 from antiphon.speech.types import Alternative, Segment, Word
 from antiphon.speech.windows import Splicer, Window, Windower
-from antiphon_kernels.ctc.result import Result
-from antiphon_kernels.ctc.result import Word as DecodedWord
+from antiphon_kernels import Result
+from antiphon_kernels import Word as DecodedWord
 
 _UNDECIDED_SECONDS = 20.0
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from antiphon.speech.types import Segment, Word
-from antiphon_kernels.ctc.result import Word as DecodedWord
+from antiphon_kernels import Word as DecodedWord
 
 PAUSE_SECONDS = 0.6  # ends a segment, and counts as the end of a sentence
 LONGEST_SEGMENT_SECONDS = 15.0

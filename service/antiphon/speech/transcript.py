@@ -7,8 +7,7 @@ from antiphon.speech.acoustic import AcousticModel
 from antiphon.speech.arrays import LogProbs
 from antiphon.speech.plans import Plan
 from antiphon.speech.windows import WordCloser
-from antiphon_kernels import Vocabulary
-from antiphon_kernels.ctc.result import Result, Word
+from antiphon_kernels import Result, Vocabulary, Word
 
 _WORD_ENDING_SECONDS = 1.0  # no word has a pause this long inside it
 

@@ -5,11 +5,11 @@ import logging
 import time
 
 from antiphon.errors import StartupError
-from antiphon.gateway.hub import Hub
-from antiphon.gateway.replica import Replica
+from antiphon.gateway.workers.listener import Hub
+from antiphon.gateway.workers.replica import Replica
 from antiphon.supervisor.group import Group
 from antiphon.supervisor.plan import GroupPlan
-from antiphon.tasks import first_of
+from antiphon.system.concurrency import first_of
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from antiphon.chat.types import ChatSpec
 from antiphon.config import Settings
-from antiphon.cores import usable_cores
 from antiphon.errors import StartupError
 from antiphon.parallel.devices import replicas
 from antiphon.speech.types import SpeechSpec
+from antiphon.system.resources import usable_cores
 from antiphon.worker.assignment import Assignment, ChatAssignment, Conduct, SpeechAssignment
 
 Spec = SpeechSpec | ChatSpec

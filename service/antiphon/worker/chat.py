@@ -6,8 +6,8 @@ from contextlib import aclosing
 from antiphon.chat.responder import Responder
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import InvalidRequest
-from antiphon.messages import Event, Generate, Generated, Input, Job, ModelInfo
-from antiphon.status import RankStatus
+from antiphon.link.messages import Event, Generate, Generated, Input, Job, ModelInfo
+from antiphon.system.rank_status import RankStatus
 
 
 class ChatService:

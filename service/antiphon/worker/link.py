@@ -13,11 +13,11 @@ import msgspec
 import zmq
 import zmq.asyncio
 
-from antiphon import messages as m
 from antiphon.errors import AntiphonError, StartupError, Unavailable
-from antiphon.flow import Credits, Inbox, open_socket, send_now
-from antiphon.logs import request_id
-from antiphon.tasks import first_of
+from antiphon.link import messages as m
+from antiphon.link.flow_control import Credits, Inbox, open_socket, send_now
+from antiphon.system.concurrency import first_of
+from antiphon.system.logs import request_id
 from antiphon.worker.assignment import Conduct
 from antiphon.worker.lm_files import LmFiles
 from antiphon.worker.service import Service

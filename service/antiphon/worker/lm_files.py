@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from antiphon.errors import AntiphonError, Unavailable
-from antiphon.messages import FetchLm, LmPiece
-from antiphon.paths import cache_dir
+from antiphon.link.messages import FetchLm, LmPiece
+from antiphon_kernels.files import cache_dir
 
 _KEPT_BYTES = 8 << 30
 

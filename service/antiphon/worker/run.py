@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from antiphon.chat.types import ChatSpec
-from antiphon.logs import configure_logging
-from antiphon.offline import use_cache_if_offline
+from antiphon.system.logs import configure_logging
+from antiphon.system.model_hub import use_cache_if_offline
 from antiphon.worker.assignment import Assignment, SpeechAssignment
 from antiphon.worker.link import Link
 from antiphon.worker.service import LmFetcher, Service

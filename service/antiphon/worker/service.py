@@ -4,8 +4,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Protocol
 
-from antiphon.messages import Event, Input, Job, ModelInfo
-from antiphon.status import RankStatus
+from antiphon.link.messages import Event, Input, Job, ModelInfo
+from antiphon.system.rank_status import RankStatus
 
 # Gives the local file that holds the LM with this digest, fetching it first if need be.
 LmFetcher = Callable[[str], Awaitable[Path]]

@@ -7,9 +7,9 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 
-from antiphon import messages
 from antiphon.errors import AntiphonError, InvalidRequest, StartupError
-from antiphon.messages import Event, Input, Job, ModelInfo
+from antiphon.link import messages
+from antiphon.link.messages import Event, Input, Job, ModelInfo
 from antiphon.speech.acoustic import AcousticModel
 from antiphon.speech.arrays import read_samples
 from antiphon.speech.batcher import Batcher
@@ -20,7 +20,7 @@ from antiphon.speech.recognition import Recognition
 from antiphon.speech.runtimes.base import probe_clips
 from antiphon.speech.segments import Style
 from antiphon.speech.types import BUILTIN_LM, DecodeOptions, LmRef, SpeechSpec
-from antiphon.status import RankStatus
+from antiphon.system.rank_status import RankStatus
 from antiphon.worker.service import LmFetcher, Service
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from antiphon.speech.evaluation.wer import count_errors
+from antiphon.evaluation.wer import count_errors
 from antiphon_kernels import CtcDecoder, Vocabulary
 from antiphon_kernels.lm import load_builtin
 from benchmarks.logits import load_clips, pad

@@ -2,7 +2,7 @@ from string import ascii_letters
 
 import pytest
 
-from antiphon_kernels.lm.prose import Normalizer
+from antiphon_kernels.text.normalizer import Normalizer
 from tests.kernels.lm.plain import LETTERS
 
 

@@ -3,7 +3,7 @@
 import typer
 from typer.testing import CliRunner
 
-from antiphon.cli.chat import chat
+from antiphon.cli.chat.command import chat
 
 
 def run_chat(*arguments, input=None):

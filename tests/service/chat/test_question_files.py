@@ -3,7 +3,7 @@ import json
 import pytest
 
 from antiphon.chat.types import Message
-from antiphon.cli.chat_questions import read_questions
+from antiphon.cli.chat.questions import read_questions
 from antiphon.errors import StartupError
 
 PROMPTS = ["{x} is a set", "你好\u2028[1]"]

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from antiphon.cli.chat_screen import Screen, WordWrapper
+from antiphon.cli.chat.screen import Screen, WordWrapper
 
 
 def as_shown(written):

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 from typer.testing import CliRunner
 
-from antiphon.cli.lm import app
+from antiphon.cli.lm.commands import app
 from antiphon.clips import QUESTION, WALK
 from antiphon.errors import AntiphonError
 from antiphon.gateway.lms.store import LmStore, Record

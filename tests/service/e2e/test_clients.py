@@ -2,9 +2,9 @@
 
 import pytest
 
-from antiphon.cli.captions import show_captions
+from antiphon.audio import read_audio
+from antiphon.cli.transcribe.microphone import show_captions
 from antiphon.clips import QUESTION
-from antiphon.gateway.audio import read_audio
 from antiphon_client import Client, NotFound
 from antiphon_client.types.live import Completed, SpeechStarted, Updated
 from tests.client.twins import BlockingTwin

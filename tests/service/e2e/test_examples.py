@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from antiphon.audio import read_audio
 from antiphon.clips import JARGON, JARGON_KEYWORDS, NAME, QUESTION
-from antiphon.gateway.audio import read_audio
 from tests.service.gateway.media import encoded, sndfile
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

@@ -7,8 +7,8 @@ from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 from websockets.sync.client import connect
 
+from antiphon.audio import read_audio
 from antiphon.clips import JARGON, QUESTION, WALK
-from antiphon.gateway.audio import read_audio
 from tests.service.gateway.media import encoded, sndfile, tone
 
 SERVER_EVENT = TypeAdapter(RealtimeServerEvent)

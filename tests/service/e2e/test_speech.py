@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from openai.types.audio import TranscriptionVerbose
 
+from antiphon.audio import read_audio
 from antiphon.clips import JARGON, JARGON_KEYWORDS, QUESTION, WALK
-from antiphon.gateway.audio import read_audio
-from antiphon.speech.evaluation.wer import count_errors
+from antiphon.evaluation.wer import count_errors
 from antiphon_client import ApiError
 from tests.service.gateway.media import sndfile
 

@@ -9,7 +9,7 @@ from websockets.sync.client import connect
 
 from antiphon.config import Settings
 from antiphon.errors import Overloaded, StartupError
-from antiphon.gateway.rate import RateLimit
+from antiphon.gateway.http.rate_limit import RateLimit
 from antiphon.gateway.server import Server
 from antiphon_client import ApiError, Client
 from tests.service.gateway.chat_scripts import QUESTION, says

@@ -9,12 +9,12 @@ import pytest
 from openai import OpenAI
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
-from antiphon import messages as m
 from antiphon.chat.types import ChatDelta, Image, PluginStep, Tool, ToolCall, ToolCallDelta, Usage
 from antiphon.clips import QUESTION
 from antiphon.errors import InvalidRequest
-from antiphon.gateway.chat.hearing import find_names
+from antiphon.gateway.chat.audio_parts import find_names
 from antiphon.gateway.chat.images import check_host
+from antiphon.link import messages as m
 from tests.service.pictures import BLUE, RED, data_url, header_only
 from tests.service.scripted import ScriptedWorker, start_gateway
 from tests.service.web import web_server

@@ -12,8 +12,8 @@ import psutil
 import pytest
 from websockets.sync.client import connect
 
-from antiphon import messages as m
 from antiphon.chat.types import ChatDelta
+from antiphon.link import messages as m
 from antiphon_client import ApiError, Client
 from tests.service.gateway.chat_scripts import DONE, QUESTION, says, stalls_after_a_word
 from tests.service.gateway.media import sndfile, tone

@@ -14,13 +14,13 @@ import pytest
 import zmq
 from starlette.requests import Request
 
-from antiphon import messages as m
 from antiphon.config import Settings
-from antiphon.gateway.catalog import Catalog
-from antiphon.gateway.hub import Hub
 from antiphon.gateway.lms.routes import set_lm_defaults
 from antiphon.gateway.lms.store import LmStore, Record
 from antiphon.gateway.state import Gateway
+from antiphon.gateway.workers.catalog import Catalog
+from antiphon.gateway.workers.listener import Hub
+from antiphon.link import messages as m
 from antiphon_client import ApiError, Client
 from tests.service.gateway.media import sndfile, tone
 from tests.service.running import wait_for

@@ -12,8 +12,8 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from antiphon import messages as m
 from antiphon.gateway.realtime.backlog import Backlog
+from antiphon.link import messages as m
 from tests.service.running import wait_for
 from tests.service.scripted import ScriptedWorker
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from antiphon import messages as m
+from antiphon.link import messages as m
 from antiphon.speech.types import Segment, Word
 from antiphon_client import Client
 from tests.service.gateway.media import sndfile, tone

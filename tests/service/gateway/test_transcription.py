@@ -12,7 +12,7 @@ from openai.types.audio import (
     TranscriptionVerbose,
 )
 
-from antiphon import messages as m
+from antiphon.link import messages as m
 from antiphon.speech.types import Segment, Word
 from antiphon_client import Client
 from tests.service.gateway.media import pitch_of, sndfile, tone

@@ -8,9 +8,9 @@ import msgspec
 import pytest
 import zmq
 
-from antiphon import messages as m
 from antiphon.chat.types import ChatDelta
 from antiphon.errors import InvalidRequest
+from antiphon.link import messages as m
 from antiphon_client import ApiError, Client
 from tests.service.gateway.chat_scripts import (
     DONE,

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
-from antiphon import messages
+from antiphon.link import messages
 from antiphon.speech.acoustic import AcousticModel
 from antiphon.speech.batcher import Batcher
 from antiphon.speech.description import Description

@@ -7,8 +7,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from antiphon import messages
 from antiphon.errors import AntiphonError, Unavailable
+from antiphon.link import messages
 from antiphon.speech import batcher
 from antiphon.speech.types import DecodeOptions, LmRef
 from tests.service.speech.harness import (

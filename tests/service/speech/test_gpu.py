@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from antiphon.errors import StartupError
-from antiphon.speech.gpu import GpuRuntime
-from antiphon.speech.gpu_model import GpuModel
+from antiphon.speech.ctc.gpu_runtime import GpuRuntime
 from antiphon.speech.networks import wrap
 from antiphon.speech.runtimes import TorchRuntime
+from antiphon.speech.runtimes.cuda import GpuModel
 from antiphon_kernels import CtcDecoder, Vocabulary
 from tests.service.speech import tiny
 

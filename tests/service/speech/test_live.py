@@ -9,9 +9,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from antiphon import messages
 from antiphon.errors import NotFound
-from antiphon.messages import Clear, Commit, Configure, ItemCompleted, LiveText, Turn
+from antiphon.link import messages
+from antiphon.link.messages import Clear, Commit, Configure, ItemCompleted, LiveText, Turn
 from antiphon.speech.types import DecodeOptions, LmRef
 from tests.service.speech.harness import (
     POISON,

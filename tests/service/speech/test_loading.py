@@ -9,8 +9,8 @@ import tokenizers
 import torch
 import transformers
 
-from antiphon import messages
 from antiphon.errors import StartupError
+from antiphon.link import messages
 from antiphon.speech.description import describe, load_vocabulary
 from antiphon.speech.types import SpeechSpec
 from antiphon.worker.speech import open_service

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from antiphon import messages
 from antiphon.errors import InvalidRequest
+from antiphon.link import messages
 from antiphon.speech import plans
 from antiphon.speech.types import DecodeOptions, LmRef
 from tests.service.speech.harness import (

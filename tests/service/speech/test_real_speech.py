@@ -7,9 +7,10 @@ import pytest
 import soundfile
 import soxr
 
-from antiphon import clips, messages
+from antiphon import clips
+from antiphon.evaluation.wer import plain_words
+from antiphon.link import messages
 from antiphon.speech.acoustic import AcousticModel
-from antiphon.speech.evaluation.wer import plain_words
 from antiphon.speech.live.vad import Vad
 from antiphon.speech.networks import load_network
 from antiphon.speech.runtimes import open_cpu_runtime

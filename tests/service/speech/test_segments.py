@@ -3,7 +3,7 @@ import math
 import pytest
 
 from antiphon.speech.segments import Segmenter, Style
-from antiphon_kernels.ctc.result import Word
+from antiphon_kernels import Word
 
 STYLE = Style(frame_seconds=0.1, recase=True, english=True)
 

@@ -10,10 +10,10 @@ from antiphon_kernels.ctc.backend import Models, Row
 from antiphon_kernels.ctc.cpu.followers import NO_FOLLOWERS, find_followers
 from antiphon_kernels.ctc.cpu.scoring import Context, Fusion
 from antiphon_kernels.ctc.keyword_automaton import KEYWORD_CELL
-from antiphon_kernels.ctc.keywords import Keywords
 from antiphon_kernels.ctc.lexicon import LEXICON_CELL
 from antiphon_kernels.ctc.spelling import BOUNDARY
 from antiphon_kernels.ctc.trie import ROOT
+from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.jit import read_only
 from antiphon_kernels.lm.automaton import ARC, STATE, Automaton
 

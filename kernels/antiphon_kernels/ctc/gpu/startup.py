@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from antiphon_kernels.ctc.backend import Backend, Models, Path, Row, Search
-from antiphon_kernels.ctc.keywords import Keywords
 from antiphon_kernels.ctc.reference import ReferenceBackend
+from antiphon_kernels.fusion.keywords import Keywords
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from antiphon_kernels.ctc.backend import Models, Row
 from antiphon_kernels.ctc.gpu.kernels.scoring import NO_LM, TOKEN_LM, WORD_LM, Rows, Tables
 from antiphon_kernels.ctc.gpu.program import Tensors
 from antiphon_kernels.ctc.gpu.staging import Field
-from antiphon_kernels.ctc.keywords import Keywords
 from antiphon_kernels.ctc.spelling import PADDING
 from antiphon_kernels.ctc.trie import ROOT
+from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.lm.triton_lookup import DeviceLm, device_lm
 from antiphon_kernels.triton_tools import DeviceCopies, as_words
 from antiphon_kernels.vocabulary import Vocabulary

@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
-from antiphon import messages as m
 from antiphon.chat.types import ChatDelta, ChatRequest
 from antiphon.errors import InvalidRequest
 from antiphon.gateway import metrics
-from antiphon.gateway.catalog import Catalog
+from antiphon.gateway.workers.catalog import Catalog
+from antiphon.link import messages as m
 from antiphon_client.types.generation import GenerationFields, PromptTokensDetails, Usage
 
 
@@ -51,7 +51,7 @@ class Answer:
         """All requests start at once, and their deltas are taken in turn."""
         async with AsyncExitStack() as stack:
             content = _encoded(self._requests)
-            stack.enter_context(self._catalog.suspects.trying(self._model.name, content))
+            stack.enter_context(self._catalog.crash_guard.watch(self._model.name, content))
             running: dict[int, AsyncIterator[m.Event]] = {}
             for number, request in enumerate(self._requests):
                 call = self._catalog.choose(self._model).call(m.Generate(request))

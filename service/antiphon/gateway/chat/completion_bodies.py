@@ -6,10 +6,10 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from antiphon.chat.types import ChatDelta
-from antiphon.gateway.catalog import Catalog
 from antiphon.gateway.chat.answer import Answer
 from antiphon.gateway.chat.chat_bodies import token_text
 from antiphon.gateway.chat.requests import completion_requests
+from antiphon.gateway.workers.catalog import Catalog
 from antiphon_client.types import completion as wire
 
 

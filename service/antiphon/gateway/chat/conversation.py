@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from antiphon.chat.types import Image, Message, ToolCall
 from antiphon.errors import InvalidRequest
-from antiphon.gateway.chat.hearing import hear
+from antiphon.gateway.chat.audio_parts import hear
 from antiphon.gateway.chat.images import load_image
 from antiphon.gateway.state import Gateway
 from antiphon.transcripts import cautions

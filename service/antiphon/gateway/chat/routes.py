@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Request
 
-from antiphon.gateway.bodies import documented, read_json
 from antiphon.gateway.chat.chat_bodies import chat_chunks, chat_completion
 from antiphon.gateway.chat.completion_bodies import completion, completion_chunks
-from antiphon.gateway.sse import EventStream
+from antiphon.gateway.http.bodies import documented, read_json
+from antiphon.gateway.http.sse import EventStream
 from antiphon.gateway.state import CurrentGateway
 from antiphon_client.types.answer import ChatCompletion
 from antiphon_client.types.chat import ChatCompletionRequest

@@ -12,12 +12,12 @@ from fastapi import APIRouter, WebSocket, status
 from pydantic import BaseModel, Field
 
 from antiphon.errors import AntiphonError, InvalidRequest, Overloaded
-from antiphon.gateway.bodies import validated
 from antiphon.gateway.chat.chat_bodies import chat_chunks
-from antiphon.gateway.failures import describe
-from antiphon.gateway.sockets import Disconnected, JsonSocket
+from antiphon.gateway.http.bodies import validated
+from antiphon.gateway.http.error_responses import describe
+from antiphon.gateway.http.json_socket import Disconnected, JsonSocket
 from antiphon.gateway.state import CurrentGateway, Gateway
-from antiphon.tasks import first_of
+from antiphon.system.concurrency import first_of
 from antiphon_client.types.chat import ChatCompletionRequest
 
 router = APIRouter()

@@ -10,7 +10,7 @@ import threading
 import msgspec
 
 from antiphon.gateway.lms.order import BuildOrder, Outcome
-from antiphon.messages import Failure
+from antiphon.link.messages import Failure
 from antiphon.speech.types import BUILTIN_LM
 from antiphon_kernels.errors import LmError
 from antiphon_kernels.lm import NGramLM, build_lm, is_lm_file, load_builtin

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from antiphon.messages import Failure
+from antiphon.link.messages import Failure
 
 
 class BuildOrder(Struct, frozen=True):

@@ -12,7 +12,7 @@ from typing import Literal
 from antiphon.config import LmSpec, Settings
 from antiphon.errors import InvalidRequest, NotFound, StartupError, Unavailable, suggestion
 from antiphon.gateway.lms.store import LmStore, Record, check_name
-from antiphon.messages import LmFacts
+from antiphon.link.messages import LmFacts
 from antiphon.speech.types import BUILTIN_LM, NO_LM, LmRef
 from antiphon_client.types.service import Lm
 

@@ -3,10 +3,10 @@
 from fastapi import APIRouter, Request
 
 from antiphon.errors import InvalidRequest
-from antiphon.gateway.bodies import documented, read_json
+from antiphon.gateway.http.bodies import documented, read_json
 from antiphon.gateway.lms.upload import UploadOptions, store_upload
 from antiphon.gateway.state import CurrentGateway
-from antiphon.tasks import to_the_end
+from antiphon.system.concurrency import to_the_end
 from antiphon_client.types.service import Lm, LmDefaults, LmList
 
 router = APIRouter(tags=["language models"])

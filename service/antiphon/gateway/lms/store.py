@@ -21,7 +21,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from antiphon.errors import InvalidRequest
-from antiphon.messages import LmFacts
+from antiphon.link.messages import LmFacts
 
 log = logging.getLogger(__name__)
 

@@ -12,14 +12,14 @@ from pydantic import Field
 from starlette.requests import Request
 
 from antiphon.errors import AntiphonError, InvalidRequest, Unavailable, error_for_status
-from antiphon.gateway.bodies import limited, validated
+from antiphon.gateway.http.bodies import limited, validated
 from antiphon.gateway.lms.order import BuildOrder, Outcome
 from antiphon.gateway.lms.registry import LmVersion, file_digest
 from antiphon.gateway.lms.store import LmStore, Record
 from antiphon.gateway.state import Gateway
-from antiphon.messages import ModelInfo
+from antiphon.link.messages import ModelInfo
 from antiphon.speech.types import LmRef
-from antiphon.tasks import to_the_end
+from antiphon.system.concurrency import to_the_end
 from antiphon_client.types.service import LmDefaults
 
 

@@ -4,9 +4,9 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from antiphon import messages as m
-from antiphon.gateway.failures import describe
+from antiphon.gateway.http.error_responses import describe
 from antiphon.gateway.transcription.transcript import wire_word, word_logprobs
+from antiphon.link import messages as m
 from antiphon_client.types.realtime import Session
 
 Event = dict[str, Any]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from antiphon.errors import InvalidRequest
-from antiphon.gateway.bodies import validated
+from antiphon.gateway.http.bodies import validated
 from antiphon.speech.types import TurnDetection
 from antiphon_client.types.realtime import Session
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from fastapi import APIRouter, WebSocket, status
 
 from antiphon.errors import InvalidRequest, Overloaded, Unavailable
+from antiphon.gateway.http.json_socket import Disconnected, JsonSocket
 from antiphon.gateway.realtime.events import error_event
 from antiphon.gateway.realtime.stream import LiveStream
-from antiphon.gateway.sockets import Disconnected, JsonSocket
 from antiphon.gateway.state import CurrentGateway
 
 router = APIRouter()

@@ -7,20 +7,20 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, closing
 from typing import Any
 
-from antiphon import messages as m
+from antiphon.audio.pcm import PcmDecoder
+from antiphon.audio.reader import PIECE_SECONDS
+from antiphon.audio.source import Samples
 from antiphon.errors import AntiphonError, InvalidRequest
 from antiphon.gateway import metrics
-from antiphon.gateway.audio.pcm import PcmDecoder
-from antiphon.gateway.audio.reader import PIECE_SECONDS
-from antiphon.gateway.audio.source import Samples
-from antiphon.gateway.catalog import Model
+from antiphon.gateway.http.json_socket import JsonSocket
 from antiphon.gateway.realtime.backlog import Backlog
 from antiphon.gateway.realtime.events import Items, error_event, event
 from antiphon.gateway.realtime.session import opening, turn_detection, updated
-from antiphon.gateway.sockets import JsonSocket
 from antiphon.gateway.state import Gateway
 from antiphon.gateway.transcription.options import decode_options, spoken_language
-from antiphon.tasks import first_of
+from antiphon.gateway.workers.catalog import ServedModel
+from antiphon.link import messages as m
+from antiphon.system.concurrency import first_of
 from antiphon_client.types.realtime import Session
 
 _COMMIT_EMPTY = "input_audio_buffer_commit_empty"
@@ -42,7 +42,7 @@ class LiveStream:
         self._id = f"sess_{secrets.token_hex(10)}"
         self._session = opening(model_name)
         self._model = self._model_of(self._session)
-        self._way_back: tuple[Session, Model] | None = None  # while it moves to another model
+        self._way_back: tuple[Session, ServedModel] | None = None  # while it moves to another model
         self._announcement: str | None = "session.created"  # due once a worker has taken it on
         self._backlog = Backlog(gateway.limits.audio_bytes)
         self._items = Items()
@@ -180,13 +180,13 @@ class LiveStream:
         for outgoing in self._items.events(news, self._session):
             await self._socket.send(outgoing)
 
-    def _instructions(self, session: Session, model: Model, held: ExitStack) -> m.Configure:
+    def _instructions(self, session: Session, model: ServedModel, held: ExitStack) -> m.Configure:
         fields, info = session.audio.input.transcription, model.serving_info()
         spoken_language(fields, info)
         options = decode_options(fields, info, self._gateway, held)
         return m.Configure(options, turn_detection(session), fields.partials)
 
-    def _model_of(self, session: Session) -> Model:
+    def _model_of(self, session: Session) -> ServedModel:
         return self._gateway.catalog.find("speech", session.audio.input.transcription.model)
 
     def _pieces(self, samples: Samples, rate: int) -> Iterator[m.Audio]:

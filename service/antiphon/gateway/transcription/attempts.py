@@ -8,11 +8,11 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
 from antiphon.gateway import metrics
-from antiphon.gateway.catalog import Model
-from antiphon.gateway.replica import WorkerLost
 from antiphon.gateway.state import Gateway
 from antiphon.gateway.transcription.form import Upload
 from antiphon.gateway.transcription.recognition import recognise
+from antiphon.gateway.workers.catalog import ServedModel
+from antiphon.gateway.workers.replica import WorkerLost
 from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone
 
 log = logging.getLogger(__name__)
@@ -47,10 +47,10 @@ async def transcribe(
 
 
 async def _attempt(
-    upload: Upload, model: Model, gateway: Gateway
+    upload: Upload, model: ServedModel, gateway: Gateway
 ) -> AsyncGenerator[TranscriptDelta | TranscriptDone, None]:
     began = time.monotonic()
-    with gateway.catalog.suspects.trying(model.name, _identity(upload)):
+    with gateway.catalog.crash_guard.watch(model.name, _identity(upload)):
         async with aclosing(recognise(upload, model, gateway)) as events:
             async for event in events:
                 if isinstance(event, TranscriptDone) and (seconds := event.result.usage.seconds):
@@ -61,7 +61,7 @@ async def _attempt(
 
 
 @asynccontextmanager
-async def _turn(model: Model, gateway: Gateway) -> AsyncIterator[None]:
+async def _turn(model: ServedModel, gateway: Gateway) -> AsyncIterator[None]:
     """Retries go one by one, so that the request that caused a crash takes no others with it."""
     ahead = model.last_retry
     model.last_retry = mine = asyncio.Event()
@@ -75,7 +75,7 @@ async def _turn(model: Model, gateway: Gateway) -> AsyncIterator[None]:
         mine.set()
 
 
-async def _is_back(model: Model, seconds: float) -> bool:
+async def _is_back(model: ServedModel, seconds: float) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await model.serving.wait()

@@ -11,7 +11,7 @@ from starlette.requests import Request
 
 from antiphon.config import Limits
 from antiphon.errors import InvalidRequest, TooLarge, Unavailable, suggestion
-from antiphon.gateway.bodies import limited, parse_json, validated
+from antiphon.gateway.http.bodies import limited, parse_json, validated
 from antiphon.gateway.state import CurrentGateway
 from antiphon_client.types.transcription import TranscriptionRequest
 

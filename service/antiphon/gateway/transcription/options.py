@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from antiphon.config import Limits
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.state import Gateway
-from antiphon.messages import ModelInfo
+from antiphon.link.messages import ModelInfo
 from antiphon.speech.types import NO_LM, DecodeOptions
 from antiphon_client.types.transcription import DecodingFields
 

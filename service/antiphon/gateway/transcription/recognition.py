@@ -6,14 +6,14 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 
-from antiphon import messages as m
+from antiphon.audio import AudioReader
 from antiphon.errors import InvalidRequest
-from antiphon.gateway.audio import AudioReader
-from antiphon.gateway.catalog import Model
 from antiphon.gateway.state import Gateway
 from antiphon.gateway.transcription.form import Upload
 from antiphon.gateway.transcription.options import decode_options, spoken_language
 from antiphon.gateway.transcription.transcript import Transcript
+from antiphon.gateway.workers.catalog import ServedModel
+from antiphon.link import messages as m
 from antiphon.speech.types import Segment
 from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone
 
@@ -28,7 +28,7 @@ class _Channel:
 
 
 async def recognise(
-    upload: Upload, model: Model, gateway: Gateway
+    upload: Upload, model: ServedModel, gateway: Gateway
 ) -> AsyncGenerator[TranscriptDelta | TranscriptDone, None]:
     """Deltas as the work proceeds, then the whole result."""
     fields = upload.fields

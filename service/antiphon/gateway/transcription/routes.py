@@ -7,8 +7,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Response
 
-from antiphon.gateway.bodies import documented
-from antiphon.gateway.sse import EventStream
+from antiphon.gateway.http.bodies import documented
+from antiphon.gateway.http.sse import EventStream
 from antiphon.gateway.state import CurrentGateway
 from antiphon.gateway.transcription.attempts import transcribe
 from antiphon.gateway.transcription.form import Upload, read_upload

@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Iterable
 
-from antiphon.messages import Summary
+from antiphon.link.messages import Summary
 from antiphon.speech.types import Segment, Word
 from antiphon_client.types import transcription as wire
 

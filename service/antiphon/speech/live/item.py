@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Literal
 
 from antiphon.errors import AntiphonError
-from antiphon.messages import ItemCompleted, ItemFailed, LiveText
+from antiphon.link.messages import ItemCompleted, ItemFailed, LiveText
 from antiphon.speech.arrays import LogProbs, Samples
 from antiphon.speech.batcher import Batcher
 from antiphon.speech.live.endpointing import Opening
@@ -19,8 +19,8 @@ from antiphon.speech.schedule import PREVIEW_PATIENCE
 from antiphon.speech.segments import Style
 from antiphon.speech.transcript import Transcript
 from antiphon.speech.types import Segment, Word
-from antiphon_kernels.ctc.result import Result
-from antiphon_kernels.ctc.result import Word as DecodedWord
+from antiphon_kernels import Result
+from antiphon_kernels import Word as DecodedWord
 
 logger = logging.getLogger(__name__)
 

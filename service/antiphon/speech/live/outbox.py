@@ -2,7 +2,7 @@
 
 import asyncio
 
-from antiphon.messages import LiveEvent
+from antiphon.link.messages import LiveEvent
 
 _ROOM = 64
 

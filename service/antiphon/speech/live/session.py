@@ -4,9 +4,9 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 
-from antiphon import messages
 from antiphon.errors import AntiphonError
-from antiphon.messages import Input, LiveEvent
+from antiphon.link import messages
+from antiphon.link.messages import Input, LiveEvent
 from antiphon.speech.arrays import NO_SAMPLES, Samples, read_samples
 from antiphon.speech.batcher import Batcher
 from antiphon.speech.live.endpointing import Endpointer, Mark, Opening, Step

@@ -12,10 +12,10 @@ import onnxruntime
 import torch
 from filelock import FileLock
 
-from antiphon.paths import cache_dir
 from antiphon.speech.arrays import LogProbs, Samples
 from antiphon.speech.networks import Network
 from antiphon.speech.runtimes.base import padded
+from antiphon_kernels.files import cache_dir
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import torch
 
 from antiphon_kernels import NGramLM, Vocabulary
 from antiphon_kernels.ctc.backend import Models, Row
-from antiphon_kernels.ctc.keywords import Keywords
 from antiphon_kernels.ctc.models import prepare_models
+from antiphon_kernels.fusion.keywords import Keywords
 
 
 class Case(NamedTuple):

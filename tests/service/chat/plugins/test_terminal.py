@@ -6,8 +6,8 @@ import pytest
 
 from antiphon.chat import Chat
 from antiphon.chat.types import ChatDelta, PluginStep, Usage
-from antiphon.cli.chat_terminal import Terminal
-from antiphon.cli.model_flags import chat_settings
+from antiphon.cli.chat.terminal import Terminal
+from antiphon.cli.flags.chat_model import chat_settings
 from antiphon.errors import AntiphonError
 from tests.service.chat.command import run_chat
 from tests.service.pictures import RED

@@ -15,7 +15,7 @@ from typing import Protocol, Self
 
 from antiphon.chat.engine import Capabilities, EngineOutput, EngineRequest
 from antiphon.errors import AntiphonError, InvalidRequest, StartupError, Unavailable
-from antiphon.status import RankStatus
+from antiphon.system.rank_status import RankStatus
 
 logger = logging.getLogger(__name__)
 

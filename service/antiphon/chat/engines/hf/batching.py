@@ -15,7 +15,7 @@ from antiphon.chat.engines.hf.sequence import Sequence
 from antiphon.chat.engines.hf.stage import Stage
 from antiphon.errors import StartupError
 from antiphon.parallel.watchdog import Watchdog
-from antiphon.status import RankStatus
+from antiphon.system.rank_status import RankStatus
 
 _VERDICT_SECONDS = 1.0
 

@@ -15,7 +15,7 @@ from antiphon.chat.engine import Capabilities, EngineOutput, EngineRequest, room
 from antiphon.chat.engines.hf.intake import Intake
 from antiphon.chat.engines.hf.sequence import Sequence
 from antiphon.errors import AntiphonError, InvalidRequest, NotFound, Unavailable
-from antiphon.status import RankStatus
+from antiphon.system.rank_status import RankStatus
 
 logger = logging.getLogger(__name__)
 

@@ -28,7 +28,7 @@ from antiphon.chat.engines.hf.vision.fallback import open_eyes, takes_images
 from antiphon.chat.engines.weights.adapters import Adapter, open_adapters
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import AntiphonError, StartupError
-from antiphon.status import RankStatus
+from antiphon.system.rank_status import RankStatus
 
 logger = logging.getLogger(__name__)
 

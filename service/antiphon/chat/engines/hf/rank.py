@@ -21,7 +21,7 @@ from antiphon.chat.engines.hf.stage import Stage
 from antiphon.errors import StartupError
 from antiphon.parallel.group import Group
 from antiphon.parallel.watchdog import Watchdog
-from antiphon.status import RankStatus
+from antiphon.system.rank_status import RankStatus
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from antiphon.chat.engines.lmdeploy import schemas, settings
 from antiphon.chat.engines.lmdeploy.penalties import Penalties
 from antiphon.chat.tokenizer import special_ids
 from antiphon.errors import InvalidRequest
-from antiphon.status import RankStatus
+from antiphon.system.rank_status import RankStatus
 
 
 class LmdeployBackend:

@@ -34,7 +34,7 @@ from antiphon.chat.tokenizer import special_ids
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import InvalidRequest, StartupError
 from antiphon.parallel.devices import rank_devices
-from antiphon.status import RankStatus
+from antiphon.system.rank_status import RankStatus
 
 _STATIC_NTK = "vLLM applies dynamic_ntk at the full context length to short prompts too"
 

@@ -12,9 +12,9 @@ from antiphon.chat.engines.external.setup import (
     with_engine_args,
 )
 from antiphon.chat.types import ChatSpec
-from antiphon.cores import usable_cores
 from antiphon.errors import StartupError
 from antiphon.parallel.devices import mapping_for
+from antiphon.system.resources import usable_cores
 
 if TYPE_CHECKING:
     from antiphon.chat.engines.external.model import Model

@@ -14,8 +14,8 @@ import torch
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from antiphon.jit import kernel
 from antiphon.speech.runtimes.int16.tile import PANEL, ROWS, multiply_tile
+from antiphon_kernels.jit import math_kernel
 
 Floats = NDArray[np.float32]
 Shorts = NDArray[np.int16]
@@ -73,7 +73,7 @@ def _rounded(values: Floats, depth: int, stride: int, multiple: int) -> tuple[Sh
     return rows, steps
 
 
-@kernel()
+@math_kernel()
 def _round(values: Floats, out: Shorts) -> np.float32:
     squares = np.float32(1e-30)  # so that a row of zeros has a step too
     for i in range(len(values)):
@@ -85,13 +85,13 @@ def _round(values: Floats, out: Shorts) -> np.float32:
     return step
 
 
-@kernel(parallel=True)
+@math_kernel(parallel=True)
 def _round_rows(values: Floats, depth: int, stride: int, rows: Shorts, steps: Floats) -> None:
     for row in numba.prange(len(rows)):
         steps[row] = _round(values[row * stride : row * stride + depth], rows[row])
 
 
-@kernel()
+@math_kernel()
 def _apply_gelu(values: Floats) -> None:
     """With erf by Abramowitz and Stegun's 7.1.28, which is within 3e-7 and vectorises."""
     f32 = np.float32
@@ -117,7 +117,7 @@ def _take_number(context: Any, counter: Any) -> Any:
     return numba.int64(counter), generate
 
 
-@kernel(parallel=True)
+@math_kernel(parallel=True)
 def _multiply(
     x: Shorts, steps: Floats, panels: Shorts, affine: Floats, gelu: bool, threads: int, out: Floats
 ) -> None:

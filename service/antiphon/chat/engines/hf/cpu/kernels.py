@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from antiphon.chat.engines.hf.blocks import BLOCK_SIZE
 from antiphon.chat.engines.hf.cpu.tile import PANEL, ROWS, multiply_tile
-from antiphon.jit import kernel
+from antiphon_kernels.jit import math_kernel
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int32]
@@ -27,13 +27,13 @@ class Tokens(NamedTuple):
     query_scale: Floats
 
 
-@kernel()
+@math_kernel()
 def _multiply(x: Floats, weights: NDArray[Any], out: Floats, add: bool | np.bool_) -> None:
     for row in range(0, len(x), ROWS):
         multiply_tile(x[row : row + ROWS], weights, out[row : row + ROWS], add)
 
 
-@kernel(parallel=True)
+@math_kernel(parallel=True)
 def product(x: Floats, panels: NDArray[Any], spans: Ints, out: Floats) -> None:
     """x [tokens, inputs], panels [groups, outputs / PANEL, inputs, PANEL], spans [groups, 2]."""
     for panel in numba.prange(panels.shape[1]):
@@ -43,7 +43,7 @@ def product(x: Floats, panels: NDArray[Any], spans: Ints, out: Floats) -> None:
             _multiply(x[start:stop], panels[group, panel], columns, np.bool_(False))
 
 
-@kernel(fastmath={"contract"})
+@math_kernel(fastmath={"contract"})
 def _exp(x: np.float32) -> np.float32:
     """e to the x within two units of the last place. Unlike libm's, it vectorises."""
     f32 = np.float32
@@ -56,7 +56,7 @@ def _exp(x: np.float32) -> np.float32:
     return f32((f32(1) + r + r * r * series) * power)
 
 
-@kernel()
+@math_kernel()
 def _normalise(x: Floats, weight: Floats, eps: float, out: Floats) -> None:
     squares = np.float32(0)
     for i in range(len(x)):
@@ -66,7 +66,7 @@ def _normalise(x: Floats, weight: Floats, eps: float, out: Floats) -> None:
         out[i] = x[i] * factor * weight[i]
 
 
-@kernel()
+@math_kernel()
 def add_norm(
     hidden: Floats, update: Floats, scale: float, weight: Floats, eps: float, out: Floats
 ) -> None:
@@ -77,7 +77,7 @@ def add_norm(
         _normalise(hidden[token], weight, eps, out[token])
 
 
-@kernel()
+@math_kernel()
 def swiglu(gate_up: Floats, out: Floats) -> None:
     size = out.shape[1]
     for token in range(len(out)):
@@ -86,7 +86,7 @@ def swiglu(gate_up: Floats, out: Floats) -> None:
             out[token, i] = gate[i] / (np.float32(1) + _exp(-gate[i])) * up[i]
 
 
-@kernel()
+@math_kernel()
 def rotate_and_store(
     qkv: Floats, qk_norm: Floats, eps: float, keys: Floats, values: Floats, tokens: Tokens
 ) -> None:
@@ -117,7 +117,7 @@ def rotate_and_store(
                 values[block, head, place, i] = qkv[token, heads + kv_heads + head, i]
 
 
-@kernel()
+@math_kernel()
 def _softmax(scores: Floats) -> None:
     # Floats of one sign are ordered as their bits are, and a maximum of integers vectorises.
     bits = scores.view(np.int32)
@@ -134,7 +134,7 @@ def _softmax(scores: Floats) -> None:
         scores[i] *= share
 
 
-@kernel()
+@math_kernel()
 def _attend_head(
     queries: Floats, keys: Floats, values: Floats, table: Ints, seen: tuple[int, int], out: Floats
 ) -> None:
@@ -155,7 +155,7 @@ def _attend_head(
             _multiply(scores[:, low:high], panel, out[:, column:], index > first)
 
 
-@kernel(parallel=True)
+@math_kernel(parallel=True)
 def attend(
     qkv: Floats,
     keys: Floats,

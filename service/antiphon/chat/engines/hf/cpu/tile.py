@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from antiphon.llvm import I32, I64, declare, prefetch, splat
+from antiphon_kernels.llvm import I32, I64, declare, prefetch, splat
 
 PANEL = 32  # outputs that lie side by side in memory
 

@@ -1,0 +1,63 @@
+"""The raw audio of a live stream: 16-bit PCM and G.711."""
+
+import numpy as np
+
+from antiphon.audio.resampling import Resampler
+from antiphon.audio.source import Samples
+from antiphon.errors import InvalidRequest
+from antiphon_client.types.realtime import AudioFormat
+
+_CONTAINERS = {
+    "WebM": (0, b"\x1a\x45\xdf\xa3"),
+    "Ogg": (0, b"OggS\x00"),
+    "FLAC": (0, b"fLaC"),
+    "WAV": (8, b"WAVEfmt "),
+    "MP4": (4, b"ftyp"),
+    "MP3": (0, b"ID3\x03\x00"),
+    "tagged MP3": (0, b"ID3\x04\x00"),
+}
+
+
+def _mu_law() -> Samples:
+    code = ~np.arange(256) & 0xFF
+    magnitude = ((((code & 0x0F) << 3) + 0x84) << ((code >> 4) & 7)) - 0x84
+    return np.asarray(np.where(code & 0x80, -magnitude, magnitude) / 32768, np.float32)
+
+
+def _a_law() -> Samples:
+    code = np.arange(256) ^ 0x55
+    exponent, step = (code >> 4) & 7, ((code & 0x0F) << 4) + 8
+    magnitude = np.where(exponent, (step + 0x100) << np.maximum(exponent - 1, 0), step)
+    return np.asarray(np.where(code & 0x80, magnitude, -magnitude) / 32768, np.float32)
+
+
+_G711 = {"audio/pcmu": _mu_law(), "audio/pcma": _a_law()}
+
+
+class PcmDecoder:
+    """Fed slices of any size, even ones that split a sample, and flushed at a commit."""
+
+    def __init__(self, target_rate: int) -> None:
+        self._resampler = Resampler(target_rate)
+        self._half_sample = b""
+
+    def feed(self, data: bytes, audio_format: AudioFormat) -> Samples:
+        for name, (offset, signature) in _CONTAINERS.items():
+            if data.startswith(signature, offset):
+                raise InvalidRequest(
+                    f"this is the start of a {name} file, but a live stream takes raw samples: "
+                    "audio/pcm (16-bit, mono, little-endian), audio/pcmu or audio/pcma",
+                    param="audio",
+                    code="invalid_audio_format",
+                )
+        if audio_format.type in _G711:
+            return self._resampler.feed(_G711[audio_format.type][np.frombuffer(data, "u1")], 8000)
+        data = self._half_sample + data
+        self._half_sample = data[len(data) & ~1 :]
+        samples = np.frombuffer(data, "<i2", len(data) // 2).astype(np.float32)
+        samples /= 32768
+        return self._resampler.feed(samples, audio_format.rate or 24_000)
+
+    def flush(self) -> Samples:
+        self._half_sample = b""
+        return self._resampler.flush()

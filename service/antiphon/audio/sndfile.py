@@ -1,0 +1,47 @@
+"""WAV, AIFF and their kin through libsndfile, which gets their byte orders right."""
+
+import re
+from collections.abc import Iterator
+
+import soundfile
+
+from antiphon.audio.source import BROKEN_OFF, Block, FileView
+
+SIGNATURES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b".snd", b"dns.", b"NIST", b"caff")
+
+_UNCOMPRESSED = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
+_BLOCK_SAMPLES = 1 << 17
+# libsndfile reports a data chunk that is shorter than its header says only in its log.
+_SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)
+_UNKNOWN_SIZE = 0x7FFF_0000  # recorders that cannot seek write a size from here up
+
+
+class SndfileSource:
+    """Raises `soundfile.SoundFileError` for a file that it cannot open."""
+
+    def __init__(self, view: FileView) -> None:
+        view.seek(0)
+        self._file = soundfile.SoundFile(view)
+        self.channels: int = self._file.channels
+        self.stated_duration: float | None = self._file.frames / self._file.samplerate
+        self.warnings: list[str] = []
+        short = _SHORT_CHUNK.search(self._file.extra_info)
+        if short and int(short[2]) < int(short[1]) < _UNKNOWN_SIZE:
+            self.warnings.append(BROKEN_OFF)
+
+    @property
+    def is_trusted(self) -> bool:
+        """libsndfile sees no samples behind a size field of zero, and pads compressed blocks."""
+        return bool(self._file.frames and self._file.subtype.startswith(_UNCOMPRESSED))
+
+    def blocks(self) -> Iterator[Block]:
+        rate = self._file.samplerate
+        frames = max(1, min(_BLOCK_SAMPLES // self.channels, 2 * rate))
+        try:
+            while len(samples := self._file.read(frames, dtype="float32", always_2d=True)):
+                yield Block(samples.T, rate)
+        except soundfile.SoundFileError:
+            self.warnings = [BROKEN_OFF]
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,1 @@
+"""`antiphon bench`: puts load on a running service."""

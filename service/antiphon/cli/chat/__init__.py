@@ -1,0 +1,1 @@
+"""`antiphon chat`: in a terminal, or over a file of prompts."""

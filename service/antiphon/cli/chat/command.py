@@ -1,0 +1,220 @@
+"""`antiphon chat`: talk to a model in the terminal, or have it answer a file."""
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from antiphon.chat.types import (
+    DEFAULT_CHAT_MODEL,
+    ChatRequest,
+    ChatSpec,
+    Generation,
+    Image,
+    Message,
+)
+from antiphon.cli.flags.chat_model import ChatFlags, chat_settings
+from antiphon.cli.flags.groups import takes
+from antiphon.errors import StartupError
+from antiphon.system.model_hub import use_cache_if_offline
+
+if TYPE_CHECKING:
+    from antiphon.chat.library.batch import Model
+
+_ANSWER = "Generation"
+_FILE = "Answering a file"
+
+
+def _flag(panel: str, text: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **options)
+
+
+@takes(ChatFlags)
+def chat(
+    model: Annotated[
+        str | None,
+        typer.Argument(
+            help=f"A model's id or folder, {DEFAULT_CHAT_MODEL} by default. "
+            "With --url, its name on the server."
+        ),
+    ] = None,
+    *,
+    url: Annotated[str | None, typer.Option(help="Use this server instead of loading.")] = None,
+    api_key: Annotated[
+        str | None, typer.Option(envvar="ANTIPHON_API_KEY", help="The server's key.")
+    ] = None,
+    image: Annotated[
+        str | None, typer.Option(metavar="PATH|URL", help="An image to talk about.")
+    ] = None,
+    max_tokens: Annotated[
+        int | None, _flag(_ANSWER, "The longest answer.", "--max-tokens", "--max-new-tokens")
+    ] = None,
+    temperature: Annotated[float | None, _flag(_ANSWER, "0 takes the likeliest token.")] = None,
+    top_p: Annotated[float | None, _flag(_ANSWER, "Sample from this much probability.")] = None,
+    top_k: Annotated[int | None, _flag(_ANSWER, "Sample from this many tokens; 0 is all.")] = None,
+    repetition_penalty: Annotated[float | None, _flag(_ANSWER, "1 is none.")] = None,
+    presence_penalty: Annotated[float | None, _flag(_ANSWER, "For a token used before.")] = None,
+    frequency_penalty: Annotated[float | None, _flag(_ANSWER, "For each use of a token.")] = None,
+    seed: Annotated[int | None, _flag(_ANSWER, "Makes sampling repeatable.")] = None,
+    stop: Annotated[
+        list[str] | None, _flag(_ANSWER, "End the answer at this text. Repeat for more.")
+    ] = None,
+    logit_bias: Annotated[
+        list[str] | None, _flag(_ANSWER, "Add to a token's logit. Repeatable.", metavar="ID=BIAS")
+    ] = None,
+    ignore_eos: Annotated[
+        bool, _flag(_ANSWER, "Go on to --max-tokens.", "--ignore-eos", metavar="")
+    ] = False,
+    chat_template_kwargs: Annotated[
+        str | None, _flag(_ANSWER, "Variables for a Jinja template.", metavar="JSON")
+    ] = None,
+    predict: Annotated[
+        Path | None, _flag(_FILE, "Prompts, one a line, as text or JSON Lines.", metavar="FILE")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        _flag(_FILE, "JSON Lines; NAME.answers.jsonl by default.", "--output", "-o"),
+    ] = None,
+    batch_size: Annotated[
+        int | None, _flag(_FILE, "Prompts to answer at once; 8 by default.", min=1, max=256)
+    ] = None,
+    predict_repeat: Annotated[int | None, _flag(_FILE, "Answers to each prompt.", min=1)] = None,
+    logprobs: Annotated[
+        int | None, _flag(_FILE, "Record log-probabilities, with this many runners-up.")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Talk to a model, or have it answer a file of prompts."""
+    from antiphon.chat.image_sources import read_image
+    from antiphon.chat.settings import check_ranges
+    from antiphon.chat.templates.system_prompts import find_system_prompt
+
+    loading = chat_settings(flags)
+    system_prompt = loading.pop("system_prompt", None)  # it goes with each request
+    bot_name = loading.get("bot_name", ChatSpec.bot_name)
+    settings = _given(
+        max_tokens=max_tokens,
+        temperature=temperature,
+        top_p=top_p,
+        top_k=top_k,
+        repetition_penalty=repetition_penalty,
+        presence_penalty=presence_penalty,
+        frequency_penalty=frequency_penalty,
+        seed=seed,
+        stop=tuple(stop) if stop else None,
+        logit_bias=_parse_biases(logit_bias) if logit_bias else None,
+        ignore_eos=ignore_eos,
+        logprobs=logprobs,
+    )
+    check_ranges(Generation(**settings))
+    variables = _parse_variables(chat_template_kwargs or "{}")
+    if url:
+        loading.pop("bot_name", None)
+        for name in ("tp", "pp"):  # a server's own shell may well have their variables
+            if str(loading.get(name)) == os.environ.get(f"ANTIPHON_{name.upper()}"):
+                del loading[name]
+        _refuse(loading, "is for a model loaded here. With --url, give it to `antiphon serve`.")
+    picture = None if image is None else read_image(image)  # before the wait for the model
+    opened = _open_model(model, url, api_key, loading)
+    opening: tuple[Message, ...] = ()
+    if system_prompt is not None:
+        text = find_system_prompt(system_prompt, bot_name)
+        opening = (Message("system", text),)
+
+    if predict is None:
+        from antiphon.chat.library.conversation import Chat
+        from antiphon.cli.chat.terminal import Terminal
+
+        for_files = _given(
+            output=output, batch_size=batch_size, predict_repeat=predict_repeat, logprobs=logprobs
+        )
+        _refuse(for_files, "needs --predict FILE.")
+        with opened as loaded:
+            conversation = Chat(
+                loaded,
+                system_prompt=system_prompt,
+                bot_name=bot_name,
+                image=picture,
+                chat_template_kwargs=variables,
+            )
+            Terminal(conversation, settings, bot_name).run()
+    else:
+        from antiphon.cli.chat.predict import answer_file
+
+        base = ChatRequest(opening, generation=Generation(**settings), template_kwargs=variables)
+        source = model or ("default" if url else DEFAULT_CHAT_MODEL)
+        shown = [hashlib.sha256(picture).hexdigest()] if picture else []
+        answer_file(
+            opened,
+            base,
+            predict,
+            output or predict.with_name(f"{predict.stem}.answers.jsonl"),
+            batch_size=batch_size or 8,
+            repeats=predict_repeat or 1,
+            run=[source, loading, settings, [each.content for each in opening], variables, *shown],
+            image=Image(picture) if picture else None,
+        )
+
+
+@contextmanager
+def _open_model(
+    model: str | None, url: str | None, api_key: str | None, loading: dict[str, Any]
+) -> Iterator["Model"]:
+    from antiphon.chat.library.model import ChatModel, needs_processes
+    from antiphon.cli.chat.remote import RemoteModel
+    from antiphon_client import Client
+
+    if url:
+        with Client(url, api_key=api_key) as client:
+            yield RemoteModel(client, model or "default")
+        return
+    spec = ChatSpec(model or DEFAULT_CHAT_MODEL, **loading)
+    print(f"Loading {spec.model}...", file=sys.stderr)
+    if needs_processes(spec):
+        from antiphon.cli.private_service import connect
+
+        with connect(None, chat=spec) as client:
+            yield RemoteModel(client, "default")
+        return
+    try:
+        use_cache_if_offline(spec.model)
+        loaded = ChatModel(spec.model, **loading)
+    except KeyboardInterrupt:
+        os._exit(130)  # an orderly exit would wait for the thread that is downloading the model
+    with loaded:
+        yield loaded
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: v for name, v in values.items() if v is not None and v is not False}
+
+
+def _refuse(given: dict[str, Any], reason: str) -> None:
+    if given:
+        flag = next(iter(given)).replace("plugins", "with-plugins").replace("_", "-")
+        raise StartupError(f"--{flag} {reason}")
+
+
+def _parse_biases(pairs: list[str]) -> dict[int, float]:
+    try:
+        return {int(id_): float(bias) for id_, _, bias in (pair.partition("=") for pair in pairs)}
+    except ValueError:
+        raise StartupError("--logit-bias takes a token's id and a number, as in 42=-100.") from None
+
+
+def _parse_variables(text: str) -> dict[str, Any]:
+    try:
+        variables = json.loads(text)
+    except ValueError:
+        variables = None
+    if not isinstance(variables, dict):
+        raise StartupError(
+            '--chat-template-kwargs takes a JSON object, as in {"enable_thinking": false}.'
+        )
+    return variables

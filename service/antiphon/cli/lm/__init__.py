@@ -1,0 +1,1 @@
+"""`antiphon lm`: build, compile, score and tune n-gram LMs."""

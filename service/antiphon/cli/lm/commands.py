@@ -1,0 +1,173 @@
+"""`antiphon lm`: build, compile, score and tune n-gram language models."""
+
+import json
+import math
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from antiphon.cli.lm.tune import tune
+from antiphon.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from antiphon_kernels import NGramLM
+
+app = typer.Typer(help="Build, compile, score and tune n-gram LMs.", no_args_is_help=True)
+
+_Lm = Annotated[str, typer.Argument(metavar="LM", help="An LM's file or name, such as en-us.")]
+_Texts = Annotated[list[Path], typer.Argument(help="Text files: plain, gz, bz2 or xz.")]
+_Output = Annotated[
+    Path,
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="ARPA if it ends in .arpa[.gz], else compiled."
+    ),
+]
+_Model = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The speech model that the LM is for; by default the configured one."
+    ),
+]
+_Verbatim = Annotated[
+    bool,
+    typer.Option(
+        "--verbatim", metavar="", help="Take each line as a sentence, just as it is written."
+    ),
+]
+_Unit = Literal["word", "token"]
+
+
+@app.command()
+def build(
+    texts: _Texts,
+    output: _Output,
+    order: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="By default 4 for words, 6 for pieces, 10 for characters."),
+    ] = None,
+    unit: Annotated[
+        _Unit | None, typer.Option(help="Words (the default), or the speech model's tokens.")
+    ] = None,
+    prune: Annotated[
+        str | None,
+        typer.Option(metavar="0,0,1", help="For each order, drop what is seen this often or less."),
+    ] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="LM", help="A general LM to mix with, such as en-us.")
+    ] = None,
+    base_weight: Annotated[
+        float | None, typer.Option(metavar="X", help="The base's share, between 0 and 1.")
+    ] = None,
+    model: _Model = None,
+    verbatim: _Verbatim = False,
+) -> None:
+    """Make an LM from text, spelled as the speech model would write it.
+
+    With --model none, words keep every letter and digit, in lower case.
+    """
+    from antiphon.cli.lm.inputs import NO_MODEL, Inputs
+    from antiphon.cli.progress import stages
+    from antiphon_kernels.lm import build_lm
+
+    counts = _counts(prune)
+    _check_output(output, texts)
+    inputs = Inputs(model)
+    with stages() as progress:
+        general = inputs.open(inputs.find(base)) if base else None
+        spelled_by_model = unit == "token" or not (verbatim or model == NO_MODEL)
+        lm = build_lm(
+            texts,
+            vocab=inputs.vocab if spelled_by_model else None,
+            unit=unit,
+            order=order,
+            prune=counts,
+            base=general,
+            base_weight=base_weight,
+            normalize=not verbatim,
+            max_bytes=inputs.max_bytes,
+            progress=progress,
+        )
+        progress("Writing", 0.0)
+        lm.save(output)
+    _describe(lm, output)
+
+
+@app.command("compile")
+def compile_lm(
+    lm: _Lm,
+    output: _Output,
+    unit: Annotated[_Unit | None, typer.Option(help="Detected by default.")] = None,
+    model: _Model = None,
+) -> None:
+    """Check an LM and write its compiled form, which opens at once. Also converts to ARPA."""
+    from antiphon.cli.lm.inputs import Inputs
+
+    inputs = Inputs(model)
+    found = inputs.find(lm)
+    _check_output(output, [found.path] if found.path else [])
+    opened = inputs.open(found, unit, cache=False)
+    opened.save(output)
+    _describe(opened, output)
+
+
+@app.command()
+def score(
+    lm: _Lm,
+    texts: _Texts,
+    unit: Annotated[_Unit | None, typer.Option(help="Detected by default.")] = None,
+    model: _Model = None,
+    verbatim: _Verbatim = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", metavar="", help="Print one JSON object.")
+    ] = False,
+) -> None:
+    """Measure an LM's perplexity on a text, and how many of its words the LM lacks."""
+    from antiphon.cli.lm.inputs import Inputs
+    from antiphon_kernels.lm import score_text
+
+    inputs = Inputs(model)
+    opened = inputs.open(inputs.find(lm), unit)
+    result = score_text(opened, texts, normalize=not verbatim)
+    if as_json:
+        fields = {
+            key: None if value == math.inf else value for key, value in asdict(result).items()
+        }
+        print(json.dumps({"unit": opened.unit, **fields}, ensure_ascii=False))
+        return
+    print(f"Text           {result.length:,} {opened.unit}s in {result.sentences:,} sentences")
+    print(f"Perplexity     {result.perplexity:,.2f}")
+    if opened.unit == "word":
+        print(f"Unknown words  {result.unknown:,} ({result.unknown / result.length:.2%})")
+    if result.unknown:
+        listed = ", ".join(f"{word} ({count})" for word, count in result.commonest_unknown)
+        print(f"  commonest    {listed}")
+        print(f"  perplexity with them as <unk>: {result.perplexity_with_unknown:,.6g}")
+
+
+app.command()(tune)
+
+
+def _counts(prune: str | None) -> list[int]:
+    try:
+        return [int(count) for count in (prune or "").replace(",", " ").split()]
+    except ValueError:
+        raise InvalidRequest(f"--prune takes counts like 0,0,1, not {prune!r}") from None
+
+
+def _check_output(output: Path, inputs: list[Path]) -> None:
+    """Fail before the work, not after it."""
+    if output.is_dir():
+        raise InvalidRequest(f"cannot write {output}: it is a folder")
+    if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
+        raise InvalidRequest(f"cannot write {output}: {output.parent} is not a writable folder")
+    if output.exists() and any(path.exists() and path.samefile(output) for path in inputs):
+        raise InvalidRequest(f"{output} is an input, and would be overwritten")
+
+
+def _describe(lm: "NGramLM", path: Path) -> None:
+    words = f" over {len(lm.words):,} words" if lm.unit == "word" else ""
+    size = f"{path.stat().st_size / 1e6:,.1f} MB"
+    print(f"{path}: a {lm.unit} {lm.order}-gram, {lm.num_ngrams:,} n-grams{words}, {size}")

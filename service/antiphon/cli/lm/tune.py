@@ -1,0 +1,181 @@
+"""`antiphon lm tune`."""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from itertools import count
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from antiphon.cli.eval import AsJson, BeamSize, Keywords, KeywordsFile, KeywordWeight, Manifest
+from antiphon.cli.flags import service as flag
+from antiphon.errors import InvalidRequest
+from antiphon.speech.types import NO_LM
+
+if TYPE_CHECKING:
+    from antiphon.cli.lm.inputs import FoundLm, Inputs
+    from antiphon.evaluation.search import Search, Weights
+
+
+def tune(
+    manifest: Manifest,
+    lm: Annotated[
+        str | None,
+        typer.Option(metavar="LM", help="An LM's file or name; by default the speech model's own."),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A speech model; by default the configured one."),
+    ] = None,
+    beam_size: BeamSize = None,
+    keyword: Keywords = None,
+    keywords_file: KeywordsFile = None,
+    keyword_weight: KeywordWeight = 1.0,
+    save: Annotated[
+        bool,
+        typer.Option(
+            "--save", metavar="", help="Store the best weights as an uploaded LM's defaults."
+        ),
+    ] = False,
+    url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The running service that --save is to tell.")
+    ] = None,
+    data_dir: flag.DataDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the LM weight and word bonus with the fewest errors on your clips.
+
+    The speech model runs here, once for each clip; its output is cached for later runs.
+    """
+    from antiphon.cli.lm.inputs import Inputs
+    from antiphon.cli.progress import stages
+    from antiphon.evaluation import search
+    from antiphon.evaluation.log_probs import LogProbCache
+    from antiphon.evaluation.manifest import read_manifest
+    from antiphon.evaluation.trials import Trials
+    from antiphon_kernels import CtcDecoder
+
+    clips = read_manifest(manifest, keyword or (), keywords_file)
+    inputs = Inputs(model, data_dir)
+    if (name := lm or inputs.spec.default_lm) == NO_LM:
+        raise InvalidRequest("there is no LM to tune: name one with --lm")
+    found = inputs.find(name)
+    store = _storer(found, inputs, url) if save else None
+    decoder = CtcDecoder(
+        inputs.vocab,
+        inputs.open(found),
+        lm_weight=found.weight,
+        word_bonus=found.word_bonus,
+        beam_size=beam_size or inputs.spec.beam_size,
+    )
+    with stages() as progress:
+        cache, log_probs = LogProbCache(inputs.spec), []
+        for index, clip in enumerate(clips):
+            progress("Listening", index / len(clips))
+            log_probs.append(cache.get(clip))
+        trials, done = Trials(decoder, clips, log_probs, keyword_weight), count()
+
+        def errors_at(weights: "Weights") -> list[int]:
+            progress("Searching", next(done) / search.USUAL_TRIALS)
+            return trials.errors(weights)
+
+        start = search.Weights(decoder.lm_weight, decoder.word_bonus)
+        result = search.search_weights(errors_at, start)
+
+    print(_as_json(result, trials.words) if as_json else _report(result, trials.words))
+    note = store(result.best) if store else _how_to_keep(found, result.best)
+    print(f"\n{note}", file=sys.stderr if as_json else sys.stdout)
+
+
+def _storer(found: "FoundLm", inputs: "Inputs", url: str | None) -> Callable[["Weights"], str]:
+    """Makes sure, before the search, that there is somewhere to store its result."""
+    from msgspec.structs import replace
+
+    from antiphon.gateway.lms.registry import file_digest
+    from antiphon_client import Client
+
+    name, record = found.name, found.record
+    if url is None and name and record:
+
+        def in_data_folder(best: "Weights") -> str:
+            inputs.store.put(name, replace(record, **best._asdict()))
+            return f"Stored as the defaults of {name}. A running service needs --url, or a restart."
+
+        return in_data_folder
+    if url is None:
+        raise InvalidRequest(
+            "--save is for an uploaded LM: give its name, or its file and --url. Without --save, "
+            "the weights are printed as a table for antiphon.toml"
+        )
+
+    # The service's copy is known by its hash, so weights cannot land on another version.
+    digest = found.path and file_digest(found.path)
+    with Client(url) as client:
+        same = [lm.name for lm in client.lms() if lm.source == "upload" and lm.sha256 == digest]
+    names = [name] if name in same else same
+    if not names:
+        raise InvalidRequest(f"{url} has no uploaded copy of this LM; PUT /v1/lms/NAME stores one")
+
+    def in_service(best: "Weights") -> str:
+        with Client(url) as client:
+            for each in names:
+                client.set_lm_defaults(each, weight=best.weight, word_bonus=best.word_bonus)
+        return f"Stored as the defaults of {', '.join(names)} at {url}."
+
+    return in_service
+
+
+def _how_to_keep(found: "FoundLm", best: "Weights") -> str:
+    if found.record:
+        return f"Add --save to store these as the defaults of {found.name}."
+    if found.path is None:
+        return f"Send lm_weight={best.weight:g} and word_bonus={best.word_bonus:g} with requests."
+    name = found.name or re.sub(r"[^A-Za-z0-9_-]+", "-", found.path.name.partition(".")[0])
+    return (
+        f"To keep these, upload the LM with ?weight={best.weight:g}&word_bonus={best.word_bonus:g}"
+        ", or put this in antiphon.toml:\n\n"
+        f"[lms.{json.dumps(name) if '.' in name else name.strip('-_') or 'tuned'}]\n"
+        f"path = {json.dumps(str(found.path.resolve()), ensure_ascii=False)}\n"
+        f"weight = {best.weight}\nword_bonus = {best.word_bonus}"
+    )
+
+
+def _as_json(result: "Search", words: int) -> str:
+    def entry(weights: "Weights") -> dict[str, float]:
+        return {**weights._asdict(), "wer": 100 * result.errors[weights] / max(1, words)}
+
+    held_out = result.held_out_errors
+    return json.dumps(
+        {
+            **entry(result.best),
+            "before": entry(result.start),
+            "held_out_wer": None if held_out is None else 100 * held_out / max(1, words),
+            "tried": [entry(weights) for weights in sorted(result.errors)],
+        }
+    )
+
+
+def _report(result: "Search", words: int) -> str:
+    from antiphon.evaluation.search import GRID_BONUSES, GRID_WEIGHTS, Weights
+
+    def wer(errors: int) -> str:
+        return f"{100 * errors / max(1, words):.2f}"
+
+    lines = ["WER by weight (across) and word bonus (down)"]
+    lines.append("    " + "".join(f"{weight:>8}" for weight in GRID_WEIGHTS))
+    for bonus in GRID_BONUSES:
+        row = (wer(result.errors[Weights(weight, bonus)]) for weight in GRID_WEIGHTS)
+        lines.append(f"{bonus:>4g}" + "".join(f"{cell:>8}" for cell in row))
+    lines.append("")
+    for label, each in (("Before", result.start), ("Best", result.best)):
+        setting = f"weight {each.weight:g}, word bonus {each.word_bonus:g}"
+        lines.append(f"{label:<9} WER {wer(result.errors[each])}% at {setting}")
+    if result.held_out_errors is not None:
+        lines.append(
+            f"Held out  WER {wer(result.held_out_errors)}% on clips left out of the search"
+        )
+        if result.best != result.start and result.held_out_errors >= result.errors[result.start]:
+            lines.append("That is no better than before: the gain may be chance. Add more clips.")
+    return "\n".join(lines)

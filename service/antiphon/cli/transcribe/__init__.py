@@ -1,0 +1,1 @@
+"""`antiphon transcribe`: files, folders or the microphone."""

@@ -1,0 +1,85 @@
+"""Sends a manifest's clips to a service, and counts the errors in what comes back."""
+
+import io
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import soundfile
+
+from antiphon.errors import InvalidRequest
+from antiphon.evaluation.comparison import Comparison
+from antiphon.evaluation.manifest import Clip
+from antiphon.evaluation.wer import WordErrors
+from antiphon_client import ApiError, Client, TranscribeOptions
+from antiphon_client.types.transcription import VerboseTranscription
+
+_AT_ONCE = 8  # enough for the service to fill its batches
+_EXCERPT_RATE = 16_000
+
+
+@dataclass
+class Evaluation:
+    errors: WordErrors = field(default_factory=WordErrors)
+    transcripts: list[tuple[Clip, str, int]] = field(default_factory=list)  # with their errors
+    failures: list[str] = field(default_factory=list)  # clips that could not be read
+    unspellable: set[str] = field(default_factory=set)
+    audio_seconds: float = 0.0
+    seconds_taken: float = 0.0
+
+
+def evaluate_clips(
+    client: Client,
+    clips: Sequence[Clip],
+    options: TranscribeOptions,
+    *,
+    keyword_weight: float,
+    on_clip: Callable[[], None],
+) -> Evaluation:
+    """At a `keyword_weight` of 0, the clips' keywords are counted but not sent."""
+
+    def transcribe(clip: Clip) -> VerboseTranscription | str:
+        weights = dict.fromkeys(clip.keywords if keyword_weight else (), keyword_weight)
+        steering = options | TranscribeOptions(keywords=list(weights), keyword_weights=weights)
+        try:
+            return client.transcribe(_audio(clip), **steering)
+        except InvalidRequest as error:
+            return str(error)
+        except ApiError as error:
+            if error.param != "file":
+                raise
+            return f"{clip.name}: {error}"
+
+    client.transcribe(_wav([0.0] * _EXCERPT_RATE), **options)  # loads the LM before the timing
+    evaluation, comparison = Evaluation(), Comparison(clips)
+    started = time.perf_counter()
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        for clip, result in zip(clips, pool.map(transcribe, clips), strict=True):
+            if isinstance(result, str):
+                evaluation.failures.append(result)
+            else:
+                before = evaluation.errors.errors
+                comparison.add(evaluation.errors, clip, result.text)
+                evaluation.transcripts.append(
+                    (clip, result.text, evaluation.errors.errors - before)
+                )
+                evaluation.unspellable.update(result.unspellable_keywords or ())
+                evaluation.audio_seconds += result.duration
+            on_clip()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    evaluation.seconds_taken = time.perf_counter() - started
+    return evaluation
+
+
+def _audio(clip: Clip) -> Path | bytes:
+    return _wav(clip.samples(_EXCERPT_RATE)) if clip.span else clip.path
+
+
+def _wav(samples: object) -> bytes:
+    file = io.BytesIO()
+    soundfile.write(file, samples, _EXCERPT_RATE, "FLOAT", format="WAV")
+    return file.getvalue()

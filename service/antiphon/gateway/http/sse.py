@@ -1,0 +1,48 @@
+"""Server-sent events."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from pydantic import BaseModel
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from antiphon.gateway.http.error_responses import describe
+from antiphon_client.types.service import ErrorBody
+
+_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),  # or nginx would hold events back
+]
+# Legal inside JSON strings, but some clients split lines at them.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+class EventStream(Response):
+    """The headers wait for the first event, so an early failure still gets its own status.
+
+    A later one is sent as an event: OpenAI's SDK takes a stream that just ends for a success.
+    """
+
+    def __init__(self, events: AsyncGenerator[BaseModel, None], *, omit_none: bool = False) -> None:
+        super().__init__()
+        self._events = events
+        self._omit_none = omit_none
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(data: str, more: bool = True) -> None:
+            body = f"data: {data.translate(_LINE_BREAKS)}\n\n".encode()
+            await send({"type": "http.response.body", "body": body, "more_body": more})
+
+        async with aclosing(self._events) as events:
+            event: BaseModel | None = await anext(events)
+            await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+            while event is not None:
+                await write(event.model_dump_json(exclude_none=self._omit_none))
+                try:
+                    event = await anext(events, None)
+                except Exception as error:
+                    await write(ErrorBody(error=describe(error)[1]).model_dump_json())
+                    break
+            await write("[DONE]", more=False)

@@ -1,0 +1,101 @@
+"""The routes that describe the service."""
+
+from dataclasses import asdict
+
+from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from antiphon import __version__
+from antiphon.errors import NotFound, Unavailable
+from antiphon.gateway import metrics
+from antiphon.gateway.state import CurrentGateway
+from antiphon.gateway.workers.catalog import OPENAI_SPEECH_NAMES, Catalog
+from antiphon_client.types.service import Model, ModelList, ModelStatus, Rank, Replica, Status
+
+router = APIRouter(tags=["service"])
+
+
+@router.get("/health")
+async def health() -> dict[str, str]:
+    """The gateway is alive."""
+    return {"status": "ok"}
+
+
+@router.get("/ready")
+async def ready(gateway: CurrentGateway) -> dict[str, str]:
+    """Every configured model has a worker. Otherwise 503."""
+    if gateway.drain.begun.is_set():
+        raise gateway.drain.refusal()
+    if not gateway.ready:
+        absent = [model.name for model in gateway.catalog if not model.replicas]
+        awaited = ", ".join(absent) or ("a worker" if gateway.started else "the LMs")
+        raise Unavailable(f"waiting for {awaited}", code="not_ready")
+    return {"status": "ready"}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def prometheus(gateway: CurrentGateway) -> PlainTextResponse:
+    """Metrics in Prometheus's text format."""
+    for model in gateway.catalog:
+        metrics.QUEUE_DEPTH.labels(model.name).set(model.queued)
+        metrics.LIVE_STREAMS.labels(model.name).set(model.live_streams)
+        metrics.REPLICAS.labels(model.name).set(len(model.replicas))
+    return PlainTextResponse(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/v1/status")
+async def status(gateway: CurrentGateway) -> Status:
+    """Each replica's load, and each rank's process, device, shard and code paths."""
+    models = [
+        ModelStatus(
+            name=model.name,
+            kind=model.kind,
+            source=model.info.source if model.info else None,
+            replicas=[
+                Replica(
+                    requests=replica.load - replica.live_streams,
+                    live_streams=replica.live_streams,
+                    ranks=[Rank(**asdict(rank)) for rank in replica.ranks],
+                )
+                for replica in model.replicas
+            ],
+        )
+        for model in gateway.catalog
+    ]
+    return Status(version=__version__, ready=gateway.ready, models=models)
+
+
+@router.get("/v1/models")
+async def list_models(gateway: CurrentGateway) -> ModelList:
+    """Models, then their adapters and aliases."""
+    return ModelList(data=_models(gateway.catalog))
+
+
+@router.get("/v1/models/{name:path}")
+async def get_model(name: str, gateway: CurrentGateway) -> Model:
+    for model in _models(gateway.catalog):
+        if model.id == name:
+            return model
+    raise NotFound(f"there is no model named {name[:200]!r}", param="model", code="model_not_found")
+
+
+def _models(catalog: Catalog) -> list[Model]:
+    served = [model for model in catalog if model.required or model.replicas]
+    names = [(model.name, model) for model in served]
+    names += [(name, model) for model in served for name in (*model.adapters, *model.aliases)]
+    if (speech := catalog.first("speech")) in served and speech:
+        taken = {name for name, _ in names}
+        names += [(name, speech) for name in OPENAI_SPEECH_NAMES if name not in taken]
+    return [
+        Model(
+            id=name,
+            created=model.created,
+            kind=model.kind,
+            parent=None if name == model.name else model.name,
+            context_length=model.info.context_length if model.info else None,
+            images=bool(model.info and model.info.images),
+            default_lm=model.info.default_lm if model.info else None,
+        )
+        for name, model in names
+    ]

@@ -1,0 +1,41 @@
+"""Subtitles from words that are already timed, such as a live stream's."""
+
+import asyncio
+import math
+
+from fastapi import APIRouter, Request
+from fastapi.responses import PlainTextResponse
+
+from antiphon.errors import InvalidRequest
+from antiphon.gateway.http.bodies import documented, read_json
+from antiphon.gateway.state import CurrentGateway
+from antiphon.transcripts import MEDIA_TYPES, render_cues
+from antiphon.transcripts.cues import cut_phrases
+from antiphon_client.types.subtitles import SubtitlesRequest
+
+router = APIRouter(tags=["speech"])
+
+
+@router.post(
+    "/v1/subtitles", response_class=PlainTextResponse, openapi_extra=documented(SubtitlesRequest)
+)
+async def create_subtitles(request: Request, gateway: CurrentGateway) -> PlainTextResponse:
+    """Write timed words as SRT or WebVTT, as the transcription route would. No model runs."""
+    body = await read_json(request, SubtitlesRequest, gateway.limits)
+    text = await asyncio.to_thread(_write, body)
+    return PlainTextResponse(text, media_type=MEDIA_TYPES[body.response_format])
+
+
+def _write(body: SubtitlesRequest) -> str:
+    duration = math.inf if body.duration is None else body.duration
+    for number, phrase in enumerate(body.phrases):
+        earliest = 0.0
+        for place, word in enumerate(phrase):
+            if not earliest <= word.start <= word.end <= duration:
+                param = f"phrases[{number}][{place}]"
+                cause = (
+                    "words must be in time order, and end after they start and within `duration`"
+                )
+                raise InvalidRequest(f"{param}: {cause}", param=param)
+            earliest = word.start
+    return render_cues(cut_phrases(body.phrases, duration), body.response_format)

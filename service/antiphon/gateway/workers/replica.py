@@ -1,0 +1,118 @@
+"""The gateway's view of one worker, and of each request that runs on it."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import assert_never
+
+from antiphon.errors import Unavailable, error_for_status
+from antiphon.gateway import metrics
+from antiphon.link import messages as m
+from antiphon.link.flow_control import Credits, Inbox
+from antiphon.system.logs import request_id
+from antiphon.system.rank_status import RankStatus
+
+
+class WorkerLost(Unavailable):
+    pass
+
+
+class _Call:
+    def __init__(self, job: m.Job, send: Callable[[m.ToWorker], None]) -> None:
+        self.id = secrets.token_hex(8)
+        self.is_live = isinstance(job, m.Listen)
+        self.events = Inbox[m.Event](lambda pieces: send(m.Credit(self.id, pieces)))
+        self.credits = Credits()
+        self._send = send
+
+    async def feed(self, inputs: AsyncIterable[m.Input]) -> None:
+        """Pass on input as fast as the worker takes it. A failure here fails the call."""
+        try:
+            async for piece in inputs:
+                await self.credits.take()
+                self._send(m.Feed(self.id, piece))
+            self._send(m.Feed(self.id, None))
+        except Exception as error:
+            self.events.close(error)
+
+
+class Replica:
+    def __init__(self, hello: m.Hello, send: Callable[[m.ToWorker], None]) -> None:
+        self.worker_id = hello.worker
+        self.info = hello.model
+        self.ranks = hello.ranks
+        self.send = send
+        self.silent_beats = 0
+        self.last_chosen = 0.0
+        self.gone: str | None = None  # why it no longer serves
+        self._calls: dict[str, _Call] = {}
+
+    @property
+    def load(self) -> int:
+        return len(self._calls)
+
+    @property
+    def live_streams(self) -> int:
+        return sum(call.is_live for call in self._calls.values())
+
+    @asynccontextmanager
+    async def call(
+        self, job: m.Job, inputs: AsyncIterable[m.Input] | None = None
+    ) -> AsyncIterator[AsyncIterator[m.Event]]:
+        """Run a job and give its events. Leaving the block early aborts it."""
+        if self.gone is not None:
+            raise self._lost()
+        call = _Call(job, self.send)
+        self.send(m.Start(call.id, job, request_id.get()))
+        self._calls[call.id] = call
+        feeding = asyncio.create_task(call.feed(inputs)) if inputs is not None else None
+        try:
+            yield call.events
+        finally:
+            if self._calls.pop(call.id, None):
+                self.send(m.Abort(call.id))
+            if feeding:
+                feeding.cancel()
+                await asyncio.wait([feeding])
+
+    def report(self, ranks: list[RankStatus]) -> None:
+        """Take in a heartbeat's figures."""
+        for before, now in zip(self.ranks[:1], ranks, strict=False):
+            batches, items = now.batches - before.batches, now.batch_items - before.batch_items
+            if batches > 0 and items > 0:
+                metrics.BATCHES.labels(self.info.name).inc(batches)
+                metrics.BATCH_ITEMS.labels(self.info.name).inc(items)
+                metrics.BATCH_SIZE.labels(self.info.name).set(items / batches)
+        self.ranks = ranks
+
+    def receive(self, message: m.Emit | m.Credit | m.Finish) -> None:
+        if (call := self._calls.get(message.request)) is None:
+            return  # it crossed with our abort
+        match message:
+            case m.Emit(event=event):
+                call.events.put(event)
+            case m.Credit(pieces=pieces):
+                call.credits.add(pieces)
+            case m.Finish(failure=failure):
+                del self._calls[call.id]
+                call.events.close(_as_error(failure) if failure else None)
+            case _:
+                assert_never(message)
+
+    def fail(self, reason: str) -> None:
+        self.gone = reason
+        while self._calls:
+            self._calls.popitem()[1].events.close(self._lost())
+
+    def abort_all(self, error: Exception) -> None:
+        for call in self._calls.values():
+            call.events.close(error)
+
+    def _lost(self) -> WorkerLost:
+        message = f"the worker of the model {self.info.name!r} was lost: {self.gone}"
+        return WorkerLost(message, code="worker_lost")
+
+
+def _as_error(failure: m.Failure) -> Exception:
+    return error_for_status(failure.status)(failure.message, param=failure.param, code=failure.code)

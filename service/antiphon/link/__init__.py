@@ -1,0 +1,1 @@
+"""The ZeroMQ connection between a gateway and a worker: what both ends share."""

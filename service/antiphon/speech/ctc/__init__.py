@@ -1,0 +1,1 @@
+"""The CTC family: wav2vec2, HuBERT, Parakeet CTC and the like."""

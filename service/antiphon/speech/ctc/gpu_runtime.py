@@ -1,0 +1,181 @@
+"""The speech runtime of a GPU worker: the model and the decoder, in one graph where they can be."""
+
+import copy
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import torch
+
+from antiphon.errors import StartupError
+from antiphon.speech.arrays import LogProbs, Samples
+from antiphon.speech.networks import Network
+from antiphon.speech.runtimes.base import probe_clips
+from antiphon.speech.runtimes.cuda import PRECISIONS, GpuModel, load_clips
+from antiphon_kernels import Keywords, NGramLM, Result, Vocabulary
+from antiphon_kernels.ctc.backend import Backend, Path, Row, Search
+from antiphon_kernels.ctc.gpu.backend import choose_path, open_path
+from antiphon_kernels.ctc.gpu.graphs import resolve
+from antiphon_kernels.ctc.gpu.startup import describe_difference, first_that_works
+from antiphon_kernels.ctc.models import prepare_models
+from antiphon_kernels.ctc.reference import ReferenceBackend
+from antiphon_kernels.ctc.settings import Settings
+from antiphon_kernels.errors import DecodeError
+
+if TYPE_CHECKING:
+    from antiphon_kernels.ctc.gpu import TritonBackend
+
+logger = logging.getLogger(__name__)
+
+_GREATEST_ERROR = 0.1  # against fp32 on the CPU, relative to the spread of the log-probabilities
+_JOINABLE = "triton+graph"  # the decoder path that can share the model's graph
+
+
+class GpuRuntime:
+    """Checks each part at start-up, and takes the next way for any that fails. For one thread."""
+
+    def __init__(self, network: Network, vocab: Vocabulary, device: str) -> None:
+        self._vocab, self._device = vocab, resolve(device)
+        self._pads_exactly = network.pads_exactly
+        self._notes: dict[str, None] = {}  # a set, in order
+        self._model = self._open_model(network)
+        self._decoder_path, self._joined = "cpu", False
+        if self._pads_exactly:
+            self._decoder_path, notes = choose_path(prepare_models(vocab, None), self._device)
+            self._notes |= dict.fromkeys(notes)
+        if self._model.captured and self._decoder_path == _JOINABLE:
+            check = partial(self._check_joined, probe_clips(network.hop))
+            joined, reasons = first_that_works("one graph for", {"model and decoder": check})
+            self._joined = bool(joined)
+            self._notes |= dict.fromkeys(reasons)
+
+    @property
+    def paths(self) -> dict[str, str]:
+        paths = {"acoustic": self._model.name, "decoder": self._decoder_path}
+        return paths | ({"graph": "acoustic+decoder"} if self._joined else {})
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Why a faster path was passed over, at start-up or for some request since."""
+        return tuple(self._notes)
+
+    def log_probs(self, clips: Sequence[Samples]) -> list[LogProbs]:
+        rows = self._model.log_probs(clips)
+        overflowed = self._model.precision == "fp16" and any(
+            np.isnan(row).any() and np.isfinite(clip).all()
+            for row, clip in zip(rows, clips, strict=True)
+        )
+        if not overflowed:
+            return rows
+        self._note("acoustic model: fp16 overflowed on some audio, so bf16 is used instead")
+        self._model.set_precision("bf16")
+        return self._model.log_probs(clips)
+
+    def recognise(
+        self,
+        clips: Sequence[Samples],
+        *,
+        lm: NGramLM | None,
+        beam_size: int | None,
+        n_best: int,
+        lm_weight: Sequence[float],
+        word_bonus: Sequence[float],
+        keywords: Sequence[Keywords | None],
+    ) -> list[Result] | None:
+        """Transcribe whole clips on the device. None leaves them to `log_probs` and the CPU."""
+        if self._decoder_path == "cpu":
+            return None
+        models = prepare_models(self._vocab, lm)
+        path, notes = choose_path(models, self._device)
+        self._notes |= dict.fromkeys(notes)
+        if path == "cpu":
+            return None
+        backend = open_path(path, models)
+        settings = Settings(models, beam_size=beam_size)
+        plans = settings.plan(len(clips), keywords, lm_weight, word_bonus, n_best)
+        groups: dict[Search, list[int]] = {}
+        for index, (search, _) in enumerate(plans):
+            groups.setdefault(search, []).append(index)
+        for refusal in filter(None, map(backend.refusal, groups)):
+            self._note(f"some requests are decoded on the CPU: {refusal}")
+            return None
+
+        paths: dict[int, list[Path]] = {}
+        decode = self._decode_joined if self._joined and path == _JOINABLE else self._decode_apart
+        for search, indices in groups.items():
+            rows = [plans[index][1] for index in indices]
+            try:
+                found = decode(backend, [clips[index] for index in indices], rows, search)
+            except DecodeError:  # the model gave NaN, which `log_probs` may be able to mend
+                return None
+            paths |= zip(indices, found, strict=True)
+        return [
+            Result(paths[index], frames, self._vocab, plans[index][1].keywords)
+            for index, frames in enumerate(self._model.frame_counts(clips).tolist())
+        ]
+
+    def _decode_joined(
+        self, backend: Backend, clips: Sequence[Samples], rows: Sequence[Row], search: Search
+    ) -> list[list[Path]]:
+        source, lengths = self._model.source(clips), self._model.frame_counts(clips)
+        return cast("TritonBackend", backend).decode_from(
+            self._device, source, partial(load_clips, clips), lengths, rows, search
+        )
+
+    def _decode_apart(
+        self, backend: Backend, clips: Sequence[Samples], rows: Sequence[Row], search: Search
+    ) -> list[list[Path]]:
+        log_probs = self._model.device_log_probs(clips)
+        return backend.decode(log_probs, self._model.frame_counts(clips), rows, search)
+
+    def _open_model(self, network: Network) -> GpuModel:
+        """The first way of running the network that gives what it gives on the CPU."""
+        clips = probe_clips(network.hop)
+        with torch.inference_mode():
+            expected = [
+                network(torch.tensor(clip[None]), torch.tensor([len(clip)])) for clip in clips
+            ]
+
+        def attempt(precision: str, captured: bool) -> GpuModel:
+            own = copy.deepcopy(network)  # the next attempt needs the weights unrounded
+            model = GpuModel(own, len(self._vocab), self._device, precision, captured)
+            for found, (log_probs, frames) in zip(model.log_probs(clips), expected, strict=True):
+                _check_close(found, log_probs[0, : int(frames)].numpy())
+            return model
+
+        attempts = {
+            f"torch-{precision}" + "+graph" * captured: partial(attempt, precision, captured)
+            for precision in PRECISIONS
+            for captured in ((True, False) if network.pads_exactly else (False,))
+        }
+        model, notes = first_that_works("acoustic model", attempts)
+        if model is None:
+            raise StartupError(f"the model does not run on {self._device}: {notes[-1]}")
+        self._notes |= dict.fromkeys(notes)
+        return model
+
+    def _check_joined(self, clips: Sequence[Samples]) -> bool:
+        models, search = prepare_models(self._vocab, None), Search(1, 1, 1)
+        rows = [Row(0.0, 0.0, None, 0.0, 0.0)] * len(clips)
+        found = self._decode_joined(open_path(_JOINABLE, models), clips, rows, search)
+        expected = self._decode_apart(ReferenceBackend(models), clips, rows, search)
+        for [ours], [theirs] in zip(found, expected, strict=True):
+            if difference := describe_difference(ours, theirs):
+                raise ValueError(difference)
+        return True
+
+    def _note(self, note: str) -> None:
+        if note not in self._notes:
+            logger.warning("%s", note)
+            self._notes[note] = None
+
+
+def _check_close(found: LogProbs, expected: LogProbs) -> None:
+    if not np.isfinite(found).all():
+        raise ValueError("its output is not finite")
+    spread = np.linalg.norm(expected - expected.mean(axis=1, keepdims=True))
+    error = np.linalg.norm(found - expected) / spread
+    if error > _GREATEST_ERROR:
+        raise ValueError(f"its output is {error:.0%} off that of fp32 on the CPU")

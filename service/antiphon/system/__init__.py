@@ -1,0 +1,1 @@
+"""What every process needs of its machine: cores, memory, logs, tasks and the model hub."""

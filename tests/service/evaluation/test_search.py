@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from antiphon.evaluation.search import Weights, search_weights
+
+START = Weights(0.63, -0.3)
+
+
+@pytest.mark.parametrize("target", [Weights(0.35, 1.5), Weights(1.3, -4.5), Weights(0.0, 0.0)])
+def test_the_best_setting_is_found_between_and_beyond_the_grid(target):
+    def errors_at(each):
+        return [round(100 * abs(each.weight - target.weight)), round(10 * abs(each[1] - target[1]))]
+
+    search = search_weights(errors_at, START)
+    assert (search.best, search.held_out_errors) == (target, None)
+
+
+def test_no_evidence_means_no_change():
+    assert search_weights(lambda weights: [1] * 9, START).best == START
+
+
+def test_a_gain_by_chance_does_not_survive_being_held_out():
+    rng = np.random.default_rng(0)
+    search = search_weights(lambda weights: rng.poisson(2, 400), START)
+    assert search.errors[search.best] < 760 < search.held_out_errors
