@@ -1,7 +1,11 @@
 """The plain values of chat. Safe to import anywhere: no torch, no pydantic."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+from antiphon.errors import StartupError
+from antiphon.parallel import Mapping
+from antiphon.parallel.devices import replica_devices
 
 DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MOST_IMAGE_PIXELS = 50_000_000
@@ -51,6 +55,17 @@ class ChatSpec:
     plugin_seconds: float = 10  # for one call
     search_api: SearchApi = "searxng"  # Serper's key is the variable SERPER_API_KEY
     search_url: str | None = None
+
+    def mapping(self, rank: int = 0) -> Mapping:
+        """A rank's place in one replica, whose ranks share one host."""
+        if self.tp < 1 or self.pp < 1:
+            raise StartupError(f"tp and pp must be at least 1, not {self.tp} and {self.pp}")
+        size = self.tp * self.pp
+        return Mapping(size, rank, size, self.tp, self.pp)
+
+    def replicas(self) -> list[Self]:
+        """This spec once for each replica, with `devices` cut to that replica's."""
+        return [replace(self, devices=own) for own in replica_devices(self.mapping(), self.devices)]
 
 
 @dataclass(frozen=True)

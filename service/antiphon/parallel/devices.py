@@ -1,50 +1,46 @@
-"""From a chat model's `devices`, `tp` and `pp` to the device of each rank."""
+"""From a model's `devices` and `Mapping` to the device of each rank."""
 
 import os
 import re
 from dataclasses import replace
+from typing import Any
 
-from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
 from antiphon.parallel.mapping import Mapping
 
 _DEVICE = re.compile(r"cpu|cuda(?::(\d+))?")
 
 
-def mapping_for(spec: ChatSpec, rank: int = 0, gpus_per_node: int | None = None) -> Mapping:
-    """The mapping of one replica of `spec`. Unless told otherwise, its ranks share one host."""
-    if spec.tp < 1 or spec.pp < 1:
-        raise StartupError(f"tp and pp must be at least 1, not {spec.tp} and {spec.pp}")
-    size = spec.tp * spec.pp
-    return Mapping(size, rank, gpus_per_node or size, spec.tp, spec.pp)
-
-
-def launched_mapping(spec: ChatSpec) -> Mapping:
-    """This process's mapping, from the variables that torchrun and `antiphon serve` set."""
-    size = mapping_for(spec).world_size
+def launched_mapping(replica: Mapping) -> Mapping:
+    """This process's place in `replica`, by the variables of torchrun or `antiphon serve`."""
+    size = replica.world_size
     if size == 1:
-        return mapping_for(spec)
+        return replica
     started = int(os.environ.get("WORLD_SIZE", 1))
     if started != size:
         raise StartupError(
-            f"tp={spec.tp} and pp={spec.pp} need {size} processes, but WORLD_SIZE is {started}: "
-            "start the model with `antiphon serve` or with torchrun"
+            f"tp={replica.tp_size} and pp={replica.pp_size} need {size} processes, but WORLD_SIZE "
+            f"is {started}: start the model with `antiphon serve` or with torchrun"
         )
-    return mapping_for(spec, int(os.environ["RANK"]), int(os.environ.get("LOCAL_WORLD_SIZE", size)))
+    per_host = int(os.environ.get("LOCAL_WORLD_SIZE", size))
+    return replace(replica, rank=int(os.environ["RANK"]), gpus_per_node=per_host)
 
 
-def replicas(spec: ChatSpec) -> list[ChatSpec]:
-    """`spec` once for each replica, with `devices` cut to that replica's."""
-    size = mapping_for(spec).world_size
-    devices = _normalised(spec.devices)
+def replicas(spec: Any) -> Any:
+    return spec.replicas()
+
+
+def replica_devices(replica: Mapping, devices: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """`devices`, cut into those of each replica."""
+    size, devices = replica.world_size, _normalised(devices)
     if devices in ((), ("cpu",)):
-        return [replace(spec, devices=devices)]
+        return [devices]
     if len(devices) % size:
         raise StartupError(
-            f"tp={spec.tp} and pp={spec.pp} take {size} devices for each replica, "
+            f"tp={replica.tp_size} and pp={replica.pp_size} take {size} devices for each replica, "
             f"but devices lists {len(devices)}"
         )
-    return [replace(spec, devices=devices[i : i + size]) for i in range(0, len(devices), size)]
+    return [devices[i : i + size] for i in range(0, len(devices), size)]
 
 
 def rank_device(mapping: Mapping, devices: tuple[str, ...], gpu_count: int) -> str:
@@ -81,10 +77,10 @@ def rank_device(mapping: Mapping, devices: tuple[str, ...], gpu_count: int) -> s
     return on_host[mapping.local_rank]
 
 
-def rank_devices(spec: ChatSpec, gpu_count: int) -> list[str]:
+def rank_devices(replica: Mapping, devices: tuple[str, ...], gpu_count: int) -> list[str]:
     """The device of every rank of one replica on one host, in rank order."""
-    ranks = range(mapping_for(spec).world_size)
-    return [rank_device(mapping_for(spec, rank), spec.devices, gpu_count) for rank in ranks]
+    ranks = range(replica.world_size)
+    return [rank_device(replace(replica, rank=rank), devices, gpu_count) for rank in ranks]
 
 
 def _normalised(devices: tuple[str, ...]) -> tuple[str, ...]:

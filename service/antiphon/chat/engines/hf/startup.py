@@ -23,7 +23,7 @@ from antiphon.chat.engines.weights.checkpoint import Checkpoint
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError, Unavailable
 from antiphon.parallel import Mapping
-from antiphon.parallel.devices import launched_mapping, mapping_for, rank_device
+from antiphon.parallel.devices import launched_mapping, rank_device
 
 _ALL_THREADS = torch.get_num_threads()  # before any engine has changed it
 
@@ -101,8 +101,8 @@ def run_follower(spec: ChatSpec) -> None:
 def _prepare(spec: ChatSpec) -> tuple[Plan, Weights]:
     """Refuse all that can be refused before any rank waits for another."""
     try:
-        make_plan(spec, mapping_for(spec))  # an impossible layout, before a wrong launch
-        plan = make_plan(spec, launched_mapping(spec))
+        make_plan(spec, spec.mapping())  # an impossible layout, before a wrong launch
+        plan = make_plan(spec, launched_mapping(spec.mapping()))
         checkpoint = Checkpoint(plan.repository)
         checkpoint.rename(KEY_PREFIXES)
         weights = Weights(checkpoint, open_adapters(spec))

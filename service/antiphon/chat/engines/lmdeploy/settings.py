@@ -12,7 +12,6 @@ from antiphon.chat.engines.external.setup import (
 )
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
-from antiphon.parallel.devices import mapping_for
 
 if TYPE_CHECKING:
     from antiphon.chat.engines.external.model import Model
@@ -76,7 +75,7 @@ def backend_name(spec: ChatSpec) -> str:
 
 
 def refuse_unsupported(spec: ChatSpec) -> None:
-    if mapping_for(spec).has_pp():
+    if spec.mapping().has_pp():
         raise StartupError(
             f"LMDeploy has no pipeline parallelism, so pp must be 1, not {spec.pp}: "
             'raise tp instead, or use engine = "hf" or "vllm"'
@@ -105,7 +104,7 @@ def engine_config(
     spec: ChatSpec, model: "Model", memory: Memory, adapters: dict[str, str]
 ) -> dict[str, Any]:
     """The fields of `PytorchEngineConfig` or `TurbomindEngineConfig`."""
-    tp = mapping_for(spec).tp_size
+    tp = spec.mapping().tp_size
     settings: dict[str, Any] = {
         "dtype": spec.dtype,
         "tp": tp,

@@ -78,7 +78,7 @@ def load_backend(spec: ChatSpec) -> LmdeployBackend:
 def _claim_devices(spec: ChatSpec) -> list[str]:
     """The device of each rank. LMDeploy takes the first visible GPUs, so hide the others."""
     gpus = torch.cuda.device_count()
-    if not gpus or (devices := rank_devices(spec, gpus))[0] == "cpu":
+    if not gpus or (devices := rank_devices(spec.mapping(), spec.devices, gpus))[0] == "cpu":
         cause = 'devices is "cpu"' if gpus else "torch finds none (check `nvidia-smi`)"
         raise StartupError(f'LMDeploy needs a GPU, but {cause}. On a CPU, use engine = "hf"')
     wanted = [int(device.removeprefix("cuda:")) for device in devices]

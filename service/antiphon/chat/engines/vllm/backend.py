@@ -183,9 +183,9 @@ class VllmBackend:
 def _devices(spec: ChatSpec) -> list[str]:
     """The device of each rank. A build of vLLM runs on GPUs or on CPUs, never on both."""
     if current_platform.is_cpu():
-        return rank_devices(spec, gpu_count=0)
+        return rank_devices(spec.mapping(), spec.devices, gpu_count=0)
     gpus = torch.cuda.device_count()
-    if not gpus or (devices := rank_devices(spec, gpus))[0] == "cpu":
+    if not gpus or (devices := rank_devices(spec.mapping(), spec.devices, gpus))[0] == "cpu":
         cause = 'devices is "cpu"' if gpus else "torch finds none (check `nvidia-smi`)"
         raise StartupError(
             f"this build of vLLM needs a GPU, but {cause}. "

@@ -13,7 +13,6 @@ from antiphon.chat.engines.external.setup import (
 )
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
-from antiphon.parallel.devices import mapping_for
 from antiphon.system.resources import usable_cores
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ def refuse_unsupported(spec: ChatSpec) -> None:
 
 def engine_arguments(spec: ChatSpec, model: "Model", devices: list[str]) -> dict[str, Any]:
     """The fields of `AsyncEngineArgs`. `devices` has one entry for each rank."""
-    mapping = mapping_for(spec)
+    mapping = spec.mapping()
     settings: dict[str, Any] = {
         "model": model.source,
         "dtype": spec.dtype,
@@ -127,10 +126,10 @@ def _rope_overrides(model: "Model") -> dict[str, Any]:
 def rank_variables(spec: ChatSpec, model: "Model", devices: list[str]) -> dict[str, str]:
     """What vLLM's ranks take from their environment alone."""
     variables = {}
-    mapping = mapping_for(spec)
+    mapping = spec.mapping()
     if mapping.has_pp():  # its own split leaves the remainder on other stages than ours
         try:
-            stages = [mapping_for(spec, rank).pp_layers(model.layers) for rank in mapping.pp_group]
+            stages = [spec.mapping(rank).pp_layers(model.layers) for rank in mapping.pp_group]
         except ValueError as error:
             raise StartupError(str(error)) from error
         variables["VLLM_PP_LAYER_PARTITION"] = ",".join(str(len(stage)) for stage in stages)
