@@ -85,7 +85,7 @@ def test_each_rank_holds_what_the_layout_predicts_and_preempts_in_step(tmp_path)
     assert_same(answers[:-1], expected, 1e-3)
     assert preemptions > 0
     for status in ranks.statuses:
-        shard = make_plan(specs[0], spec.mapping(s[0], status.rank)).shard
+        shard = make_plan(specs[0], specs[0].mapping(status.rank)).shard
         assert status.weight_bytes == 4 * shard.parameters
     assert [(s.shard["layers"], s.shard["heads"]) for s in ranks.statuses] == [
         ("0-1", "0-5"),
@@ -199,7 +199,7 @@ def test_real_models_answer_the_same_in_the_memory_that_the_layout_predicts(mode
         with running(specs) as ranks:
             answers, _, _ = ranks.call(exercise, questions)
             peaks = [size / 2**20 for size in ranks.peak_bytes()]
-        shards = [make_plan(specs[0], spec.mapping(s[0], r)).shard for r in range(tp * pp)]
+        shards = [make_plan(specs[0], specs[0].mapping(r)).shard for r in range(tp * pp)]
         predicted = [2 * shard.parameters / 2**20 for shard in shards]
         held = [status.weight_bytes / 2**20 for status in ranks.statuses]
         if tp * pp == 1:
