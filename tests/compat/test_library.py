@@ -1,4 +1,4 @@
-"""The Python names of every release, and programs in the style of its manual."""
+"""Every release's Python names and compiled LMs, and programs in the style of its manual."""
 
 import dataclasses
 import pkgutil
@@ -8,7 +8,7 @@ from threading import Thread
 import numpy as np
 import pytest
 
-from tests.compat import samples, signatures
+from tests.compat import samples, signatures, stored
 from tests.compat.samples import TOKENS, spoken
 from tests.compat.snapshots import CHAT_MODEL, RELEASES, read
 
@@ -44,6 +44,57 @@ def test_every_object_has_the_members_that_it_had(release, model):
     for name, old in read(release, "objects.json").items():
         lost += signatures.losses(old, signatures.describe_instance(made[name]), name)
     assert lost == []
+
+
+def test_stored_lms_open_whole(release, tmp_path):
+    from antiphon_kernels import NGramLM
+
+    text, scores = (release / "harbour.txt").read_text(), np.load(release / "lm-scores.npz")
+    for index, (path, fields) in enumerate(read(release, "lms.json").items()):
+        opened = NGramLM.load(release / path, cache=False)
+        opened.save(tmp_path / f"{index}.alm")
+        for lm in (opened, NGramLM.load(tmp_path / f"{index}.alm")):
+            assert stored.lm_fields(lm) == fields, path
+            found = stored.lm_scores(lm, text)
+            np.testing.assert_allclose(found, scores[f"arr_{index}"], atol=1e-5, err_msg=path)
+
+
+def test_variables_place_the_cache(release, tmp_path, monkeypatch):
+    from antiphon_kernels import NGramLM
+
+    monkeypatch.delenv("ANTIPHON_CACHE_DIR", raising=False)
+    for variable, inner in (("XDG_CACHE_HOME", "antiphon"), ("ANTIPHON_CACHE_DIR", "")):
+        monkeypatch.setenv(variable, str(tmp_path / variable))
+        NGramLM.load(release / "words.arpa")
+        assert any((tmp_path / variable / inner / "compiled-lms").iterdir())
+
+
+def test_the_gpu_decoders_variable_is_read(monkeypatch):
+    import torch
+
+    from antiphon_kernels import CtcDecoder, DecodeError, Vocabulary
+
+    class SaysItIsOnAGpu(torch.Tensor):
+        is_cuda = True
+
+    scores = torch.from_numpy(spoken("NOON")[None])
+    scores = scores.cuda() if torch.cuda.is_available() else scores.as_subclass(SaysItIsOnAGpu)
+    monkeypatch.setenv("ANTIPHON_GPU_DECODER", "abacus")
+    with pytest.raises(DecodeError, match="ANTIPHON_GPU_DECODER"):
+        CtcDecoder(Vocabulary(TOKENS)).decode(scores)
+
+
+def test_the_chat_variables_are_read(monkeypatch):
+    from antiphon.chat import ChatModel
+    from antiphon.errors import StartupError
+
+    monkeypatch.delenv("SERPER_API_KEY", raising=False)
+    with pytest.raises(StartupError, match="SERPER_API_KEY"):
+        ChatModel(CHAT_MODEL, plugins=["search"], search_api="serper")
+    monkeypatch.setenv("SERPER_API_KEY", "never-sent")
+    monkeypatch.setenv("ANTIPHON_RANK_TIMEOUT", "soon")
+    with pytest.raises(StartupError, match="ANTIPHON_RANK_TIMEOUT"):
+        ChatModel(CHAT_MODEL, plugins=["search"], search_api="serper")
 
 
 def test_a_program_decodes_with_an_lm_and_keywords(tmp_path):
