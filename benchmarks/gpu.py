@@ -20,7 +20,7 @@ import torch
 import antiphon  # noqa: F401  (switches the libraries' telemetry off)
 from antiphon_kernels import CtcDecoder, NGramLM, Vocabulary
 from antiphon_kernels.ctc.gpu.backend import FIRST_PATH_VARIABLE, PATHS, choose_path
-from antiphon_kernels.ctc.models import prepare_models
+from antiphon_kernels.fusion.models import prepare_fusion
 from antiphon_kernels.lm import load_builtin
 from benchmarks import synthetic
 from benchmarks.books_lms import WAV2VEC2_TOKENS
@@ -101,7 +101,7 @@ def _time_case(case: Case) -> str:
         os.environ[FIRST_PATH_VARIABLE] = path
         if path.startswith("steps") and not case.stepwise:
             cells.append("")
-        elif choose_path(prepare_models(case.vocab, case.lm), _DEVICE).path != path:
+        elif choose_path(prepare_fusion(case.vocab, case.lm), _DEVICE).path != path:
             cells.append("failed")
         else:
             milliseconds, tokens = timed(warm=path != "steps")  # which has nothing to warm
@@ -130,7 +130,7 @@ def _time_model(name: str, network: Any, vocab: Vocabulary, lm: NGramLM | None) 
         per_row = {
             key: [value] * len(clips) for key, value in (*weights.items(), ("keywords", None))
         }
-        return runtime.recognise(clips, lm=lm, beam_size=None, n_best=1, **per_row)
+        return runtime.decode(clips, decoder, n_best=1, **per_row)
 
     batches = [[noise(10, seed) for seed in range(size)] for size in (1, 8, 32)]
     joined([noise(7, 0)] * 3)  # checks the LM

@@ -8,7 +8,8 @@ from antiphon_kernels.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from antiphon_kernels.ctc.decoder import CtcDecoder
-    from antiphon_kernels.ctc.result import Result, Word
+    from antiphon_kernels.decoding.result import Result
+    from antiphon_kernels.decoding.words import Word
     from antiphon_kernels.fusion.keywords import Keywords
     from antiphon_kernels.lm import NGramLM
 
@@ -28,8 +29,8 @@ _LAZY = {
     "CtcDecoder": "ctc.decoder",
     "Keywords": "fusion.keywords",
     "NGramLM": "lm",
-    "Result": "ctc.result",
-    "Word": "ctc.result",
+    "Result": "decoding.result",
+    "Word": "decoding.words",
 }
 
 

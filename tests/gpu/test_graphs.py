@@ -8,26 +8,27 @@ import pytest
 import torch
 
 from antiphon_kernels import CtcDecoder
-from antiphon_kernels.ctc.backend import Search
+from antiphon_kernels.ctc.backend import SearchOptions
 from antiphon_kernels.ctc.cpu import CpuBackend
-from antiphon_kernels.ctc.gpu import TritonBackend, check_device, triton_backend
+from antiphon_kernels.ctc.gpu import check_device, triton_backend
 from antiphon_kernels.ctc.gpu.backend import FIRST_PATH_VARIABLE, PATHS, choose_path, open_path
-from antiphon_kernels.ctc.gpu.buckets import BoundedCache
-from antiphon_kernels.ctc.gpu.graphs import graphs_on
-from antiphon_kernels.ctc.gpu.program import Program
+from antiphon_kernels.ctc.gpu.triton_backend import TritonBackend
 from antiphon_kernels.errors import DecodeError
+from antiphon_kernels.gpu.buckets import GraphCache
+from antiphon_kernels.gpu.graphs import graphs_on
+from antiphon_kernels.gpu.program import GraphProgram
 from tests.kernels.ctc.gpu.cases import random_case
 from tests.kernels.ctc.gpu.checks import GREEDY, assert_same_paths
 
 pytestmark = pytest.mark.gpu
 
-BEAM = Search(8, 1, 4)
+BEAM = SearchOptions(8, 1, 4)
 
 
 @pytest.fixture
 def cache(device, monkeypatch):
     """An empty cache with room for three graphs."""
-    monkeypatch.setattr(graphs_on(device), "cache", BoundedCache(3, 1 << 30))
+    monkeypatch.setattr(graphs_on(device), "cache", GraphCache(3, 1 << 30))
     return graphs_on(device).cache
 
 
@@ -92,7 +93,7 @@ def test_threads_can_capture_and_replay_at_once(device, cache):
     cases = [random_case(0, "token", [20 + 60 * n] * n, keywords=n % 2) for n in range(1, 7)]
 
     def work(index):
-        with torch.cuda.stream(torch.cuda.Stream(device, priority=-1)):
+        with torch.cuda.stream(torch.cuda.CtcStream(device, priority=-1)):
             for search, path in ((GREEDY, "triton+graph"), (BEAM, "triton+graph")) * 2:
                 check(cases[index % len(cases)], device, search, path)
 
@@ -114,7 +115,7 @@ def test_scores_that_are_still_being_computed_are_waited_for(device):
 def test_a_broken_capture_leaves_the_device_usable(device, caplog):
     graphs, value = graphs_on(device), torch.ones(1, device=device)
     check(random_case(0, None, [9]), device, BEAM)
-    with pytest.raises(RuntimeError), graphs.turn():
+    with pytest.raises(RuntimeError), graphs.exclusive():
         graphs.capture(lambda: (value + 1).item())
     torch.cuda.empty_cache()
     assert torch.rand(3, device=device).max() < 1
@@ -129,7 +130,7 @@ def test_a_path_that_gives_wrong_results_is_passed_over(device, monkeypatch):
 
 
 def test_without_triton_greedy_is_stepwise_and_the_beam_is_on_the_cpu(device, monkeypatch, caplog):
-    monkeypatch.setattr(Program, "run", lambda program: 1 / 0)
+    monkeypatch.setattr(GraphProgram, "run", lambda program: 1 / 0)
     models, log_probs, lengths, _ = random_case(0, "token", [30, 9])
     assert choose_path(models, device).path == "steps+while"
     for beam_size in (1, 8):

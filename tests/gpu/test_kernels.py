@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from antiphon_kernels.ctc.backend import Search
+from antiphon_kernels.ctc.backend import SearchOptions
 from tests.kernels.ctc.gpu import checks
 from tests.kernels.ctc.gpu.checks import GREEDY
 
@@ -36,27 +36,27 @@ def test_every_greedy_path_agrees_with_the_reference(device, path):
 
 @pytest.mark.parametrize("pieces", [0, 100, 1020, 5000])
 def test_vocabularies_of_any_size_agree_with_the_reference(device, pieces):
-    for search in (GREEDY, Search(8, 2, 4)):
+    for search in (GREEDY, SearchOptions(8, 2, 4)):
         checks.path_agrees(device, "triton+graph", search, 0, "token", LENGTHS, pieces=pieces)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_sums_are_in_fp32_whatever_the_input(device, dtype):
-    for search in (GREEDY, Search(8, 1, 4)):
+    for search in (GREEDY, SearchOptions(8, 1, 4)):
         checks.path_agrees(device, "triton+graph", search, 0, "token", [400, 90], dtype=dtype)
 
 
 @pytest.mark.parametrize("unit", [None, "token", "word"])
 @pytest.mark.parametrize(("beam_size", "n_best"), [(2, 1), (16, 1), (11, 5), (32, 3), (64, 1)])
 def test_the_beam_agrees_with_the_reference(device, unit, beam_size, n_best):
-    search = Search(beam_size, n_best, 6)
+    search = SearchOptions(beam_size, n_best, 6)
     checks.path_agrees(device, "triton+graph", search, 0, unit, LENGTHS, pieces=9)
 
 
 @pytest.mark.parametrize("unit", [None, "token", "word"])
 def test_the_beam_agrees_with_the_cpu_on_many_rows(device, unit):
     for n_best, pieces in ((1, 0), (2, 9)):  # each vocabulary costs a compilation
-        search, lengths = Search(16, n_best, 4), LENGTHS * 12
+        search, lengths = SearchOptions(16, n_best, 4), LENGTHS * 12
         checks.path_agrees(
             device, "triton+graph", search, 0, unit, lengths, against="cpu", pieces=pieces
         )
@@ -64,12 +64,12 @@ def test_the_beam_agrees_with_the_cpu_on_many_rows(device, unit):
 
 @pytest.mark.parametrize("piece_frames", [1, 16])
 def test_searching_in_pieces_changes_nothing(device, piece_frames):
-    search = Search(12, 3, 4)
+    search = SearchOptions(12, 3, 4)
     checks.pieces_change_nothing(device, "triton+graph", search, 0, "word", LENGTHS, piece_frames)
 
 
 def test_long_rows_agree_with_the_cpu(device):
-    for search, unit in ((GREEDY, "token"), (Search(16, 1, 4), "word")):
+    for search, unit in ((GREEDY, "token"), (SearchOptions(16, 1, 4), "word")):
         checks.path_agrees(device, "triton+graph", search, 0, unit, [5000, 2048, 9], against="cpu")
 
 
@@ -79,7 +79,7 @@ def test_ties_fall_as_in_the_reference(device):
 
 @pytest.mark.parametrize(
     ("path", "search"),
-    [("triton+graph", GREEDY), ("triton+graph", Search(4, 1, 4)), ("steps+while", GREEDY)],
+    [("triton+graph", GREEDY), ("triton+graph", SearchOptions(4, 1, 4)), ("steps+while", GREEDY)],
 )
 def test_unusable_frames_are_named(device, path, search):
     checks.unusable_frames_are_named(device, path, search)

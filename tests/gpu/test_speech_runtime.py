@@ -20,11 +20,12 @@ from tests.service.speech import tiny
 pytestmark = pytest.mark.gpu
 
 CLIPS = [noise(seconds, seed) for seed, seconds in enumerate((3.1, 0.4, 1.7, 2.2, 0.9))]
+LETTERS = Vocabulary(tiny.LETTERS)
 JOINED = {"acoustic": "torch-fp16+graph", "decoder": "triton+graph", "graph": "acoustic+decoder"}
 
 
 def wav2vec2(**settings):
-    return wrap(*tiny.tiny_wav2vec2(**settings)), Vocabulary(tiny.LETTERS)
+    return wrap(*tiny.tiny_wav2vec2(**settings)), LETTERS
 
 
 def wav2vec2_with_layer_norm():
@@ -36,16 +37,11 @@ def parakeet():
         return wrap(*tiny.tiny_parakeet()), Vocabulary(tiny.PIECES, len(tiny.PIECES) - 1)
 
 
-def recognise(runtime, clips, lm=None, beam_size=None, keywords=None):
+def recognise(runtime, clips, lm=None, beam_size=None, keywords=None, vocab=LETTERS):
     weights, keywords = [0.1 * row for row in range(len(clips))], keywords or [None] * len(clips)
-    return runtime.recognise(
-        clips,
-        lm=lm,
-        beam_size=beam_size,
-        n_best=1,
-        lm_weight=weights,
-        word_bonus=weights,
-        keywords=keywords,
+    decoder = CtcDecoder(vocab, lm, beam_size=beam_size, backend="cpu")
+    return runtime.decode(
+        clips, decoder, keywords=keywords, lm_weight=weights, word_bonus=weights, n_best=1
     )
 
 
@@ -68,7 +64,7 @@ def test_one_graph_gives_what_the_cpu_decoder_makes_of_its_scores(device, build,
     runtime = GpuRuntime(network, vocab, str(device))
     decoder = CtcDecoder(vocab, lm, beam_size=beam_size)
     keywords = [decoder.compile_keywords(words[row:]) for row in range(len(CLIPS))]
-    results = recognise(runtime, CLIPS, lm, beam_size, keywords)
+    results = recognise(runtime, CLIPS, lm, beam_size, keywords, vocab)
     for row, frames in enumerate(runtime.log_probs(CLIPS)):
         weights = {"lm_weight": 0.1 * row, "word_bonus": 0.1 * row}
         [expected] = decoder.decode(frames[None], keywords=keywords[row], **weights)
@@ -112,7 +108,7 @@ def test_a_model_that_overflows_fp16_runs_in_bf16(device):
 def test_an_architecture_that_cannot_be_padded_runs_clip_by_clip(device):
     network = Generic(*tiny.tiny_wav2vec2())
     [expected] = TorchRuntime(copy.deepcopy(network)).log_probs(CLIPS[:1])
-    runtime = GpuRuntime(network, Vocabulary(tiny.LETTERS), str(device))
+    runtime = GpuRuntime(network, LETTERS, str(device))
     assert runtime.paths == {"acoustic": "torch-fp16", "decoder": "cpu"}
     assert recognise(runtime, CLIPS[:1]) is None
     np.testing.assert_allclose(runtime.log_probs(CLIPS[:1])[0], expected, atol=0.05)

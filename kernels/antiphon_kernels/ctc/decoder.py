@@ -1,31 +1,33 @@
 """The public decoder: checks a call, picks a back end, and wraps what it returns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import compress
 from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
-from antiphon_kernels.ctc.backend import Backend, Scores
+from antiphon_kernels.ctc.backend import CtcBackend, RowOptions, SearchOptions
 from antiphon_kernels.ctc.cpu import CpuBackend
-from antiphon_kernels.ctc.inputs import check_lengths, check_scores
-from antiphon_kernels.ctc.models import prepare_models
-from antiphon_kernels.ctc.prompt import prompt_keywords
-from antiphon_kernels.ctc.result import Result
-from antiphon_kernels.ctc.settings import KeywordList, RowWeights, Settings, check_count
-from antiphon_kernels.ctc.stream import Stream
+from antiphon_kernels.ctc.settings import CtcSettings
+from antiphon_kernels.ctc.stream import CtcStream
+from antiphon_kernels.decoding.inputs import LogProbs, check_count, check_lengths, check_log_probs
+from antiphon_kernels.decoding.paths import DecodedPath
+from antiphon_kernels.decoding.result import Result
 from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.keywords import Keywords, weigh_phrases
+from antiphon_kernels.fusion.models import prepare_fusion
+from antiphon_kernels.fusion.options import KeywordList, PerRowWeight
+from antiphon_kernels.fusion.prompt import prompt_keywords
+from antiphon_kernels.lm import NGramLM
 from antiphon_kernels.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import torch
     from numpy.typing import NDArray
 
-    from antiphon_kernels.lm import NGramLM
-
 BackendName = Literal["auto", "cpu", "reference", "triton"]
+# Searches the rows of a batch that have these indices. It is given the options of all rows.
+SearchRows = Callable[[list[int], list[RowOptions], SearchOptions], list[list[DecodedPath]]]
 
 
 class CtcDecoder:
@@ -44,7 +46,7 @@ class CtcDecoder:
     def __init__(
         self,
         vocab: Vocabulary,
-        lm: "NGramLM | None" = None,
+        lm: NGramLM | None = None,
         *,
         lm_weight: float | None = None,
         word_bonus: float | None = None,
@@ -57,21 +59,21 @@ class CtcDecoder:
         if backend not in get_args(BackendName):
             names = ", ".join(get_args(BackendName))
             raise DecodeError(f"backend must be one of {names}, not {backend!r}")
-        self._models = prepare_models(vocab, lm)
-        self._settings = Settings(
-            self._models, lm_weight, word_bonus, beam_size, token_threshold, beam_threshold
+        self.fusion = prepare_fusion(vocab, lm)
+        self._settings = CtcSettings(
+            self.fusion, lm_weight, word_bonus, beam_size, token_threshold, beam_threshold
         )
         self._backend = backend
         threads = None if threads is None else check_count("threads", threads)
-        self._cpu = CpuBackend(self._models, threads)
+        self._cpu = CpuBackend(self.fusion, threads)
 
     @property
     def lm_weight(self) -> float:
-        return self._settings.lm_weight
+        return self._settings.defaults.lm_weight
 
     @property
     def word_bonus(self) -> float:
-        return self._settings.word_bonus
+        return self._settings.defaults.word_bonus
 
     def compile_keywords(
         self,
@@ -85,35 +87,54 @@ class CtcDecoder:
         A `prompt` adds its items if it is a list, and its rare words if it is prose.
         """
         weighed, (suggested, plain) = weigh_phrases(phrases, weights), prompt_keywords(prompt or "")
-        return Keywords(self._models, suggested | weighed, plain - weighed.keys())
+        return Keywords(self.fusion, suggested | weighed, plain - weighed.keys())
 
     def decode(
         self,
-        log_probs: Scores,  # [batch, frames, vocab]
+        log_probs: LogProbs,  # [batch, frames, vocab]
         lengths: "Sequence[int] | NDArray[np.integer] | torch.Tensor | None" = None,
         *,
         keywords: KeywordList | Sequence[KeywordList] = None,
-        lm_weight: RowWeights = None,
-        word_bonus: RowWeights = None,
+        lm_weight: PerRowWeight = None,
+        word_bonus: PerRowWeight = None,
         n_best: int = 1,
     ) -> list[Result]:
         """Decode a padded batch. Keywords and weights are given once, or once for each row."""
-        vocab = self._models.vocab
-        scores = check_scores(log_probs, ("batch", "frames"), vocab)
+        scores = check_log_probs(log_probs, ("batch", "frames"), self.fusion.vocab)
         sizes = check_lengths(lengths, scores.shape[0], scores.shape[1])
-        plans = self._settings.plan(len(sizes), keywords, lm_weight, word_bonus, n_best)
-        searches, rows = [search for search, _ in plans], [row for _, row in plans]
 
-        results: dict[int, Result] = {}
-        backend, frames = self._choose_backend(scores), sizes.tolist()
-        for search in dict.fromkeys(searches):
-            # The rows that need another search pass through this one with no frames.
-            wanted = [each == search for each in searches]
-            found = backend.decode(scores, sizes if all(wanted) else sizes * wanted, rows, search)
-            for index in compress(range(len(rows)), wanted):
-                paths = found[index][: search.n_best]
-                results[index] = Result(paths, frames[index], vocab, rows[index].keywords)
-        return [results[index] for index in range(len(rows))]
+        def search_rows(
+            indices: list[int], rows: list[RowOptions], search: SearchOptions
+        ) -> list[list[DecodedPath]]:
+            wanted = np.zeros_like(sizes)  # the other rows pass through with no frames
+            wanted[indices] = sizes[indices]
+            found = self._choose_backend(scores).decode(scores, wanted, rows, search)
+            return [found[index] for index in indices]
+
+        return self.decode_with(search_rows, sizes, keywords, lm_weight, word_bonus, n_best)
+
+    def decode_with(
+        self,
+        search_rows: SearchRows,
+        lengths: "NDArray[np.int64]",
+        keywords: KeywordList | Sequence[KeywordList],
+        lm_weight: PerRowWeight,
+        word_bonus: PerRowWeight,
+        n_best: int,
+    ) -> list[Result]:
+        """`decode` for scores that are yet to be computed, as in one CUDA graph with the search."""
+        plans = self._settings.plan(len(lengths), keywords, lm_weight, word_bonus, n_best)
+        groups: dict[SearchOptions, list[int]] = {}
+        for index, (search, _) in enumerate(plans):
+            groups.setdefault(search, []).append(index)
+        rows, paths = [row for _, row in plans], {}
+        for search, indices in groups.items():
+            for index, found in zip(indices, search_rows(indices, rows, search), strict=True):
+                paths[index] = found[: search.n_best]
+        return [
+            Result(paths[index], frames, self.fusion.vocab, rows[index].keywords)
+            for index, frames in enumerate(lengths.tolist())
+        ]
 
     def stream(
         self,
@@ -124,7 +145,7 @@ class CtcDecoder:
         n_best: int = 1,
         forget: bool = False,
         max_undecided: int | None = None,
-    ) -> Stream:
+    ) -> CtcStream:
         """Start decoding one utterance in pieces. Streams run on the CPU, whatever the back end.
 
         With `forget`, results leave out the words that `feed` has returned, so memory stays flat.
@@ -132,7 +153,9 @@ class CtcDecoder:
         """
         [(search, row)] = self._settings.plan(1, [keywords], lm_weight, word_bonus, n_best)
         bound = 0 if max_undecided is None else check_count("max_undecided", max_undecided)
-        return Stream(self._cpu.open(row, search, bound), self._models.vocab, row.keywords, forget)
+        return CtcStream(
+            self._cpu.open(row, search, bound), self.fusion.vocab, row.keywords, forget
+        )
 
     def warm_up(self) -> None:
         """Compile the CPU kernels, or load them from numba's cache, ahead of the first call."""
@@ -141,18 +164,20 @@ class CtcDecoder:
         for beam_size in (1, 4):  # enough frames to fill the beam's history
             CtcDecoder(vocab, beam_size=beam_size).stream(keywords=["ab"]).feed(noise)
 
-    def _choose_backend(self, scores: Scores) -> Backend:
+    def _choose_backend(self, scores: LogProbs) -> CtcBackend:
         on_gpu = getattr(scores, "is_cuda", False)
         if self._backend == "cpu" or (self._backend == "auto" and not on_gpu):
             return self._cpu
         return self._torch_backend
 
     @cached_property
-    def _torch_backend(self) -> Backend:
+    def _torch_backend(self) -> CtcBackend:
         if self._backend == "reference":
             from antiphon_kernels.ctc.reference import ReferenceBackend
 
-            return ReferenceBackend(self._models)
-        from antiphon_kernels.ctc import gpu
+            return ReferenceBackend(self.fusion)
+        from antiphon_kernels.ctc.gpu.backend import GpuBackend, open_path
 
-        return (gpu.TritonBackend if self._backend == "triton" else gpu.GpuBackend)(self._models)
+        if self._backend == "triton":
+            return open_path("triton+graph", self.fusion)
+        return GpuBackend(self.fusion)

@@ -1,31 +1,34 @@
 """Checks a caller's settings and fills in the defaults, row by row."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral, Real
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
 
-import numpy as np
-
-from antiphon_kernels.ctc import defaults
-from antiphon_kernels.ctc.backend import Models, Row, Search
+from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
+from antiphon_kernels.decoding.inputs import check_count
 from antiphon_kernels.errors import DecodeError
-from antiphon_kernels.fusion.keywords import Keywords, weigh_phrases
+from antiphon_kernels.fusion.models import FusionModels
+from antiphon_kernels.fusion.options import (
+    FusionOptions,
+    KeywordList,
+    PerRowWeight,
+    check_weight,
+    options_for_rows,
+)
+from antiphon_kernels.lm import NGramLM
 
-KeywordList: TypeAlias = Keywords | Sequence[str] | Mapping[str, float] | None
-RowWeights: TypeAlias = float | Sequence[float | None] | None
-
-_WIDEST_BEAM = 1 << 16
-_WIDEST_THRESHOLD = 1e30  # finite, so that what is impossible is still pruned
-_GREATEST_WEIGHT = 1e4  # keeps every product with a score within float32
+_DEFAULT_BEAM_SIZE = 16
+# A word LM can judge a word only once it is spelled, when a greedy search can no longer change it.
+_MIN_WORD_LM_BEAM = 4
+_MAX_THRESHOLD = 1e30  # finite, so that what is impossible is still pruned
 
 
-class Settings:
+class CtcSettings:
     """A decoder's own settings, which those of a call override."""
 
     def __init__(
         self,
-        models: Models,
+        models: FusionModels,
         lm_weight: float | None = None,
         word_bonus: float | None = None,
         beam_size: int | None = None,
@@ -33,9 +36,10 @@ class Settings:
         beam_threshold: float | None = None,
     ) -> None:
         self.models = models
-        tuned = defaults.default_weights(models.lm, greedy=beam_size == 1)
-        self.lm_weight = _weight("lm_weight", lm_weight, tuned.lm_weight)
-        self.word_bonus = _weight("word_bonus", word_bonus, tuned.word_bonus)
+        tuned_weight, tuned_bonus = _default_weights(models.lm, greedy=beam_size == 1)
+        lm_weight = check_weight("lm_weight", lm_weight, tuned_weight)
+        word_bonus = check_weight("word_bonus", word_bonus, tuned_bonus)
+        self.defaults = FusionOptions(lm_weight, word_bonus, keywords=None)
         self.beam_size = None if beam_size is None else check_count("beam_size", beam_size)
         self.token_threshold = _threshold("token_threshold", token_threshold)
         self.beam_threshold = _threshold("beam_threshold", beam_threshold)
@@ -44,92 +48,51 @@ class Settings:
         self,
         batch: int,
         keywords: KeywordList | Sequence[KeywordList] = None,
-        lm_weight: RowWeights = None,
-        word_bonus: RowWeights = None,
+        lm_weight: PerRowWeight = None,
+        word_bonus: PerRowWeight = None,
         n_best: int = 1,
-    ) -> list[tuple[Search, Row]]:
+    ) -> list[tuple[SearchOptions, RowOptions]]:
         """Each row's settings. Searches differ only where keywords call for the default beam."""
         n_best = check_count("n_best", n_best)
-        columns = (
-            _per_row("lm_weight", lm_weight, batch),
-            _per_row("word_bonus", word_bonus, batch),
-            self._keyword_rows(keywords, batch),
-        )
-        rows = list(zip(*columns, strict=True))
-        plans = {row: self._plan_row(*row, n_best) for row in set(rows)}
+        rows = options_for_rows(self.models, self.defaults, batch, keywords, lm_weight, word_bonus)
+        plans = {row: self._plan_row(row, n_best) for row in set(rows)}
         return [plans[row] for row in rows]
 
-    def _plan_row(
-        self, lm_weight: Any, word_bonus: Any, keywords: Keywords | None, n_best: int
-    ) -> tuple[Search, Row]:
+    def _plan_row(self, row: FusionOptions, n_best: int) -> tuple[SearchOptions, RowOptions]:
         beam_size = self.beam_size
         if beam_size is None:
-            searches = self.models.lm is not None or keywords or n_best > 1
-            beam_size = max(defaults.DEFAULT_BEAM_SIZE, 2 * n_best) if searches else 1
+            searches = self.models.lm is not None or row.keywords or n_best > 1
+            beam_size = max(_DEFAULT_BEAM_SIZE, 2 * n_best) if searches else 1
         if beam_size == 1 and self.models.lexicon is not None:
-            beam_size = defaults.NARROWEST_WORD_BEAM
-        lm_weight = _weight("lm_weight", lm_weight, self.lm_weight)
-        pruning = defaults.default_pruning(beam_size, n_best, lm_weight, keywords)
-        row = Row(
-            lm_weight,
-            _weight("word_bonus", word_bonus, self.word_bonus),
-            keywords,
-            self.token_threshold or pruning.token_threshold,
-            self.beam_threshold or pruning.beam_threshold,
+            beam_size = _MIN_WORD_LM_BEAM
+        max_tokens = min(max(8, beam_size // 4), 64, len(self.models.vocab) - 1)
+        token_threshold, beam_threshold = _default_thresholds(beam_size, n_best, row)
+        return SearchOptions(beam_size, min(n_best, beam_size), max_tokens), RowOptions(
+            **vars(row),
+            token_threshold=self.token_threshold or token_threshold,
+            beam_threshold=self.beam_threshold or beam_threshold,
         )
-        max_tokens = min(pruning.max_tokens, len(self.models.vocab) - 1)
-        return Search(beam_size, min(n_best, beam_size), max_tokens), row
-
-    def _keyword_rows(self, keywords: Any, batch: int) -> list[Keywords | None]:
-        if not isinstance(keywords, Iterable) or isinstance(keywords, Mapping | str):
-            return [self._compile(keywords)] * batch
-        lists = list(keywords)
-        if all(isinstance(phrase, str) for phrase in lists):
-            return [self._compile(lists)] * batch
-        if len(lists) != batch:
-            raise DecodeError(
-                f"keywords must be strings, or one list for each of the {batch} rows; "
-                f"got {len(lists)} items that are not all strings"
-            )
-        distinct = {id(each): each for each in lists}
-        compiled = {key: self._compile(each) for key, each in distinct.items()}
-        return [compiled[id(each)] for each in lists]
-
-    def _compile(self, keywords: Any) -> Keywords | None:
-        if isinstance(keywords, Keywords):
-            theirs, ours = keywords.models, self.models
-            if theirs.vocab != ours.vocab or theirs.lexicon is not ours.lexicon:
-                raise DecodeError("these keywords were compiled for another vocabulary or word LM")
-            return keywords
-        if keywords is None:
-            return None
-        if not isinstance(keywords, Iterable):
-            raise DecodeError(f"keywords must be a list of phrases, not {keywords!r}")
-        weights = weigh_phrases(keywords)
-        return Keywords(self.models, weights) if weights else None
 
 
-def _per_row(name: str, values: Any, batch: int) -> list[Any]:
-    if hasattr(values, "tolist"):  # an array or a tensor
-        values = values.tolist()
-    if values is None or np.ndim(values) == 0:
-        return [values] * batch
-    if np.shape(values) != (batch,):
-        raise DecodeError(f"{name} must be one number, or one for each of the {batch} rows")
-    return list(values)
+def _default_weights(lm: NGramLM | None, greedy: bool) -> tuple[float, float]:
+    """The LM's weight and the word bonus. docs/decoder.md says how the defaults were chosen."""
+    if lm is None:
+        return 0.0, 0.0
+    if lm.unit == "token":
+        return 0.3 if greedy else 0.55, 0.0
+    return (0.4, -1.25) if lm.name == "en-us" else (0.63, -0.3)
 
 
-def _weight(name: str, value: Any, default: float) -> float:
-    try:
-        number = default if value is None else float(value)
-    except (TypeError, ValueError):
-        number = math.nan
-    least = 0.0 if name == "lm_weight" else -_GREATEST_WEIGHT
-    if not least <= number <= _GREATEST_WEIGHT:
-        raise DecodeError(
-            f"{name} must be a number from {least:g} to {_GREATEST_WEIGHT:g}, not {value!r}"
-        )
-    return number
+def _default_thresholds(beam_size: int, n_best: int, row: FusionOptions) -> tuple[float, float]:
+    """The thresholds widen with the beam, so that its size alone trades speed for accuracy.
+
+    They widen too for whatever the caller has asked to overrule the acoustic model by more than
+    usual, since nothing can favour a hypothesis that has been pruned.
+    """
+    lightest, heaviest = row.keywords.weight_range if row.keywords else (0.0, 0.0)
+    reach = min(max(0.0, 4.0 * (heaviest - 1.0), -8.0 * lightest, 10.0 * (n_best > 1)), 20.0)
+    scale = max(1.0, row.lm_weight)
+    return (4.0 + beam_size / 8) * scale + reach, (6.0 + beam_size * 3 / 16) * scale + reach
 
 
 def _threshold(name: str, value: Any) -> float | None:
@@ -137,10 +100,4 @@ def _threshold(name: str, value: Any) -> float | None:
         return None
     if not isinstance(value, Real) or not float(value) > 0:
         raise DecodeError(f"{name} must be a number above 0, not {value!r}")
-    return min(float(value), _WIDEST_THRESHOLD)
-
-
-def check_count(name: str, value: Any) -> int:
-    if not isinstance(value, Integral) or not 1 <= int(value) <= _WIDEST_BEAM:
-        raise DecodeError(f"{name} must be a whole number from 1 to {_WIDEST_BEAM}, not {value!r}")
-    return int(value)
+    return min(float(value), _MAX_THRESHOLD)

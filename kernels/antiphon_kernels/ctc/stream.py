@@ -1,22 +1,20 @@
 """Decoding an utterance that arrives in pieces, or never ends."""
 
-from itertools import pairwise
-
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.ctc.backend import EMISSION, Path, Scores, as_float32, check_frames
 from antiphon_kernels.ctc.cpu.beam import BeamSearch
 from antiphon_kernels.ctc.cpu.greedy import GreedySearch
-from antiphon_kernels.ctc.inputs import check_scores
-from antiphon_kernels.ctc.result import Result, Word, make_words
-from antiphon_kernels.ctc.words import respell, split_words
+from antiphon_kernels.decoding.inputs import LogProbs, as_float32, check_frames, check_log_probs
+from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
+from antiphon_kernels.decoding.result import Result
+from antiphon_kernels.decoding.words import Word, final_words
 from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.vocabulary import Vocabulary
 
 
-class Stream:
+class CtcStream:
     """From `CtcDecoder.stream`. How the frames are cut into pieces changes nothing.
 
     One stream serves one thread at a time.
@@ -35,7 +33,7 @@ class Stream:
         self._finished = False
         search.feed(np.empty((0, len(vocab)), np.float32))
 
-    def feed(self, log_probs: Scores) -> tuple[Word, ...]:
+    def feed(self, log_probs: LogProbs) -> tuple[Word, ...]:
         """Decode [frames, vocab] more, and return the words that thereby became final.
 
         A piece that is refused leaves the stream as it was.
@@ -45,9 +43,15 @@ class Stream:
         frames = self._check(log_probs)
         self._search.feed(frames)
         self._frames += len(frames)
-        return self._hand_over()
+        settled = self._search.settled()
+        words, count = final_words(settled, self._vocab, self._keywords)
+        if count:
+            self._search.forget(count)
+            if not self._forget:
+                self._stable.append(settled[:count].copy())
+        return words
 
-    def peek(self, log_probs: "Scores | None" = None) -> Result:
+    def peek(self, log_probs: "LogProbs | None" = None) -> Result:
         """The result if the input ended here, or after these frames, which are not consumed."""
         search, frames = self._search, self._frames
         if log_probs is not None:
@@ -57,7 +61,7 @@ class Stream:
         paths = search.paths()
         if self._stable:
             paths = [
-                Path(np.concatenate([*self._stable, emissions], dtype=EMISSION), score)
+                DecodedPath(np.concatenate([*self._stable, emissions], dtype=EMISSION), score)
                 for emissions, score in paths
             ]
         return Result(paths, frames, self._vocab, self._keywords)
@@ -67,30 +71,7 @@ class Stream:
         self._finished = True
         return self.peek()
 
-    def _check(self, log_probs: Scores) -> NDArray[np.float32]:
-        frames = as_float32(check_scores(log_probs, ("frames",), self._vocab))
+    def _check(self, log_probs: LogProbs) -> NDArray[np.float32]:
+        frames = as_float32(check_log_probs(log_probs, ("frames",), self._vocab))
         check_frames(frames, 0, self._frames)
         return frames
-
-    def _hand_over(self) -> tuple[Word, ...]:
-        settled = self._search.settled()
-        tokens = settled["token"].tolist()
-        # The last word is open until a later token brings a boundary. The last token stays in any
-        # case, because it may still grow longer.
-        spellings = self._vocab.spellings
-        boundaries = [index for index, token in enumerate(tokens) if " " in spellings[token]]
-        if not any(boundaries):  # one at the very start closes nothing
-            return ()
-        words = split_words(tokens, self._vocab)
-        closed = [word for word in words if word.last < boundaries[-1]]
-        final = respell(closed, self._keywords, more_follow=True)
-        shared = {word.first for before, word in pairwise(words) if word.first == before.last}
-        while final and final[-1].last in shared:  # one token spells parts of two words
-            final.pop()
-        if not final:
-            return ()
-        count = final[-1].last + 1
-        self._search.forget(count)
-        if not self._forget:
-            self._stable.append(settled[:count].copy())
-        return make_words(final, settled[:count])

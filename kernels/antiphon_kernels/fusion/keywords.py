@@ -4,10 +4,10 @@ import math
 from collections.abc import Collection, Container, Iterable, Mapping
 from numbers import Real
 
-from antiphon_kernels.ctc.backend import Models
-from antiphon_kernels.ctc.keyword_automaton import build_automaton, no_keywords
-from antiphon_kernels.ctc.spoken_forms import spoken_forms
 from antiphon_kernels.errors import DecodeError
+from antiphon_kernels.fusion.keyword_automaton import build_automaton, no_keywords
+from antiphon_kernels.fusion.models import FusionModels
+from antiphon_kernels.fusion.spoken_forms import spoken_forms
 
 DEFAULT_WEIGHT = 1.0
 _WEIGHT_LIMIT = 1e3  # far past where a weight decides everything, and safe in float32
@@ -21,7 +21,7 @@ class Keywords:
     """
 
     def __init__(
-        self, models: Models, weights: Mapping[str, float], plain: Container[str] = ()
+        self, models: FusionModels, weights: Mapping[str, float], plain: Container[str] = ()
     ) -> None:
         self.models = models
         self.written: dict[str, str] = {}  # as decoded and folded -> as the caller wrote it

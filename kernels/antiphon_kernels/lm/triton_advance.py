@@ -6,8 +6,8 @@ import torch
 import triton
 import triton.language as tl
 
+from antiphon_kernels.gpu.triton_tools import jit
 from antiphon_kernels.lm.triton_lookup import DeviceLm, device_lm, look_up
-from antiphon_kernels.triton_tools import jit
 
 if TYPE_CHECKING:
     from antiphon_kernels.lm import NGramLM

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 import triton.language as tl
 
+from antiphon_kernels.caching import cache_while_alive
 from antiphon_kernels.errors import LmError
+from antiphon_kernels.gpu.triton_tools import Array, any_of, as_words, jit, load_float
 from antiphon_kernels.lm.automaton import ARC, STATE
-from antiphon_kernels.triton_tools import Array, DeviceCopies, as_words, jit
 
 if TYPE_CHECKING:
     from antiphon_kernels.lm import NGramLM
@@ -26,7 +27,7 @@ class DeviceLm(NamedTuple):
     ceiling: float  # no label scores more in any state
 
 
-@DeviceCopies
+@cache_while_alive
 def device_lm(lm: "NGramLM", device: torch.device) -> DeviceLm:
     states, arcs = lm.automaton.states, lm.automaton.arcs
     if max(states.nbytes, arcs.nbytes) // 4 >= 2**31:
@@ -38,16 +39,6 @@ def device_lm(lm: "NGramLM", device: torch.device) -> DeviceLm:
         torch.tensor(lm.automaton.final_weights, device=device),
         float(arcs["weight"].max()) + most_backoff + _ROUNDING,
     )
-
-
-@jit
-def load_float(words: tl.tensor) -> tl.tensor:
-    return tl.load(words).to(tl.float32, bitcast=True)
-
-
-@jit
-def any_of(flags: tl.tensor) -> tl.tensor:
-    return tl.max(flags.to(tl.int32)) != 0
 
 
 @jit

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from antiphon_kernels.ctc.backend import Search
+from antiphon_kernels.ctc.backend import SearchOptions
 from antiphon_kernels.ctc.cpu import CpuBackend
 from antiphon_kernels.ctc.reference import ReferenceBackend
 from tests.kernels.ctc.gpu.cases import random_case
@@ -21,7 +21,7 @@ def assert_backends_agree(case, search):
 @pytest.mark.parametrize("seed", range(8))
 def test_greedy(seed, unit):
     case = random_case(seed, unit, [25, 0, 1, 40, 7, 18], pieces=[0, 10, 26, 140][seed % 4])
-    assert_backends_agree(case, Search(1, 1, 1))
+    assert_backends_agree(case, SearchOptions(1, 1, 1))
 
 
 @pytest.mark.parametrize("unit", [None, "token", "word"])
@@ -29,8 +29,8 @@ def test_greedy(seed, unit):
 def test_beam(seed, unit):
     case = random_case(seed, unit, [45, 0, 1, 30], pieces=[0, 0, 10, 40][seed % 4])
     beam_size = int(np.random.default_rng(seed).integers(3, 14))
-    assert_backends_agree(case, Search(beam_size, 3 if seed % 3 == 0 else 1, 2 + seed % 4))
+    assert_backends_agree(case, SearchOptions(beam_size, 3 if seed % 3 == 0 else 1, 2 + seed % 4))
 
 
 def test_a_beam_whose_history_is_collected_many_times():
-    assert_backends_agree(random_case(3, "word", [900]), Search(3, 1, 3))
+    assert_backends_agree(random_case(3, "word", [900]), SearchOptions(3, 1, 3))

@@ -37,7 +37,7 @@ def test_each_kernel_is_compiled_for_one_signature_only():
         for beam_size in (1, 4):
             decoder = CtcDecoder(case.models.vocab, case.models.lm, beam_size=beam_size)
             decoder.decode(case.log_probs.half(), keywords=["ab"])
-    assert len(greedy_kernel.advance.signatures) == len(beam_kernel.advance.signatures) == 1
+    assert len(greedy_kernel.search_rows.signatures) == len(beam_kernel.search_rows.signatures) == 1
 
 
 @backends
@@ -138,8 +138,8 @@ def test_a_new_process_decodes_from_the_cache_and_without_torch():
     CtcDecoder(LETTERS).warm_up()
     script = (
         "import sys; from antiphon_kernels import CtcDecoder, Vocabulary;"
-        "from antiphon_kernels.ctc.cpu.beam_kernel import advance;"
+        "from antiphon_kernels.ctc.cpu.beam_kernel import search_rows;"
         "CtcDecoder(Vocabulary('_|a')).warm_up();"
-        "assert 'torch' not in sys.modules and not advance.stats.cache_misses"
+        "assert 'torch' not in sys.modules and not search_rows.stats.cache_misses"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from antiphon_kernels import CtcDecoder, NGramLM, Vocabulary
-from antiphon_kernels.ctc.backend import Row
-from antiphon_kernels.ctc.models import prepare_models
+from antiphon_kernels.ctc.backend import RowOptions
 from antiphon_kernels.ctc.reference.greedy import GreedySteps
+from antiphon_kernels.fusion.models import prepare_fusion
 from tests.kernels.ctc.gpu.cases import random_case
 from tests.kernels.ctc.speaking import LETTERS, say
 
@@ -56,11 +56,11 @@ def test_a_word_has_its_frames_and_the_probability_of_its_weakest_token(backend)
 
 
 def test_the_reference_buffers_can_be_reused_and_stepped_past_the_end():
-    steps = GreedySteps(prepare_models(LETTERS, None), 2, 12, torch.device("cpu"))
+    steps = GreedySteps(prepare_fusion(LETTERS, None), 2, 12, torch.device("cpu"))
     for word in ("HELLO", "HI"):
         scores = torch.tensor(say(word))
         lengths = np.array([scores.shape[1]])
-        steps.load(scores, lengths, [Row(0.0, 0.0, None, 0.0, 0.0)])
+        steps.load(scores, lengths, [RowOptions(0.0, 0.0, None, 0.0, 0.0)])
         steps.set_up()
         assert steps.active
         for _ in range(15):

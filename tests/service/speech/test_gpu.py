@@ -25,7 +25,9 @@ def network():
 
 def recognise(runtime, beam_size):
     rows = {"lm_weight": [0.0] * 3, "word_bonus": [0.0, 1.0, -1.0], "keywords": [None] * 3}
-    return runtime.recognise(CLIPS, lm=None, beam_size=beam_size, n_best=1, **rows)
+    return runtime.decode(
+        CLIPS, CtcDecoder(VOCAB, beam_size=beam_size, backend="cpu"), n_best=1, **rows
+    )
 
 
 def test_batches_that_share_buffers_do_not_touch_each_other(network):

@@ -9,13 +9,16 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.ctc.backend import Models, Path, Row, Scores, Search, as_float32
+from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
 from antiphon_kernels.ctc.cpu.beam import BeamBatch, BeamSearch
 from antiphon_kernels.ctc.cpu.greedy import GreedySearch, decode_greedily
-from antiphon_kernels.ctc.cpu.tables import Tables
+from antiphon_kernels.decoding.inputs import LogProbs, as_float32
+from antiphon_kernels.decoding.paths import DecodedPath
+from antiphon_kernels.fusion.cpu.tables import CpuFusion
+from antiphon_kernels.fusion.models import FusionModels
 
 # Hypotheses times frames below which waking another thread costs more than it saves.
-_LEAST_SHARE = 4096
+_MIN_WORK_PER_THREAD = 4096
 
 
 class CpuBackend:
@@ -23,15 +26,19 @@ class CpuBackend:
 
     name = "cpu"
 
-    def __init__(self, models: Models, threads: int | None = None) -> None:
-        self._tables = Tables(models)
+    def __init__(self, models: FusionModels, threads: int | None = None) -> None:
+        self._fusion = CpuFusion(models)
         self._threads = threads or _cores()
 
     def decode(
-        self, log_probs: Scores, lengths: NDArray[np.int64], rows: Sequence[Row], search: Search
-    ) -> list[list[Path]]:
+        self,
+        log_probs: LogProbs,
+        lengths: NDArray[np.int64],
+        rows: Sequence[RowOptions],
+        search: SearchOptions,
+    ) -> list[list[DecodedPath]]:
         scores = as_float32(log_probs)
-        paths: list[list[Path]] = [[] for _ in rows]
+        paths: list[list[DecodedPath]] = [[] for _ in rows]
 
         def decode_share(indices: list[int]) -> None:
             by_keywords: dict[object, list[int]] = {}
@@ -39,14 +46,14 @@ class CpuBackend:
                 by_keywords.setdefault(rows[index].keywords, []).append(index)
             for group in by_keywords.values():
                 if search.beam_size > 1:
-                    found = BeamBatch(self._tables, rows, group, search).decode(scores, lengths)
+                    found = BeamBatch(self._fusion, rows, group, search).decode(scores, lengths)
                 else:
-                    found = decode_greedily(self._tables, scores, lengths, rows, group)
+                    found = decode_greedily(self._fusion, scores, lengths, rows, group)
                 for index, row_paths in zip(group, found, strict=True):
                     paths[index] = row_paths
 
         work = int(lengths.sum()) * search.beam_size
-        count = max(1, min(self._threads, len(rows), work // _LEAST_SHARE))
+        count = max(1, min(self._threads, len(rows), work // _MIN_WORK_PER_THREAD))
         by_length = np.argsort(lengths).tolist() if count > 1 else list(range(len(rows)))
         others = [_pool().submit(decode_share, by_length[n::count]) for n in range(1, count)]
         decode_share(by_length[::count])
@@ -54,11 +61,13 @@ class CpuBackend:
             other.result()
         return paths
 
-    def open(self, row: Row, search: Search, max_undecided: int) -> GreedySearch | BeamSearch:
+    def open(
+        self, row: RowOptions, search: SearchOptions, max_undecided: int
+    ) -> GreedySearch | BeamSearch:
         """A search that is fed in pieces. 0 sets no bound on how long a token stays undecided."""
         if search.beam_size == 1:
-            return GreedySearch(self._tables, row)
-        return BeamSearch(self._tables, row, search, max_undecided)
+            return GreedySearch(self._fusion, row)
+        return BeamSearch(self._fusion, row, search, max_undecided)
 
 
 def _cores() -> int:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.ctc.cpu.history import latest_before
-from antiphon_kernels.ctc.cpu.scoring import CONTEXT_FIELDS, WEIGHT_FIELDS
+from antiphon_kernels.decoding.prefix_tree import latest_before
+from antiphon_kernels.fusion.cpu.scoring import STATE_FIELDS, WEIGHT_FIELDS
 from antiphon_kernels.jit import Record, helper
 
 STAYED = -1
@@ -17,7 +17,7 @@ HYPOTHESIS = np.dtype(
         *[("score", "f8"), ("blank_score", "f8"), ("token_score", "f8")],
         *[("hash", "i8"), ("parent_hash", "i8"), ("tail", "i8"), ("text_hash", "i8")],
         ("merged", "u8"),  # a bit for each candidate whose extension is in the beam already
-        *CONTEXT_FIELDS,
+        *STATE_FIELDS,
         # Its last token (at first the blank), with that one's gain, history node, end and score.
         *[("last", "i4"), ("gain", "f4"), ("head", "i4"), ("end", "i4"), ("log_prob", "f4")],
         ("glued", "?"),  # whether its unfinished word ran across a boundary
@@ -26,11 +26,11 @@ HYPOTHESIS = np.dtype(
     align=True,
 )
 # One row's settings and progress.
-CONTROL = np.dtype(
+ROW_CURSOR = np.dtype(
     [
         *WEIGHT_FIELDS,
         *[("token_threshold", "f4"), ("beam_threshold", "f4")],
-        *[("keep_texts", "i4"), ("max_undecided", "i8"), ("row", "i8")],
+        *[("keep_texts", "i4"), ("max_undecided", "i8"), ("row", "i8"), ("blank", "i4")],
         *[("size", "i8"), ("node_count", "i8"), ("frame", "i8")],
         ("first_frame", "i8"),  # how many frames came before this piece
         ("forgotten", "i8"),  # the depth of the history's root
@@ -38,19 +38,19 @@ CONTROL = np.dtype(
 )
 
 
-class Beam(NamedTuple):
+class BeamBuffers(NamedTuple):
     """The state of the row that is being searched, then room for the work on one frame."""
 
     empty_prefix: NDArray[np.void]  # [1], the hypothesis that every row starts from
     hypotheses: NDArray[np.void]  # [beam size], best first
-    nodes: NDArray[np.void]  # see `history`
+    nodes: NDArray[np.void]  # see `prefix_tree`
     candidates: NDArray[np.int64]  # [max tokens], best first
     successors: NDArray[np.void]  # [beam size + 1]
     ranking: NDArray[np.int32]  # [beam size + 1]: indices of successors, best first, then unused
 
 
 @helper
-def sort_in(beam: Beam, count: int) -> None:
+def sort_in(beam: BeamBuffers, count: int) -> None:
     """Sort the successor at `ranking[count]` in among those before it."""
     index = beam.ranking[count]
     score = beam.successors[index].score
@@ -61,16 +61,16 @@ def sort_in(beam: Beam, count: int) -> None:
 
 
 @helper
-def least_score(beam: Beam, control: Record, count: int) -> float:
+def least_score(beam: BeamBuffers, cursor: Record, count: int) -> float:
     """The score that a new successor must beat."""
-    cutoff = beam.successors[beam.ranking[0]].score - control.beam_threshold
+    cutoff = beam.successors[beam.ranking[0]].score - cursor.beam_threshold
     if count == len(beam.hypotheses):
         cutoff = max(cutoff, beam.successors[beam.ranking[count - 1]].score)
     return float(cutoff)
 
 
 @helper
-def make_room(beam: Beam, count: int) -> int:
+def make_room(beam: BeamBuffers, count: int) -> int:
     """Free the worst successor if there is a beam's worth, and return how many are left."""
     if count < len(beam.hypotheses):
         return count
@@ -91,9 +91,9 @@ def _has_same_future(first: Record, second: Record) -> bool:
 
 
 @helper
-def prune(beam: Beam, control: Record, count: int, recombine: bool) -> int:
+def prune(beam: BeamBuffers, cursor: Record, count: int, recombine: bool) -> int:
     """Drop from the ranking those past the threshold, and those with a better one's future."""
-    floor = beam.successors[beam.ranking[0]].score - control.beam_threshold
+    floor = beam.successors[beam.ranking[0]].score - cursor.beam_threshold
     kept = 1
     for place in range(1, count):
         successor: Record = beam.successors[beam.ranking[place]]
@@ -109,25 +109,25 @@ def prune(beam: Beam, control: Record, count: int, recombine: bool) -> int:
 
 
 @helper
-def record_token(beam: Beam, control: Record, successor: Record, log_prob: float) -> None:
+def record_token(beam: BeamBuffers, cursor: Record, successor: Record, log_prob: float) -> None:
     origin: Record = beam.hypotheses[successor.origin]
-    node: Record = beam.nodes[control.node_count]
+    node: Record = beam.nodes[cursor.node_count]
     node.parent, node.depth = origin.head, beam.nodes[origin.head].depth + 1
-    node.token, node.start = successor.last, control.frame
+    node.token, node.start = successor.last, cursor.frame
     node.previous_end, node.previous_log_prob = origin.end, origin.log_prob
-    successor.head, successor.end = control.node_count, control.frame + 1
+    successor.head, successor.end = cursor.node_count, cursor.frame + 1
     successor.log_prob = log_prob
-    control.node_count += 1
+    cursor.node_count += 1
 
 
 @helper
-def force_decision(beam: Beam, control: Record) -> None:
+def force_decision(beam: BeamBuffers, cursor: Record) -> None:
     """Keep only the hypotheses that agree with the best on what is older than `max_undecided`."""
-    deadline = control.frame - control.max_undecided + DECISION_INTERVAL
+    deadline = cursor.frame - cursor.max_undecided + DECISION_INTERVAL
     decided = latest_before(beam.nodes, beam.hypotheses[0].head, deadline)
     kept = 1
-    for index in range(1, control.size):
+    for index in range(1, cursor.size):
         if latest_before(beam.nodes, beam.hypotheses[index].head, deadline) == decided:
             beam.hypotheses[kept] = beam.hypotheses[index]
             kept += 1
-    control.size = kept
+    cursor.size = kept

@@ -5,31 +5,14 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.ctc.backend import HASH_FACTOR, TAIL_SHIFT
-from antiphon_kernels.ctc.cpu.beam_state import (
-    DECISION_INTERVAL,
-    STAYED,
-    Beam,
-    force_decision,
-    least_score,
-    make_room,
-    prune,
-    record_token,
-    sort_in,
-)
-from antiphon_kernels.ctc.cpu.scoring import (
-    Fusion,
-    extend,
-    hash_text,
-    load_context,
-    load_weights,
-    look_ahead,
-    pending,
-    starts_word,
-    store_context,
-)
-from antiphon_kernels.ctc.cpu.vector import LANES, at_least, pop
-from antiphon_kernels.ctc.trie import NO_NODE
+from antiphon_kernels.ctc.backend import TAIL_SHIFT
+from antiphon_kernels.ctc.cpu import beam_state
+from antiphon_kernels.ctc.cpu.beam_state import BeamBuffers
+from antiphon_kernels.decoding.simd import LANES, at_least, pop
+from antiphon_kernels.fusion.cpu import scoring
+from antiphon_kernels.fusion.cpu.scoring import FusionTables
+from antiphon_kernels.fusion.spelling import HASH_FACTOR
+from antiphon_kernels.fusion.trie import NO_NODE
 from antiphon_kernels.jit import Record, helper, wide
 
 _NEGLIGIBLE = 17.0  # the difference in logarithms past which a float32 sum does not change
@@ -77,13 +60,15 @@ def _stay(successor: Record, scores: NDArray[np.float32], blank: int, frame: int
     successor.blank_score = successor.score + scores[blank]
     successor.token_score += repeat
     successor.score = _log_add(successor.blank_score, successor.token_score)
-    successor.origin, successor.merged = STAYED, 0
+    successor.origin, successor.merged = beam_state.STAYED, 0
     if successor.end == frame and repeat > scores[blank]:
         successor.end, successor.log_prob = frame + 1, max(successor.log_prob, repeat)
 
 
 @helper
-def _merge_with_parent(beam: Beam, size: int, successor: Record, rank: int, score: float) -> None:
+def _merge_with_parent(
+    beam: BeamBuffers, size: int, successor: Record, rank: int, score: float
+) -> None:
     """Add to a stay the extension, by the candidate of this rank, that has the same prefix."""
     for index in range(size):
         parent: Record = beam.hypotheses[index]
@@ -99,51 +84,55 @@ def _merge_with_parent(beam: Beam, size: int, successor: Record, rank: int, scor
 
 @helper
 def _add_extensions(
-    fusion: Fusion, beam: Beam, control: Record, scores: NDArray[np.float32], candidate_count: int
+    fusion: FusionTables,
+    beam: BeamBuffers,
+    cursor: Record,
+    scores: NDArray[np.float32],
+    candidate_count: int,
 ) -> int:
     """Rank the extensions among the stays, and return the number of successors."""
-    weights, count = load_weights(control), control.size
-    cutoff = least_score(beam, control, count)
-    for index in range(control.size):
+    weights, count = scoring.load_weights(cursor), cursor.size
+    cutoff = beam_state.least_score(beam, cursor, count)
+    for index in range(cursor.size):
         hypothesis: Record = beam.hypotheses[index]
-        context = load_context(hypothesis)
-        ceiling = weights.ceiling - pending(fusion, weights, context.keyword_state)
-        if len(fusion.lexicon):
-            ceiling -= weights.lm_weight * look_ahead(fusion, context.node, context.letters)
+        state = scoring.load_state(hypothesis)
+        ceiling = scoring.max_gain(fusion, weights, state)
         for rank in range(candidate_count):
             token = beam.candidates[rank]
             if hypothesis.score + scores[token] + ceiling <= cutoff:
                 break
             if hypothesis.merged >> np.uint64(rank) & np.uint64(1):
                 continue
-            gain, after = extend(fusion, weights, context, token)
+            gain, after = scoring.score_token(fusion, weights, state, token)
             score = _score_before(hypothesis, token) + scores[token] + gain
             if not score > cutoff:
                 continue
-            count = make_room(beam, count)
+            count = beam_state.make_room(beam, count)
             new: Record = beam.successors[beam.ranking[count]]
             new.score, new.blank_score, new.token_score = score, -math.inf, score
             new.hash, new.parent_hash = hypothesis.hash * HASH_FACTOR + token + 1, hypothesis.hash
             new.tail = (hypothesis.tail << TAIL_SHIFT) + (token + 1) * HASH_FACTOR
             new.text_hash = 0
-            if control.keep_texts:
-                new.text_hash = hash_text(fusion, hypothesis.text_hash, context.letters, token)
+            if cursor.keep_texts:
+                new.text_hash = scoring.hash_text(
+                    fusion, hypothesis.text_hash, state.letters, token
+                )
             new.last, new.gain, new.origin, new.merged = token, gain, index, 0
             new.glued = hypothesis.glued
-            store_context(new, after)
-            sort_in(beam, count)
+            scoring.store_state(new, after)
+            beam_state.sort_in(beam, count)
             count += 1
-            cutoff = least_score(beam, control, count)
+            cutoff = beam_state.least_score(beam, cursor, count)
     return int(count)
 
 
 @helper
-def _unglue(fusion: Fusion, control: Record, hypothesis: Record, at_boundary: bool) -> None:
-    inside = hypothesis.letters > 0 and not starts_word(fusion, wide(hypothesis.last))
+def _unglue(fusion: FusionTables, cursor: Record, hypothesis: Record, at_boundary: bool) -> None:
+    inside = hypothesis.letters > 0 and not scoring.starts_word(fusion, wide(hypothesis.last))
     hypothesis.glued = inside and (hypothesis.glued or at_boundary)
     if hypothesis.glued and hypothesis.node == NO_NODE:
-        weights = load_weights(control)
-        if pending(fusion, weights, wide(hypothesis.keyword_state)) <= 0:
+        weights = scoring.load_weights(cursor)
+        if scoring.pending_boost(fusion, weights, wide(hypothesis.keyword_state)) <= 0:
             penalty = weights.lm_weight * fusion.unknown_word
             hypothesis.score += penalty
             hypothesis.blank_score += penalty
@@ -152,33 +141,33 @@ def _unglue(fusion: Fusion, control: Record, hypothesis: Record, at_boundary: bo
 
 
 @helper
-def step(
-    fusion: Fusion, beam: Beam, control: Record, scores: NDArray[np.float32], best: int
+def beam_step(
+    fusion: FusionTables, beam: BeamBuffers, cursor: Record, scores: NDArray[np.float32], best: int
 ) -> None:
-    floor = scores[best] - control.token_threshold
-    candidate_count = _choose_candidates(scores, floor, fusion.blank, beam.candidates)
+    floor, blank = scores[best] - cursor.token_threshold, wide(cursor.blank)
+    candidate_count = _choose_candidates(scores, floor, blank, beam.candidates)
     for index in range(len(beam.ranking)):
         beam.ranking[index] = index
-    for index in range(control.size):
+    for index in range(cursor.size):
         beam.successors[index] = beam.hypotheses[index]
         successor: Record = beam.successors[index]
-        _stay(successor, scores, fusion.blank, control.frame)
+        _stay(successor, scores, blank, cursor.frame)
         for rank in range(candidate_count):
             if beam.candidates[rank] == successor.last:
-                _merge_with_parent(beam, control.size, successor, rank, scores[successor.last])
-        sort_in(beam, index)
+                _merge_with_parent(beam, cursor.size, successor, rank, scores[successor.last])
+        beam_state.sort_in(beam, index)
 
-    count = control.size
+    count = cursor.size
     if candidate_count:
-        count = _add_extensions(fusion, beam, control, scores, candidate_count)
-    control.size = prune(beam, control, count, candidate_count > 0)
-    for place in range(control.size):
+        count = _add_extensions(fusion, beam, cursor, scores, candidate_count)
+    cursor.size = beam_state.prune(beam, cursor, count, candidate_count > 0)
+    for place in range(cursor.size):
         successor = beam.successors[beam.ranking[place]]
-        if successor.origin != STAYED:
-            record_token(beam, control, successor, scores[successor.last])
-    for place in range(control.size):
+        if successor.origin != beam_state.STAYED:
+            beam_state.record_token(beam, cursor, successor, scores[successor.last])
+    for place in range(cursor.size):
         beam.hypotheses[place] = beam.successors[beam.ranking[place]]
-        _unglue(fusion, control, beam.hypotheses[place], starts_word(fusion, best))
-    control.frame += 1
-    if control.max_undecided and control.frame % DECISION_INTERVAL == 0:
-        force_decision(beam, control)
+        _unglue(fusion, cursor, beam.hypotheses[place], scoring.starts_word(fusion, best))
+    cursor.frame += 1
+    if cursor.max_undecided and cursor.frame % beam_state.DECISION_INTERVAL == 0:
+        beam_state.force_decision(beam, cursor)

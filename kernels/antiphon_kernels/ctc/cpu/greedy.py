@@ -7,34 +7,39 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.ctc.backend import EMISSION, Path, Row, unusable_frame
-from antiphon_kernels.ctc.cpu.greedy_kernel import CURSOR, PEAK, advance
-from antiphon_kernels.ctc.cpu.scoring import WEIGHT_FIELDS, Fusion
-from antiphon_kernels.ctc.cpu.tables import Tables
+from antiphon_kernels.ctc.backend import RowOptions
+from antiphon_kernels.ctc.cpu.greedy_kernel import GREEDY_CURSOR, NON_BLANK_FRAME, search_rows
+from antiphon_kernels.decoding.inputs import unusable_frame
+from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
+from antiphon_kernels.fusion.cpu.scoring import FusionTables
+from antiphon_kernels.fusion.cpu.tables import CpuFusion
 from antiphon_kernels.jit import read_only
 
 
 def decode_greedily(
-    tables: Tables,
+    fusion: CpuFusion,
     log_probs: NDArray[np.float32],  # [batch, frames, vocab]
     lengths: NDArray[np.int64],
-    rows: Sequence[Row],
+    rows: Sequence[RowOptions],
     indices: Sequence[int],  # the rows to decode, which share their keywords
-) -> list[list[Path]]:
-    fusion = tables.fusion(rows[indices[0]].keywords)
-    cursors = _start(tables, [rows[index] for index in indices], indices)
+) -> list[list[DecodedPath]]:
+    tables = fusion.tables(rows[indices[0]].keywords)
+    cursors = _start(fusion, [rows[index] for index in indices], indices)
     emissions = np.empty((len(indices), log_probs.shape[1]), EMISSION)
-    _run(fusion, log_probs, lengths, cursors, emissions)
+    _run(tables, log_probs, lengths, cursors, emissions)
     counts, scores = cursors["emitted"].tolist(), (cursors["score"] + cursors["ending"]).tolist()
-    return [[Path(row[:n], score)] for row, n, score in zip(emissions, counts, scores, strict=True)]
+    return [
+        [DecodedPath(row[:n], score)]
+        for row, n, score in zip(emissions, counts, scores, strict=True)
+    ]
 
 
 class GreedySearch:
     """One row, fed in pieces."""
 
-    def __init__(self, tables: Tables, row: Row) -> None:
-        self._fusion = tables.fusion(row.keywords)
-        self._cursors = _start(tables, [row], [0])
+    def __init__(self, fusion: CpuFusion, row: RowOptions) -> None:
+        self._tables = fusion.tables(row.keywords)
+        self._cursors = _start(fusion, [row], [0])
         self._emissions = np.empty(0, EMISSION)
 
     def copy(self) -> Self:
@@ -46,12 +51,14 @@ class GreedySearch:
         room = np.empty((1, len(self._emissions) + len(log_probs)), EMISSION)
         room[0, : len(self._emissions)] = self._emissions
         self._cursors["emitted"] = len(self._emissions)
-        _run(self._fusion, log_probs[None], np.array([len(log_probs)]), self._cursors, room)
+        _run(self._tables, log_probs[None], np.array([len(log_probs)]), self._cursors, room)
         self._emissions = room[0, : self._cursors["emitted"][0]]
 
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[DecodedPath]:
         return [
-            Path(self._emissions, float(self._cursors["score"][0] + self._cursors["ending"][0]))
+            DecodedPath(
+                self._emissions, float(self._cursors["score"][0] + self._cursors["ending"][0])
+            )
         ]
 
     def settled(self) -> NDArray[np.void]:
@@ -61,25 +68,26 @@ class GreedySearch:
         self._emissions = self._emissions[count:]
 
 
-def _start(tables: Tables, rows: Sequence[Row], indices: Sequence[int]) -> NDArray[np.void]:
+def _start(
+    fusion: CpuFusion, rows: Sequence[RowOptions], indices: Sequence[int]
+) -> NDArray[np.void]:
     """Cursors for rows that share their keywords."""
-    first = (*tables.weights(rows[0]), *tables.start(rows[0]), 0, 0, 0, 0, tables.blank, 0, 0, 0, 0)
-    cursors = np.array([first], CURSOR).repeat(len(rows))
+    cursors = np.zeros(len(rows), GREEDY_CURSOR)
+    fusion.write_weights(cursors, rows)
+    fusion.write_start(cursors, rows[0].keywords)
     cursors["row"] = indices
-    for index, row in enumerate(rows):
-        if row is not rows[0]:
-            cursors[index] = (*tables.weights(row), *cursors[index].item()[len(WEIGHT_FIELDS) :])
+    cursors["last"] = cursors["blank"] = fusion.models.vocab.blank
     return cursors
 
 
 def _run(
-    fusion: Fusion,
+    tables: FusionTables,
     log_probs: NDArray[np.float32],
     lengths: NDArray[np.int64],
     cursors: NDArray[np.void],
     emissions: NDArray[np.void],
 ) -> None:
-    peaks = np.empty((len(cursors), log_probs.shape[1]), PEAK)
-    failed = advance(fusion, read_only(log_probs), lengths, cursors, peaks, emissions)
+    peaks = np.empty((len(cursors), log_probs.shape[1]), NON_BLANK_FRAME)
+    failed = search_rows(tables, read_only(log_probs), lengths, cursors, peaks, emissions)
     if failed >= 0:
         raise unusable_frame(cursors["row"][failed], cursors["frames_done"][failed])

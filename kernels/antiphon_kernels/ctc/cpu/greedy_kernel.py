@@ -11,29 +11,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.ctc.cpu.followers import may_follow, shortest_context
-from antiphon_kernels.ctc.cpu.scoring import (
-    CONTEXT_FIELDS,
-    WEIGHT_FIELDS,
-    Fusion,
-    extend,
-    finish,
-    follow_token_lm,
-    load_context,
-    load_weights,
-    pending,
-    store_context,
-)
-from antiphon_kernels.ctc.cpu.vector import (
-    LANES,
-    UNUSABLE,
-    argmax,
-    at_least,
-    next_at_least,
-    pop,
-    prefetch,
-    read_ahead,
-)
+from antiphon_kernels.decoding import simd
+from antiphon_kernels.fusion.cpu import scoring
+from antiphon_kernels.fusion.cpu.bigram_filter import may_follow, shortest_context
+from antiphon_kernels.fusion.cpu.scoring import FusionTables
 from antiphon_kernels.jit import Record, helper, kernel, wide
 from antiphon_kernels.lm.automaton import Automaton
 
@@ -46,18 +27,19 @@ _STATES_FETCHED = 3
 
 # A frame whose best label is not the blank. Its first token is that label. The shortlist has all
 # others that reach `floor`.
-PEAK = np.dtype(
+NON_BLANK_FRAME = np.dtype(
     [
         *[("frame", "i4"), ("count", "i4"), ("floor", "f4")],
         *[("tokens", "i4", _SHORTLIST), ("scores", "f4", _SHORTLIST)],
     ]
 )
 # One row's progress. `ending` is what stopping here would add to `score`.
-CURSOR = np.dtype(
+GREEDY_CURSOR = np.dtype(
     [
-        *WEIGHT_FIELDS,
-        *CONTEXT_FIELDS,
-        *[("row", "i4"), ("frames_done", "i4"), ("peaks", "i4"), ("unfetched", "i4")],
+        *scoring.WEIGHT_FIELDS,
+        *scoring.STATE_FIELDS,
+        *[("row", "i4"), ("blank", "i4")],
+        *[("frames_done", "i4"), ("peaks", "i4"), ("unfetched", "i4")],
         *[("last", "i4"), ("last_end", "i4"), ("emitted", "i4"), ("score", "f4"), ("ending", "f4")],
     ]
 )
@@ -67,11 +49,11 @@ CURSOR = np.dtype(
 def _shortlist(peak: Record, scores: NDArray[np.float32], floor: np.float32) -> bool:
     """List the labels that reach the floor, the first best first. False if none or too many do."""
     count = best = 0
-    for start in range(0, len(scores), LANES):
-        read_ahead(scores, start)
-        hits = at_least(scores, start, floor)
+    for start in range(0, len(scores), simd.LANES):
+        simd.read_ahead(scores, start)
+        hits = simd.at_least(scores, start, floor)
         while hits:
-            token, hits = pop(hits, start)
+            token, hits = simd.pop(hits, start)
             if count == _SHORTLIST or not math.isfinite(scores[token]):
                 return False
             peak.tokens[count], peak.scores[count] = token, scores[token]
@@ -95,8 +77,8 @@ def _find_peaks(
         scores, peak = log_probs[frame], peaks[cursor.peaks]
         # Guessing the best score lets one scan find both the best label and its runners-up.
         if not _shortlist(peak, scores, max(scores[blank], usual_best) - margin):
-            best = argmax(scores, blank)
-            if best == UNUSABLE:
+            best = simd.argmax(scores, blank)
+            if best == simd.UNUSABLE:
                 cursor.frames_done += frame
                 return False
             peak.tokens[0], peak.scores[0], peak.count, peak.floor = best, scores[best], 1, np.inf
@@ -113,21 +95,25 @@ def _fetch(lm: Automaton, state: int) -> int:
     here: Record = lm.states[state]
     step = max(here.arc_count // _LINES_FETCHED, _ARCS_PER_LINE)
     for line in range(_LINES_FETCHED):
-        prefetch(lm.arcs, here.first_arc + min(line * step, here.arc_count - 1))
-    prefetch(lm.states, here.backoff)
+        simd.prefetch(lm.arcs, here.first_arc + min(line * step, here.arc_count - 1))
+    simd.prefetch(lm.states, here.backoff)
     return wide(here.backoff)
 
 
 @helper
 def _emit(
-    fusion: Fusion, cursor: Record, peak: Record, scores: NDArray[np.float32], emission: Record
+    fusion: FusionTables,
+    cursor: Record,
+    peak: Record,
+    scores: NDArray[np.float32],
+    emission: Record,
 ) -> None:
     """Choose the token for a frame that emits one, and move the cursor past it."""
-    weights, context = load_weights(cursor), load_context(cursor)
-    ceiling = weights.ceiling - pending(fusion, weights, context.keyword_state)
+    weights, state = scoring.load_weights(cursor), scoring.load_state(cursor)
+    ceiling = scoring.max_gain(fusion, weights, state)
     spelling_counts = weights.word_bonus != 0 or len(fusion.keywords) > 0
-    chosen, chosen_score, chosen_context = -1, np.float32(-np.inf), context
-    lm_state = context.lm_state if len(fusion.followers) else 0
+    chosen, chosen_score, chosen_state = -1, np.float32(-np.inf), state
+    lm_state = state.lm_state if len(fusion.bigrams) else 0
     shortest, backed_off = shortest_context(fusion.lm, lm_state)
     # The shortlist, and then the whole frame if a token below its floor could still win.
     unread = wide(0)
@@ -135,25 +121,25 @@ def _emit(
         if index < peak.count:
             token, acoustic = wide(peak.tokens[index]), peak.scores[index]
         elif peak.floor + ceiling > chosen_score:
-            token = next_at_least(scores, unread, chosen_score - ceiling)
+            token = simd.next_at_least(scores, unread, chosen_score - ceiling)
             if token == len(scores):
                 break
             acoustic, unread = scores[token], token + 1
         else:
             break
         bound = acoustic + ceiling
-        if index > 0 and not may_follow(fusion.followers, shortest, token):
+        if index > 0 and not may_follow(fusion.bigrams, shortest, token):
             bound += weights.lm_weight * (backed_off + fusion.lm.arcs[token].weight)
-        if bound < chosen_score or token in (fusion.blank, wide(cursor.last)):
+        if bound < chosen_score or token in (wide(cursor.blank), wide(cursor.last)):
             continue
         if spelling_counts:
-            gain, after = extend(fusion, weights, context, token)
+            gain, after = scoring.score_token(fusion, weights, state, token)
         else:
-            gain, after = follow_token_lm(fusion, weights, context, token)
+            gain, after = scoring.score_token_lm(fusion, weights, state, token)
         score = acoustic + gain
         if index == 0 or score > chosen_score or (score == chosen_score and token < chosen):
-            chosen, chosen_score, chosen_context, emission.log_prob = token, score, after, acoustic
-    store_context(cursor, chosen_context)
+            chosen, chosen_score, chosen_state, emission.log_prob = token, score, after, acoustic
+    scoring.store_state(cursor, chosen_state)
     cursor.last = emission.token = chosen
     cursor.score += chosen_score
     cursor.emitted += 1
@@ -161,7 +147,7 @@ def _emit(
 
 @helper
 def _visit(
-    fusion: Fusion,
+    fusion: FusionTables,
     cursor: Record,
     peak: Record,
     scores: NDArray[np.float32],
@@ -169,7 +155,7 @@ def _visit(
 ) -> None:
     frame = cursor.frames_done + peak.frame
     if frame != cursor.last_end:
-        cursor.last = fusion.blank
+        cursor.last = cursor.blank
     if peak.tokens[0] == cursor.last:
         emission: Record = emissions[cursor.emitted - 1]
         emission.log_prob = max(emission.log_prob, peak.scores[0])
@@ -179,13 +165,13 @@ def _visit(
         emission.start = frame
         _emit(fusion, cursor, peak, scores, emission)
         cursor.unfetched = cursor.lm_state
-        prefetch(fusion.lm.states, cursor.lm_state)
+        simd.prefetch(fusion.lm.states, cursor.lm_state)
     emission.end = cursor.last_end = frame + 1
 
 
 @kernel
-def advance(
-    fusion: Fusion,
+def search_rows(
+    fusion: FusionTables,
     log_probs: NDArray[np.float32],  # [batch, frames, vocab]
     lengths: NDArray[np.int64],  # [batch]
     cursors: NDArray[np.void],
@@ -197,7 +183,7 @@ def advance(
     for index in range(len(cursors)):
         cursor: Record = cursors[index]
         frames = log_probs[cursor.row, : lengths[cursor.row]]
-        if not _find_peaks(cursor, frames, fusion.blank, peaks[index]):
+        if not _find_peaks(cursor, frames, wide(cursor.blank), peaks[index]):
             return index
         most_peaks = max(most_peaks, cursor.peaks)
 
@@ -214,5 +200,7 @@ def advance(
     for index in range(len(cursors)):
         cursor = cursors[index]
         cursor.frames_done += lengths[cursor.row]
-        cursor.ending = finish(fusion, load_weights(cursor), load_context(cursor), False)
+        cursor.ending = scoring.score_end(
+            fusion, scoring.load_weights(cursor), scoring.load_state(cursor), False
+        )
     return -1

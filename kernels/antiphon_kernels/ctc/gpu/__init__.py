@@ -1,18 +1,5 @@
-"""Decoding on a GPU. Only `TritonBackend` needs Triton, so it is imported when it is asked for."""
-
-from typing import TYPE_CHECKING
+"""CTC decoding on a GPU. Only `triton_backend` and what it imports need Triton."""
 
 from antiphon_kernels.ctc.gpu.backend import GpuBackend, check_device
 
-if TYPE_CHECKING:
-    from antiphon_kernels.ctc.gpu.triton_backend import TritonBackend
-
-__all__ = ["GpuBackend", "TritonBackend", "check_device"]
-
-
-def __getattr__(name: str) -> object:
-    if name != "TritonBackend":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from antiphon_kernels.ctc.gpu.triton_backend import TritonBackend
-
-    return TritonBackend
+__all__ = ["GpuBackend", "check_device"]

@@ -8,26 +8,28 @@ import torch
 import triton
 from numpy.typing import NDArray
 
-from antiphon_kernels.ctc.backend import EMISSION, Models, Path, Search
-from antiphon_kernels.ctc.gpu.graphs import DeviceGraphs
-from antiphon_kernels.ctc.gpu.greedy import check_usable
+from antiphon_kernels.ctc.backend import SearchOptions
+from antiphon_kernels.ctc.gpu.kernels.backpointers import Backpointers, Emission
 from antiphon_kernels.ctc.gpu.kernels.beam import BeamInputs, BeamOutputs, beam_kernel
-from antiphon_kernels.ctc.gpu.kernels.frames import Candidates, candidates_kernel
-from antiphon_kernels.ctc.gpu.kernels.hypotheses import Beam, Prefix, Scores
-from antiphon_kernels.ctc.gpu.kernels.scoring import Context
-from antiphon_kernels.ctc.gpu.kernels.traces import Emission, Records
-from antiphon_kernels.ctc.gpu.program import Program, Source, Tensors
-from antiphon_kernels.ctc.gpu.staging import Field
-from antiphon_kernels.ctc.gpu.tables import device_tables, row_fields, rows_in, tensors_of
+from antiphon_kernels.ctc.gpu.kernels.beam_state import BeamSlots, PrefixHashes, PrefixScores
+from antiphon_kernels.ctc.gpu.kernels.candidates import Candidates, candidates_kernel
+from antiphon_kernels.ctc.gpu.rows import check_usable, device_rows, row_fields
+from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
+from antiphon_kernels.fusion.gpu.scoring import DeviceFusionState
+from antiphon_kernels.fusion.gpu.tables import device_tables, tensors_of
+from antiphon_kernels.fusion.models import FusionModels
+from antiphon_kernels.gpu.graphs import DeviceGraphs
+from antiphon_kernels.gpu.program import GraphProgram, LogProbSource, Tensors
+from antiphon_kernels.gpu.staging import BufferSpec
 
 _WORDS = EMISSION.itemsize // 4
 _WARPS = {16: 1, 32: 4, 64: 4}  # by slots; they share the comparisons of all slots with all
 _SETTINGS = ("first_frame", "beam_size", "keep_texts")
 _END_FIELDS = ("text", "count", "link")
 _BEAM_DTYPES = {
-    **dict.fromkeys([*Context._fields, *Emission._fields, "link", "glued"], torch.int32),
-    **dict.fromkeys([*Prefix._fields, "text"], torch.int64),
-    **dict.fromkeys([*Scores._fields, "gain", "peak"], torch.float32),
+    **dict.fromkeys([*DeviceFusionState._fields, *Emission._fields, "link", "glued"], torch.int32),
+    **dict.fromkeys([*PrefixHashes._fields, "text"], torch.int64),
+    **dict.fromkeys([*PrefixScores._fields, "gain", "peak"], torch.float32),
 }
 
 
@@ -40,8 +42,12 @@ class BeamShape(NamedTuple):
 
 
 def beam_program(
-    graphs: DeviceGraphs, models: Models, source: Source, shape: BeamShape, captured: bool
-) -> Program:
+    graphs: DeviceGraphs,
+    models: FusionModels,
+    source: LogProbSource,
+    shape: BeamShape,
+    captured: bool,
+) -> GraphProgram:
     tables = device_tables(models, graphs.device)
     batch, frames, vocab = source.batch, source.frames, models.vocab
     slots, max_tokens, places = shape
@@ -52,7 +58,7 @@ def beam_program(
         return torch.empty(batch, *size, dtype=dtype, device=graphs.device)
 
     def work(inputs: Tensors, outputs: Tensors) -> None:
-        log_probs, rows = source.log_probs(inputs), rows_in(inputs)
+        log_probs, rows = source.log_probs(inputs), device_rows(inputs)
         candidates = Candidates(
             scratch(frames),
             scratch(max_tokens, frames),
@@ -66,7 +72,7 @@ def beam_program(
             tables,
             rows,
             candidates,
-            Records(scratch(frames, slots, _WORDS), scratch(frames, slots)),
+            Backpointers(scratch(frames, slots, _WORDS), scratch(frames, slots)),
             BeamInputs(_beam_in(inputs), *(inputs[name] for name in _SETTINGS)),
             BeamOutputs(_beam_in(outputs), *(outputs[name] for name in BeamOutputs._fields[1:])),
             frames,
@@ -78,65 +84,65 @@ def beam_program(
             num_warps=_WARPS[slots],
         )
 
-    beam = {name: Field(dtype, (batch, slots)) for name, dtype in _BEAM_DTYPES.items()}
-    settings = dict.fromkeys(_SETTINGS, Field(torch.int32, (1,)))
+    beam = {name: BufferSpec(dtype, (batch, slots)) for name, dtype in _BEAM_DTYPES.items()}
+    settings = dict.fromkeys(_SETTINGS, BufferSpec(torch.int32, (1,)))
     results = {
-        "shift": Field(torch.float64, (batch,)),
-        "final_score": Field(torch.float32, (batch, slots)),
-        "place": Field(torch.int32, (batch, slots)),
-        "emissions": Field(torch.int32, (batch, places, frames + 1, _WORDS)),
-        "count": Field(torch.int32, (batch, slots)),
-        "unusable": Field(torch.int32, (batch,)),
+        "shift": BufferSpec(torch.float64, (batch,)),
+        "final_score": BufferSpec(torch.float32, (batch, slots)),
+        "place": BufferSpec(torch.int32, (batch, slots)),
+        "emissions": BufferSpec(torch.int32, (batch, places, frames + 1, _WORDS)),
+        "count": BufferSpec(torch.int32, (batch, slots)),
+        "unusable": BufferSpec(torch.int32, (batch,)),
     }
     inputs = {**source.fields(), **row_fields(batch), **beam, **settings}
-    return Program(
+    return GraphProgram(
         graphs, inputs, beam | results, work, captured=captured, holds=tensors_of(tables)
     )
 
 
-def _beam_in(tensors: Tensors) -> Beam:
-    return Beam(
-        Scores(*(tensors[name] for name in Scores._fields)),
-        Prefix(*(tensors[name] for name in Prefix._fields)),
-        Context(*(tensors[name] for name in Context._fields)),
+def _beam_in(tensors: Tensors) -> BeamSlots:
+    return BeamSlots(
+        PrefixScores(*(tensors[name] for name in PrefixScores._fields)),
+        PrefixHashes(*(tensors[name] for name in PrefixHashes._fields)),
+        DeviceFusionState(*(tensors[name] for name in DeviceFusionState._fields)),
         Emission(*(tensors[name] for name in Emission._fields)),
         tensors["link"],
         tensors["glued"],
     )
 
 
-class _History(NamedTuple):
+class _EarlierPieces(NamedTuple):
     """The emissions that earlier pieces completed. Hypotheses share them, and drop them."""
 
-    earlier: "_History | None"
+    earlier: "_EarlierPieces | None"
     emissions: NDArray[np.int32]  # [tokens, 4]
 
 
 class BeamProgress:
     """A batch's search from piece to piece. All but the last piece need a place for each slot."""
 
-    def __init__(self, models: Models, search: Search, batch: int) -> None:
+    def __init__(self, models: FusionModels, search: SearchOptions, batch: int) -> None:
         self._search = search
         self._lm_start = models.lm.start if models.lm else 0
         self._frames = 0
         self._beam: dict[str, NDArray[Any]] = {}
         self._shifts = np.zeros(batch)
-        self._histories: list[dict[int, _History]] = [{} for _ in range(batch)]
+        self._histories: list[dict[int, _EarlierPieces]] = [{} for _ in range(batch)]
 
-    def pause(self, program: Program, lengths: NDArray[np.int64]) -> None:
+    def pause(self, program: GraphProgram, lengths: NDArray[np.int64]) -> None:
         """Search a piece, whose rows have been loaded, and keep the beam for the next."""
         outputs = self._run(program, lengths)
         self._beam = {name: outputs[name].copy() for name in _BEAM_DTYPES}
         for row, before in enumerate(self._histories):
             filled = np.flatnonzero(outputs["final_score"][row] > -np.inf).tolist()
             self._histories[row] = {
-                slot: _History(
+                slot: _EarlierPieces(
                     before.get(outputs["link"][row, slot]), _trail(outputs, row, slot)[:-1].copy()
                 )
                 for slot in filled
             }
 
-    def finish(self, program: Program, lengths: NDArray[np.int64]) -> list[list[Path]]:
+    def finish(self, program: GraphProgram, lengths: NDArray[np.int64]) -> list[list[DecodedPath]]:
         """Search the last piece, and return each row's best paths."""
         outputs = self._run(program, lengths)
         # Whole arrays become lists at once: reading numpy item by item would cost as much as the
@@ -150,7 +156,7 @@ class BeamProgress:
         trails = np.ascontiguousarray(trails).view(EMISSION)[..., 0]
         return [_paths(*each) for each in zip(ends, trails, self._histories, strict=True)]
 
-    def _run(self, program: Program, lengths: NDArray[np.int64]) -> Mapping[str, NDArray[Any]]:
+    def _run(self, program: GraphProgram, lengths: NDArray[np.int64]) -> Mapping[str, NDArray[Any]]:
         host = program.inputs.host
         host["first_frame"][0] = self._frames
         host["beam_size"][0] = self._search.beam_size
@@ -172,10 +178,10 @@ class BeamProgress:
 def _paths(
     ends: Sequence[tuple[float, int, int, int]],  # each place's score, then _END_FIELDS
     trails: NDArray[np.void],  # [places, longest] of EMISSION, aligned at their ends
-    histories: Mapping[int, _History],
-) -> list[Path]:
+    histories: Mapping[int, _EarlierPieces],
+) -> list[DecodedPath]:
     """One row's paths, without empty slots and repeated words."""
-    paths: dict[int, Path] = {}
+    paths: dict[int, DecodedPath] = {}
     for place, (score, text, count, link) in enumerate(ends):
         if paths and (score == -np.inf or text in paths):
             continue
@@ -184,7 +190,7 @@ def _paths(
             pieces.append(history.emissions.view(EMISSION)[:, 0])
             history = history.earlier
         emissions = np.concatenate(pieces[::-1]) if pieces[1:] else pieces[0]
-        paths[text] = Path(emissions[1:], score)  # the first is the empty prefix's
+        paths[text] = DecodedPath(emissions[1:], score)  # the first is the empty prefix's
     return list(paths.values())
 
 

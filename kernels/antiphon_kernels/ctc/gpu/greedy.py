@@ -8,18 +8,22 @@ import torch
 import triton
 from numpy.typing import NDArray
 
-from antiphon_kernels.ctc.backend import EMISSION, Models, Path, unusable_frame
-from antiphon_kernels.ctc.gpu.graphs import DeviceGraphs
 from antiphon_kernels.ctc.gpu.kernels.greedy import GreedyOutputs, greedy_kernel
-from antiphon_kernels.ctc.gpu.program import Program, Source, Tensors
-from antiphon_kernels.ctc.gpu.staging import Field
-from antiphon_kernels.ctc.gpu.tables import device_tables, row_fields, rows_in, tensors_of
+from antiphon_kernels.ctc.gpu.rows import check_usable, device_rows, row_fields
+from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
+from antiphon_kernels.fusion.gpu.tables import device_tables, tensors_of
+from antiphon_kernels.fusion.models import FusionModels
+from antiphon_kernels.gpu.graphs import DeviceGraphs
+from antiphon_kernels.gpu.program import GraphProgram, LogProbSource, Tensors
+from antiphon_kernels.gpu.staging import BufferSpec
 
 _LANES_PER_WARP = 128
 _ARGMAX_PER_WARP = 512  # log-probabilities that are read at once
 
 
-def greedy_program(graphs: DeviceGraphs, models: Models, source: Source, captured: bool) -> Program:
+def greedy_program(
+    graphs: DeviceGraphs, models: FusionModels, source: LogProbSource, captured: bool
+) -> GraphProgram:
     tables = device_tables(models, graphs.device)
     batch, frames, vocab = source.batch, source.frames, models.vocab
     lanes = max(32, triton.next_power_of_2(len(vocab)))
@@ -29,7 +33,7 @@ def greedy_program(graphs: DeviceGraphs, models: Models, source: Source, capture
         greedy_kernel[(batch,)](
             source.log_probs(inputs),
             tables,
-            rows_in(inputs),
+            device_rows(inputs),
             GreedyOutputs(**outputs),
             frames,
             len(vocab),
@@ -41,25 +45,21 @@ def greedy_program(graphs: DeviceGraphs, models: Models, source: Source, capture
         )
 
     results = GreedyOutputs(
-        emissions=Field(torch.int32, (batch, frames, EMISSION.itemsize // 4)),
-        count=Field(torch.int32, (batch,)),
-        score=Field(torch.float32, (batch,)),
-        unusable=Field(torch.int32, (batch,)),
+        emissions=BufferSpec(torch.int32, (batch, frames, EMISSION.itemsize // 4)),
+        count=BufferSpec(torch.int32, (batch,)),
+        score=BufferSpec(torch.float32, (batch,)),
+        unusable=BufferSpec(torch.int32, (batch,)),
     )
     inputs = {**source.fields(), **row_fields(batch)}
-    return Program(
+    return GraphProgram(
         graphs, inputs, results._asdict(), work, captured=captured, holds=tensors_of(tables)
     )
 
 
-def greedy_paths(outputs: Mapping[str, NDArray[Any]], lengths: NDArray[np.int64]) -> list[Path]:
+def greedy_paths(
+    outputs: Mapping[str, NDArray[Any]], lengths: NDArray[np.int64]
+) -> list[DecodedPath]:
     check_usable(outputs["unusable"], lengths, 0)
     counts, scores = outputs["count"][: len(lengths)].tolist(), outputs["score"].tolist()
     emissions = outputs["emissions"][: len(lengths), : max(counts)].copy().view(EMISSION)
-    return [Path(emissions[row, :count, 0], scores[row]) for row, count in enumerate(counts)]
-
-
-def check_usable(unusable: NDArray[np.int32], lengths: NDArray[np.int64], first_frame: int) -> None:
-    """Raise for the first row in which a kernel met a frame that it could not use."""
-    for row in np.flatnonzero(unusable[: len(lengths)] < lengths).tolist():
-        raise unusable_frame(row, first_frame + int(unusable[row]))
+    return [DecodedPath(emissions[row, :count, 0], scores[row]) for row, count in enumerate(counts)]

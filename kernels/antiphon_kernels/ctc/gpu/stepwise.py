@@ -7,60 +7,69 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from antiphon_kernels.ctc.backend import Models, Path, Row, Scores, Search
-from antiphon_kernels.ctc.gpu.buckets import bucket, bucket_frames
-from antiphon_kernels.ctc.gpu.graphs import DeviceGraphs, as_tensor, graphs_on
-from antiphon_kernels.ctc.gpu.program import memory_of
+from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
 from antiphon_kernels.ctc.reference.greedy import GreedySteps
-from antiphon_kernels.ctc.reference.keyword_tables import KeywordTables
+from antiphon_kernels.decoding.inputs import LogProbs
+from antiphon_kernels.decoding.paths import DecodedPath
 from antiphon_kernels.errors import DecodeError
+from antiphon_kernels.fusion.models import FusionModels
+from antiphon_kernels.fusion.reference.keyword_tensors import KeywordTensors
+from antiphon_kernels.gpu.buckets import bucket, bucket_frames
+from antiphon_kernels.gpu.graphs import DeviceGraphs, as_tensor, graphs_on
+from antiphon_kernels.gpu.program import memory_of
 
 # The step inside a conditional while node; one graph replayed for each frame; no graphs.
-Mode = Literal["steps+while", "steps+graph", "steps"]
+StepMode = Literal["steps+while", "steps+graph", "steps"]
 
 
 class StepwiseBackend:
     """Decodes on the input's device. A batch with keywords runs without graphs."""
 
-    def __init__(self, models: Models, mode: Mode) -> None:
+    def __init__(self, models: FusionModels, mode: StepMode) -> None:
         self._models = models
         self.name = mode
 
-    def refusal(self, search: Search) -> str | None:
+    def refusal(self, search: SearchOptions) -> str | None:
         return None if search.beam_size == 1 else "beam search on a GPU needs the Triton kernels"
 
     def decode(
-        self, log_probs: Scores, lengths: NDArray[np.int64], rows: Sequence[Row], search: Search
-    ) -> list[list[Path]]:
+        self,
+        log_probs: LogProbs,
+        lengths: NDArray[np.int64],
+        rows: Sequence[RowOptions],
+        search: SearchOptions,
+    ) -> list[list[DecodedPath]]:
         if refusal := self.refusal(search):
             raise DecodeError(refusal)
         scores = as_tensor(log_probs)[:, : lengths.max()]
         graphs = graphs_on(scores.device)
         shape = bucket(len(rows)), bucket_frames(scores.shape[1])
-        with graphs.turn():
+        with graphs.exclusive():
             if any(row.keywords for row in rows):  # their tables would be part of the graph
-                keywords = KeywordTables(self._models, rows, graphs.device)
-                loop = _Loop(graphs, self._models, len(rows), shape[1], "steps", keywords)
+                keywords = KeywordTensors(self._models, rows, graphs.device)
+                loop = _StepLoop(graphs, self._models, len(rows), shape[1], "steps", keywords)
             else:
                 # Whatever the input's dtype, the step's buffer is fp32.
                 key = (self.name, self._models.vocab, self._models.lm, shape)
-                loop = graphs.cache.get(key, lambda: _Loop(graphs, self._models, *shape, self.name))
+                loop = graphs.cache.get(
+                    key, lambda: _StepLoop(graphs, self._models, *shape, self.name)
+                )
             loop.steps.load(scores, lengths, rows)
             loop.run(scores.shape[1])
             return [[path] for path in loop.steps.paths(lengths)]
 
 
-class _Loop:
+class _StepLoop:
     """The step's static buffers, and the graphs over them."""
 
     def __init__(
         self,
         graphs: DeviceGraphs,
-        models: Models,
+        models: FusionModels,
         batch: int,
         frames: int,
-        mode: Mode,
-        keywords: KeywordTables | None = None,
+        mode: StepMode,
+        keywords: KeywordTensors | None = None,
     ) -> None:
         self.steps = steps = GreedySteps(models, batch, frames, graphs.device, keywords)
         held = list(vars(steps).values())
@@ -76,7 +85,7 @@ class _Loop:
             self._start = graphs.capture(steps.set_up).replay
             self._step = graphs.capture(steps.step).replay
         elif mode == "steps+while":
-            from antiphon_kernels.ctc.gpu.while_node import WhileGraph
+            from antiphon_kernels.gpu.while_node import WhileGraph
 
             parts = [graphs.capture(part, raw=True) for part in (steps.set_up, steps.step)]
             self._start, self._step = WhileGraph(parts[0], parts[1], steps.active).replay, None

@@ -9,15 +9,18 @@ import torch
 import triton
 from numpy.typing import NDArray
 
-from antiphon_kernels.ctc.backend import Models, Path, Row, Scores, Search
+from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
 from antiphon_kernels.ctc.gpu.beam import BeamProgress, BeamShape, beam_program
-from antiphon_kernels.ctc.gpu.buckets import bucket, bucket_frames
-from antiphon_kernels.ctc.gpu.graphs import DeviceGraphs, as_tensor, graphs_on, resolve
 from antiphon_kernels.ctc.gpu.greedy import greedy_paths, greedy_program
-from antiphon_kernels.ctc.gpu.program import Program, Source, Tensors
-from antiphon_kernels.ctc.gpu.staging import Field, Staging
-from antiphon_kernels.ctc.gpu.tables import load_rows
+from antiphon_kernels.ctc.gpu.rows import load_rows
+from antiphon_kernels.decoding.inputs import LogProbs
+from antiphon_kernels.decoding.paths import DecodedPath
 from antiphon_kernels.errors import DecodeError
+from antiphon_kernels.fusion.models import FusionModels
+from antiphon_kernels.gpu.buckets import bucket, bucket_frames
+from antiphon_kernels.gpu.graphs import DeviceGraphs, as_tensor, graphs_on, resolve_device
+from antiphon_kernels.gpu.program import GraphProgram, LogProbSource, Tensors
+from antiphon_kernels.gpu.staging import BufferSpec, StagingBuffers
 
 MAX_BEAM_SIZE = 64  # a slot is a bit of one integer
 MAX_TOKENS = 256  # a candidate's rank is a byte of a key
@@ -27,7 +30,7 @@ PIECE_FRAMES = 2048  # a beam's records last this long at most
 _FEWEST_SLOTS = 16
 
 
-class CopiedScores(NamedTuple):
+class CopiedLogProbs(NamedTuple):
     """The source of log-probabilities that exist already, and are copied into a static buffer."""
 
     batch: int
@@ -35,9 +38,9 @@ class CopiedScores(NamedTuple):
     vocab: int
     dtype: torch.dtype
 
-    def fields(self) -> Mapping[str, Field]:
+    def fields(self) -> Mapping[str, BufferSpec]:
         shape = (self.batch, self.frames, self.vocab)
-        return {"log_probs": Field(self.dtype, shape, on_host=False)}
+        return {"log_probs": BufferSpec(self.dtype, shape, on_host=False)}
 
     def log_probs(self, inputs: Tensors) -> torch.Tensor:
         return inputs["log_probs"]
@@ -46,7 +49,7 @@ class CopiedScores(NamedTuple):
 class TritonBackend:
     """Decodes on the input's GPU, or else on the current one, or in Triton's interpreter."""
 
-    def __init__(self, models: Models, captured: bool = True) -> None:
+    def __init__(self, models: FusionModels, captured: bool = True) -> None:
         self._models = models
         self._interpreted = bool(triton.knobs.runtime.interpret)
         self._captured = captured and not self._interpreted
@@ -57,7 +60,7 @@ class TritonBackend:
     def name(self) -> str:
         return "triton+graph" if self._captured else "triton"
 
-    def refusal(self, search: Search) -> str | None:
+    def refusal(self, search: SearchOptions) -> str | None:
         """Why this search is beyond the kernels, if it is."""
         for what, value, limit in (
             ("beam", search.beam_size, MAX_BEAM_SIZE),
@@ -69,10 +72,14 @@ class TritonBackend:
         return None
 
     def decode(
-        self, log_probs: Scores, lengths: NDArray[np.int64], rows: Sequence[Row], search: Search
-    ) -> list[list[Path]]:
+        self,
+        log_probs: LogProbs,
+        lengths: NDArray[np.int64],
+        rows: Sequence[RowOptions],
+        search: SearchOptions,
+    ) -> list[list[DecodedPath]]:
         scores = as_tensor(log_probs)
-        device = resolve(
+        device = resolve_device(
             "cpu" if self._interpreted else scores.device if scores.is_cuda else "cuda"
         )
         longest = int(lengths.max())
@@ -80,7 +87,7 @@ class TritonBackend:
         pieces = []
         for first in range(0, max(longest, 1), step):
             piece = scores[:, first : min(first + step, longest)]
-            source = CopiedScores(
+            source = CopiedLogProbs(
                 bucket(len(rows)), bucket_frames(piece.shape[1]), scores.shape[2], scores.dtype
             )
             pieces.append((source, partial(_copy, piece), (lengths - first).clip(0, step)))
@@ -89,34 +96,34 @@ class TritonBackend:
     def decode_from(
         self,
         device: torch.device,
-        source: Source,
-        load: Callable[[Staging], None],
+        source: LogProbSource,
+        load: Callable[[StagingBuffers], None],
         lengths: NDArray[np.int64],
-        rows: Sequence[Row],
-        search: Search,
-    ) -> list[list[Path]]:
+        rows: Sequence[RowOptions],
+        search: SearchOptions,
+    ) -> list[list[DecodedPath]]:
         """Decode in the same graph as `source`, whose inputs `load` writes."""
         return self._decode(device, [(source, load, lengths)], rows, search)
 
     def _decode(
         self,
         device: torch.device,
-        pieces: Sequence[tuple[Source, Callable[[Staging], None], NDArray[np.int64]]],
-        rows: Sequence[Row],
-        search: Search,
-    ) -> list[list[Path]]:
+        pieces: Sequence[tuple[LogProbSource, Callable[[StagingBuffers], None], NDArray[np.int64]]],
+        rows: Sequence[RowOptions],
+        search: SearchOptions,
+    ) -> list[list[DecodedPath]]:
         if refusal := self.refusal(search):
             raise DecodeError(f"{refusal}; try backend='auto' or 'cpu'")
         graphs = graphs_on(device)
 
-        def loaded(index: int, shape: BeamShape | None) -> tuple[Program, NDArray[np.int64]]:
+        def loaded(index: int, shape: BeamShape | None) -> tuple[GraphProgram, NDArray[np.int64]]:
             source, load, lengths = pieces[index]
             program = self._program(graphs, source, shape)
             load(program.inputs)
-            load_rows(program.inputs.host, lengths, rows, device)
+            load_rows(program.inputs, lengths, rows, device)
             return program, lengths
 
-        with graphs.turn():
+        with graphs.exclusive():
             if search.beam_size == 1:
                 program, lengths = loaded(0, None)
                 return [[path] for path in greedy_paths(program.run(), lengths)]
@@ -127,17 +134,19 @@ class TritonBackend:
             shape = BeamShape(slots, search.max_tokens, bucket(search.n_best))
             return progress.finish(*loaded(-1, shape))
 
-    def _program(self, graphs: DeviceGraphs, source: Source, shape: BeamShape | None) -> Program:
-        def build() -> Program:
+    def _program(
+        self, graphs: DeviceGraphs, source: LogProbSource, shape: BeamShape | None
+    ) -> GraphProgram:
+        def build() -> GraphProgram:
             if shape is None:
                 return greedy_program(graphs, self._models, source, self._captured)
             return beam_program(graphs, self._models, source, shape, self._captured)
 
         key = (self.name, self._models.vocab, self._models.lm, source, shape)
-        program: Program = graphs.cache.get(key, build)
+        program: GraphProgram = graphs.cache.get(key, build)
         return program
 
 
-def _copy(log_probs: torch.Tensor, inputs: Staging) -> None:
+def _copy(log_probs: torch.Tensor, inputs: StagingBuffers) -> None:
     batch, frames, _ = log_probs.shape
     inputs.device["log_probs"][:batch, :frames].copy_(log_probs)

@@ -6,10 +6,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from antiphon_kernels.ctc.backend import Models, Path, Row, Scores, Search, as_float32, check_frames
+from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
 from antiphon_kernels.ctc.reference.beam import beam_search
 from antiphon_kernels.ctc.reference.greedy import GreedySteps
-from antiphon_kernels.ctc.reference.keyword_tables import KeywordTables
+from antiphon_kernels.decoding.inputs import LogProbs, as_float32, check_frames
+from antiphon_kernels.decoding.paths import DecodedPath
+from antiphon_kernels.fusion.models import FusionModels
+from antiphon_kernels.fusion.reference.keyword_tensors import KeywordTensors
 
 
 class ReferenceBackend:
@@ -17,12 +20,16 @@ class ReferenceBackend:
 
     name = "reference"
 
-    def __init__(self, models: Models) -> None:
+    def __init__(self, models: FusionModels) -> None:
         self._models = models
 
     def decode(
-        self, log_probs: Scores, lengths: NDArray[np.int64], rows: Sequence[Row], search: Search
-    ) -> list[list[Path]]:
+        self,
+        log_probs: LogProbs,
+        lengths: NDArray[np.int64],
+        rows: Sequence[RowOptions],
+        search: SearchOptions,
+    ) -> list[list[DecodedPath]]:
         if search.beam_size == 1:
             return [[path] for path in self._greedy(log_probs, lengths, rows)]
         paths = []
@@ -33,13 +40,13 @@ class ReferenceBackend:
         return paths
 
     def _greedy(
-        self, log_probs: Scores, lengths: NDArray[np.int64], rows: Sequence[Row]
-    ) -> list[Path]:
+        self, log_probs: LogProbs, lengths: NDArray[np.int64], rows: Sequence[RowOptions]
+    ) -> list[DecodedPath]:
         if isinstance(log_probs, np.ndarray):
             log_probs = torch.tensor(as_float32(log_probs))
         device, keywords = log_probs.device, None
         if any(row.keywords for row in rows):
-            keywords = KeywordTables(self._models, rows, device)
+            keywords = KeywordTensors(self._models, rows, device)
         steps = GreedySteps(self._models, len(rows), log_probs.shape[1], device, keywords)
         steps.load(log_probs, lengths, rows)
         steps.set_up()

@@ -15,12 +15,16 @@ Ties go to the lower token id; then to stays before extensions, each in the orde
 
 import math
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.ctc.backend import EMISSION, TAIL_SHIFT, Models, Path, Row, Search
-from antiphon_kernels.ctc.reference.scoring import Context, Scorer
+from antiphon_kernels.ctc.backend import TAIL_SHIFT, RowOptions, SearchOptions
+from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
+from antiphon_kernels.fusion.models import FusionModels
+from antiphon_kernels.fusion.options import FusionState
+from antiphon_kernels.fusion.reference.scorer import ReferenceScorer
 
 _TAIL_TOKENS = 64 // TAIL_SHIFT
 
@@ -34,7 +38,7 @@ class Hypothesis:
     tokens: tuple[int, ...]
     blank_score: float  # alignments that end in a blank
     token_score: float  # alignments that end in its last token
-    context: Context
+    state: FusionState
     emissions: tuple[Emission, ...]
     glued: bool = False  # the mark of rule 5
 
@@ -45,11 +49,11 @@ class Hypothesis:
 
 def beam_search(
     log_probs: NDArray[np.float32],  # [frames, vocab]
-    models: Models,
-    row: Row,
-    search: Search,
-) -> list[Path]:
-    scorer, blank = Scorer(models, row), models.vocab.blank
+    models: FusionModels,
+    row: RowOptions,
+    search: SearchOptions,
+) -> list[DecodedPath]:
+    scorer, blank = ReferenceScorer(models, row), models.vocab.blank
     beam = [Hypothesis((), 0.0, -math.inf, scorer.start(), ())]
     for frame, scores in enumerate(log_probs.tolist()):
         floor = max(scores) - row.token_threshold
@@ -57,21 +61,22 @@ def beam_search(
         tokens = [token for token in ranked if token != blank and scores[token] >= floor]
 
         successors = {each.tokens: _stay(each, scores, blank, frame) for each in beam}
-        for hypothesis in beam:
-            for token in tokens[: search.max_tokens]:
-                longer = _extend(hypothesis, token, scores[token], frame, scorer)
-                same = successors.get(longer.tokens)
-                successors[longer.tokens] = _merge(same, longer) if same else longer
+        candidates = list(product(beam, tokens[: search.max_tokens]))
+        scored = scorer.score_candidates((each.state, token) for each, token in candidates)
+        for (hypothesis, token), (gain, state) in zip(candidates, scored, strict=True):
+            longer = _extend(hypothesis, token, scores[token], frame, gain, state)
+            same = successors.get(longer.tokens)
+            successors[longer.tokens] = _merge(same, longer) if same else longer
 
         beam = sorted(successors.values(), key=lambda each: -each.score)[: search.beam_size]
         beam = [each for each in beam if each.score >= beam[0].score - row.beam_threshold]
         beam = _recombine(beam, models, keep_texts=search.n_best > 1)
         beam = [_unglue(each, scorer.starts_word(ranked[0]), scorer) for each in beam]
 
-    paths: dict[tuple[str, ...], Path] = {}
-    ended = [(each.score + scorer.finish(each.context), each) for each in beam]
+    paths: dict[tuple[str, ...], DecodedPath] = {}
+    ended = [(each.score + scorer.score_end(each.state), each) for each in beam]
     for score, hypothesis in sorted(ended, key=lambda pair: -pair[0]):
-        path = Path(np.array(list(hypothesis.emissions), EMISSION), score)
+        path = DecodedPath(np.array(list(hypothesis.emissions), EMISSION), score)
         paths.setdefault(_words(hypothesis, models), path)
     return list(paths.values())[: search.n_best]
 
@@ -91,16 +96,14 @@ def _stay(hypothesis: Hypothesis, scores: list[float], blank: int, frame: int) -
 
 
 def _extend(
-    hypothesis: Hypothesis, token: int, log_prob: float, frame: int, scorer: Scorer
+    hypothesis: Hypothesis, token: int, log_prob: float, frame: int, gain: float, state: FusionState
 ) -> Hypothesis:
     doubled = hypothesis.tokens[-1:] == (token,)  # which takes a blank between the two
     before = hypothesis.blank_score if doubled else hypothesis.score
-    gain, context = scorer.extend(hypothesis.context, token)
     emissions = (*hypothesis.emissions, (token, frame, frame + 1, log_prob))
     tokens = (*hypothesis.tokens, token)
-    return Hypothesis(
-        tokens, -math.inf, before + log_prob + gain, context, emissions, hypothesis.glued
-    )
+    score = before + log_prob + gain
+    return Hypothesis(tokens, -math.inf, score, state, emissions, hypothesis.glued)
 
 
 def _merge(stay: Hypothesis, extension: Hypothesis) -> Hypothesis:
@@ -110,21 +113,21 @@ def _merge(stay: Hypothesis, extension: Hypothesis) -> Hypothesis:
     return replace(stay, token_score=token_score, emissions=likelier.emissions)
 
 
-def _recombine(beam: list[Hypothesis], models: Models, keep_texts: bool) -> list[Hypothesis]:
+def _recombine(beam: list[Hypothesis], models: FusionModels, keep_texts: bool) -> list[Hypothesis]:
     """Drop those that only repeat a better one's future. For an n-best list, texts must stay."""
     survivors: dict[object, Hypothesis] = {}
     for hypothesis in beam:
-        lm_state, node, _, keyword_state = hypothesis.context
+        lm_state, node, _, keyword_state = hypothesis.state
         words = _words(hypothesis, models) if keep_texts else ()
         future = (hypothesis.tokens[-_TAIL_TOKENS:], lm_state, node, keyword_state, words)
         survivors.setdefault(future, hypothesis)
     return list(survivors.values())
 
 
-def _unglue(hypothesis: Hypothesis, at_boundary: bool, scorer: Scorer) -> Hypothesis:
-    inside = hypothesis.context.letters > 0 and not scorer.starts_word(hypothesis.tokens[-1])
+def _unglue(hypothesis: Hypothesis, at_boundary: bool, scorer: ReferenceScorer) -> Hypothesis:
+    inside = hypothesis.state.letters > 0 and not scorer.starts_word(hypothesis.tokens[-1])
     glued = inside and (hypothesis.glued or at_boundary)
-    penalty = scorer.glue_penalty(hypothesis.context) if glued else 0.0
+    penalty = scorer.glue_penalty(hypothesis.state) if glued else 0.0
     return replace(
         hypothesis,
         blank_score=hypothesis.blank_score + penalty,
@@ -133,5 +136,5 @@ def _unglue(hypothesis: Hypothesis, at_boundary: bool, scorer: Scorer) -> Hypoth
     )
 
 
-def _words(hypothesis: Hypothesis, models: Models) -> tuple[str, ...]:
+def _words(hypothesis: Hypothesis, models: FusionModels) -> tuple[str, ...]:
     return tuple("".join(models.spelling.pieces[token] for token in hypothesis.tokens).split())

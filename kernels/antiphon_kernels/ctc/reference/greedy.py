@@ -16,9 +16,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from antiphon_kernels.ctc.backend import EMISSION, Models, Path, Row, unusable_frame
-from antiphon_kernels.ctc.reference.keyword_tables import KeywordTables
-from antiphon_kernels.ctc.spelling import BOUNDARY, PADDING
+from antiphon_kernels.ctc.backend import RowOptions
+from antiphon_kernels.decoding.inputs import unusable_frame
+from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
+from antiphon_kernels.fusion.models import FusionModels
+from antiphon_kernels.fusion.reference.keyword_tensors import KeywordTensors
+from antiphon_kernels.fusion.spelling import BOUNDARY, PADDING
 
 
 class GreedySteps:
@@ -30,11 +33,11 @@ class GreedySteps:
 
     def __init__(
         self,
-        models: Models,
+        models: FusionModels,
         batch: int,
         frames: int,
         device: torch.device,
-        keywords: KeywordTables | None = None,
+        keywords: KeywordTensors | None = None,
     ) -> None:
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.zeros(shape, dtype=dtype, device=device)
@@ -62,7 +65,9 @@ class GreedySteps:
         self.label_log_probs = zeros(batch, frames)
         self.scores = zeros(batch)
 
-    def load(self, log_probs: Tensor, lengths: NDArray[np.int64], rows: Sequence[Row]) -> None:
+    def load(
+        self, log_probs: Tensor, lengths: NDArray[np.int64], rows: Sequence[RowOptions]
+    ) -> None:
         """Copy a batch in. The rows past it get length 0."""
         count = len(rows)
         self.log_probs[:count, : log_probs.shape[1]] = log_probs.detach()
@@ -107,7 +112,7 @@ class GreedySteps:
         self.frame += 1
         self.active.copy_((self.frame < self.lengths).any())
 
-    def paths(self, lengths: NDArray[np.int64]) -> list[Path]:
+    def paths(self, lengths: NDArray[np.int64]) -> list[DecodedPath]:
         """Copy the results out."""
         scores = self.scores
         if self._keywords:
@@ -155,13 +160,13 @@ def _collapse(
     log_probs: NDArray[np.float32],  # [frames], the acoustic score of each label
     blank: int,
     score: float,
-) -> Path:
+) -> DecodedPath:
     """Collapse a label for each frame into tokens."""
     if len(labels) == 0:
-        return Path(np.empty(0, EMISSION), score)
+        return DecodedPath(np.empty(0, EMISSION), score)
     starts = np.flatnonzero(np.diff(labels, prepend=-1))
     runs = np.empty(len(starts), EMISSION)
     runs["token"], runs["start"] = labels[starts], starts
     runs["end"] = np.append(starts[1:], len(labels))
     runs["log_prob"] = np.maximum.reduceat(log_probs, starts)
-    return Path(runs[runs["token"] != blank], score)
+    return DecodedPath(runs[runs["token"] != blank], score)

@@ -14,22 +14,22 @@ from antiphon.speech.arrays import LogProbs, Samples
 from antiphon.speech.networks import Network
 from antiphon.speech.runtimes.base import probe_clips
 from antiphon.speech.runtimes.cuda import PRECISIONS, GpuModel, load_clips
-from antiphon_kernels import Keywords, NGramLM, Result, Vocabulary
-from antiphon_kernels.ctc.backend import Backend, Path, Row, Search
+from antiphon_kernels import CtcDecoder, Keywords, Result, Vocabulary
+from antiphon_kernels.ctc.backend import CtcBackend, RowOptions, SearchOptions
 from antiphon_kernels.ctc.gpu.backend import choose_path, open_path
-from antiphon_kernels.ctc.gpu.graphs import resolve
-from antiphon_kernels.ctc.gpu.startup import describe_difference, first_that_works
-from antiphon_kernels.ctc.models import prepare_models
 from antiphon_kernels.ctc.reference import ReferenceBackend
-from antiphon_kernels.ctc.settings import Settings
+from antiphon_kernels.decoding.paths import DecodedPath, describe_difference
 from antiphon_kernels.errors import DecodeError
+from antiphon_kernels.fusion.models import FusionModels, prepare_fusion
+from antiphon_kernels.gpu.graphs import resolve_device
+from antiphon_kernels.gpu.startup import first_that_works
 
 if TYPE_CHECKING:
-    from antiphon_kernels.ctc.gpu import TritonBackend
+    from antiphon_kernels.ctc.gpu.triton_backend import TritonBackend
 
 logger = logging.getLogger(__name__)
 
-_GREATEST_ERROR = 0.1  # against fp32 on the CPU, relative to the spread of the log-probabilities
+_MAX_ERROR = 0.1  # against fp32 on the CPU, relative to the spread of the log-probabilities
 _JOINABLE = "triton+graph"  # the decoder path that can share the model's graph
 
 
@@ -37,13 +37,13 @@ class GpuRuntime:
     """Checks each part at start-up, and takes the next way for any that fails. For one thread."""
 
     def __init__(self, network: Network, vocab: Vocabulary, device: str) -> None:
-        self._vocab, self._device = vocab, resolve(device)
+        self._vocab, self._device = vocab, resolve_device(device)
         self._pads_exactly = network.pads_exactly
         self._notes: dict[str, None] = {}  # a set, in order
         self._model = self._open_model(network)
         self._decoder_path, self._joined = "cpu", False
         if self._pads_exactly:
-            self._decoder_path, notes = choose_path(prepare_models(vocab, None), self._device)
+            self._decoder_path, notes = choose_path(prepare_fusion(vocab, None), self._device)
             self._notes |= dict.fromkeys(notes)
         if self._model.captured and self._decoder_path == _JOINABLE:
             check = partial(self._check_joined, probe_clips(network.hop))
@@ -73,60 +73,66 @@ class GpuRuntime:
         self._model.set_precision("bf16")
         return self._model.log_probs(clips)
 
-    def recognise(
+    def decode(
         self,
         clips: Sequence[Samples],
+        decoder: CtcDecoder,
         *,
-        lm: NGramLM | None,
-        beam_size: int | None,
-        n_best: int,
+        keywords: Sequence[Keywords | None],
         lm_weight: Sequence[float],
         word_bonus: Sequence[float],
-        keywords: Sequence[Keywords | None],
+        n_best: int,
     ) -> list[Result] | None:
         """Transcribe whole clips on the device. None leaves them to `log_probs` and the CPU."""
         if self._decoder_path == "cpu":
             return None
-        models = prepare_models(self._vocab, lm)
+        search, lengths = (
+            partial(self._search, clips, decoder.fusion),
+            self._model.frame_counts(clips),
+        )
+        try:
+            return decoder.decode_with(search, lengths, keywords, lm_weight, word_bonus, n_best)
+        except DecodeError:  # beyond the device, or NaN, which `log_probs` may be able to mend
+            return None
+
+    def _search(
+        self,
+        clips: Sequence[Samples],
+        models: FusionModels,
+        indices: list[int],
+        rows: list[RowOptions],
+        search: SearchOptions,
+    ) -> list[list[DecodedPath]]:
         path, notes = choose_path(models, self._device)
         self._notes |= dict.fromkeys(notes)
         if path == "cpu":
-            return None
+            raise DecodeError("no decoder on the device passed its check with this LM")
         backend = open_path(path, models)
-        settings = Settings(models, beam_size=beam_size)
-        plans = settings.plan(len(clips), keywords, lm_weight, word_bonus, n_best)
-        groups: dict[Search, list[int]] = {}
-        for index, (search, _) in enumerate(plans):
-            groups.setdefault(search, []).append(index)
-        for refusal in filter(None, map(backend.refusal, groups)):
+        if refusal := backend.refusal(search):
             self._note(f"some requests are decoded on the CPU: {refusal}")
-            return None
-
-        paths: dict[int, list[Path]] = {}
+            raise DecodeError(refusal)
         decode = self._decode_joined if self._joined and path == _JOINABLE else self._decode_apart
-        for search, indices in groups.items():
-            rows = [plans[index][1] for index in indices]
-            try:
-                found = decode(backend, [clips[index] for index in indices], rows, search)
-            except DecodeError:  # the model gave NaN, which `log_probs` may be able to mend
-                return None
-            paths |= zip(indices, found, strict=True)
-        return [
-            Result(paths[index], frames, self._vocab, plans[index][1].keywords)
-            for index, frames in enumerate(self._model.frame_counts(clips).tolist())
-        ]
+        return decode(backend, [clips[i] for i in indices], [rows[i] for i in indices], search)
 
     def _decode_joined(
-        self, backend: Backend, clips: Sequence[Samples], rows: Sequence[Row], search: Search
-    ) -> list[list[Path]]:
+        self,
+        backend: CtcBackend,
+        clips: Sequence[Samples],
+        rows: Sequence[RowOptions],
+        search: SearchOptions,
+    ) -> list[list[DecodedPath]]:
         source, lengths = self._model.source(clips), self._model.frame_counts(clips)
         return cast("TritonBackend", backend).decode_from(
             self._device, source, partial(load_clips, clips), lengths, rows, search
         )
 
     def _decode_apart(
-        self, backend: Backend, clips: Sequence[Samples], rows: Sequence[Row], search: Search
-    ) -> list[list[Path]]:
+        self,
+        backend: CtcBackend,
+        clips: Sequence[Samples],
+        rows: Sequence[RowOptions],
+        search: SearchOptions,
+    ) -> list[list[DecodedPath]]:
         log_probs = self._model.device_log_probs(clips)
         return backend.decode(log_probs, self._model.frame_counts(clips), rows, search)
 
@@ -157,8 +163,8 @@ class GpuRuntime:
         return model
 
     def _check_joined(self, clips: Sequence[Samples]) -> bool:
-        models, search = prepare_models(self._vocab, None), Search(1, 1, 1)
-        rows = [Row(0.0, 0.0, None, 0.0, 0.0)] * len(clips)
+        models, search = prepare_fusion(self._vocab, None), SearchOptions(1, 1, 1)
+        rows = [RowOptions(0.0, 0.0, None, 0.0, 0.0)] * len(clips)
         found = self._decode_joined(open_path(_JOINABLE, models), clips, rows, search)
         expected = self._decode_apart(ReferenceBackend(models), clips, rows, search)
         for [ours], [theirs] in zip(found, expected, strict=True):
@@ -177,5 +183,5 @@ def _check_close(found: LogProbs, expected: LogProbs) -> None:
         raise ValueError("its output is not finite")
     spread = np.linalg.norm(expected - expected.mean(axis=1, keepdims=True))
     error = np.linalg.norm(found - expected) / spread
-    if error > _GREATEST_ERROR:
+    if error > _MAX_ERROR:
         raise ValueError(f"its output is {error:.0%} off that of fp32 on the CPU")

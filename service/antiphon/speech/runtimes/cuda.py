@@ -10,10 +10,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from antiphon.speech.arrays import LogProbs, Samples
 from antiphon.speech.networks import Network
-from antiphon_kernels.ctc.gpu.buckets import bucket
-from antiphon_kernels.ctc.gpu.graphs import graphs_on
-from antiphon_kernels.ctc.gpu.program import Program, Tensors
-from antiphon_kernels.ctc.gpu.staging import Field, Staging
+from antiphon_kernels.gpu.buckets import bucket
+from antiphon_kernels.gpu.graphs import graphs_on
+from antiphon_kernels.gpu.program import GraphProgram, Tensors
+from antiphon_kernels.gpu.staging import BufferSpec, StagingBuffers
 
 PRECISIONS = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
@@ -25,7 +25,7 @@ _FEWEST_SAMPLES = 32_000
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-class Audio(NamedTuple):
+class NetworkLogProbs(NamedTuple):
     """A network at one shape, as the source of a decoder's log-probabilities."""
 
     network: Network
@@ -37,10 +37,10 @@ class Audio(NamedTuple):
     def frames(self) -> int:
         return self.network.frame_count(self.samples)
 
-    def fields(self) -> Mapping[str, Field]:
+    def fields(self) -> Mapping[str, BufferSpec]:
         return {
-            "samples": Field(torch.float32, (self.batch, self.samples)),
-            "sample_count": Field(torch.int64, (self.batch,)),
+            "samples": BufferSpec(torch.float32, (self.batch, self.samples)),
+            "sample_count": BufferSpec(torch.int64, (self.batch,)),
         }
 
     def log_probs(self, inputs: Tensors) -> torch.Tensor:
@@ -49,7 +49,7 @@ class Audio(NamedTuple):
         return log_probs[:, : self.frames].contiguous()
 
 
-def load_clips(clips: Sequence[Samples], inputs: Staging) -> None:
+def load_clips(clips: Sequence[Samples], inputs: StagingBuffers) -> None:
     """Write clips over an earlier batch. The rows past them get no samples."""
     samples, counts = inputs.host["samples"], inputs.host["sample_count"]
     for row in range(len(samples)):
@@ -85,17 +85,17 @@ class GpuModel:
         if precision != "fp32":
             self._network.lower_precision(PRECISIONS[precision])
 
-    def source(self, clips: Sequence[Samples]) -> Audio:
+    def source(self, clips: Sequence[Samples]) -> NetworkLogProbs:
         """The shape that serves these clips."""
         rows = bucket(len(clips), 1, _ROW_STEPS)
         samples = bucket(max(map(len, clips)), _FEWEST_SAMPLES, _LENGTH_STEPS)
-        return Audio(self._network, self.precision, rows, samples)
+        return NetworkLogProbs(self._network, self.precision, rows, samples)
 
     def frame_counts(self, clips: Sequence[Samples]) -> NDArray[np.int64]:
         return np.array([self._network.frame_count(len(clip)) for clip in clips], np.int64)
 
     def log_probs(self, clips: Sequence[Samples]) -> list[LogProbs]:
-        with self.graphs.turn():
+        with self.graphs.exclusive():
             if not self._network.pads_exactly:
                 return [self._unpadded(clip) for clip in clips]
             rows = self._run(clips, to_host=True).outputs.host["log_probs"]
@@ -103,21 +103,21 @@ class GpuModel:
 
     def device_log_probs(self, clips: Sequence[Samples]) -> torch.Tensor:
         """[clips, frames, vocab], left on the device."""
-        with self.graphs.turn():
+        with self.graphs.exclusive():
             return self._run(clips, to_host=False).outputs.device["log_probs"][: len(clips)].clone()
 
-    def _run(self, clips: Sequence[Samples], to_host: bool) -> Program:
+    def _run(self, clips: Sequence[Samples], to_host: bool) -> GraphProgram:
         source = self.source(clips)
 
         def work(inputs: Tensors, outputs: Tensors) -> None:
             outputs["log_probs"].copy_(source.log_probs(inputs))
 
-        def build() -> Program:
+        def build() -> GraphProgram:
             shape = (source.batch, source.frames, self._vocab_size)
-            outputs = {"log_probs": Field(torch.float32, shape, to_host)}
-            return Program(self.graphs, source.fields(), outputs, work, captured=self.captured)
+            outputs = {"log_probs": BufferSpec(torch.float32, shape, to_host)}
+            return GraphProgram(self.graphs, source.fields(), outputs, work, captured=self.captured)
 
-        program: Program = self.graphs.cache.get((self.name, source, to_host), build)
+        program: GraphProgram = self.graphs.cache.get((self.name, source, to_host), build)
         load_clips(clips, program.inputs)
         program.run()
         return program

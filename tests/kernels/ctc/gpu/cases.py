@@ -9,16 +9,16 @@ import numpy as np
 import torch
 
 from antiphon_kernels import NGramLM, Vocabulary
-from antiphon_kernels.ctc.backend import Models, Row
-from antiphon_kernels.ctc.models import prepare_models
+from antiphon_kernels.ctc.backend import RowOptions
 from antiphon_kernels.fusion.keywords import Keywords
+from antiphon_kernels.fusion.models import FusionModels, prepare_fusion
 
 
 class Case(NamedTuple):
-    models: Models
+    models: FusionModels
     log_probs: torch.Tensor  # [batch, frames, vocab], NaN past each row's length
     lengths: np.ndarray
-    rows: list[Row]
+    rows: list[RowOptions]
 
 
 def random_case(seed, unit, lengths, *, pieces=0, dtype=torch.float32, keywords=True):
@@ -27,7 +27,7 @@ def random_case(seed, unit, lengths, *, pieces=0, dtype=torch.float32, keywords=
     letters = list(string.ascii_lowercase[: 3 + pieces // 20])
     words = sorted({"".join(rng.choice(letters, rng.integers(1, 4))) for _ in range(30)})
     vocab = random_vocabulary(rng, letters, pieces)
-    models = prepare_models(vocab, unit and random_lm(rng, vocab, words, unit))
+    models = prepare_fusion(vocab, unit and random_lm(rng, vocab, words, unit))
 
     logits = torch.tensor(rng.normal(0, 1.5, (len(lengths), max(1, *lengths), len(vocab))))
     for row, length in enumerate(lengths):
@@ -43,7 +43,7 @@ def random_case(seed, unit, lengths, *, pieces=0, dtype=torch.float32, keywords=
         weights = {phrase: rng.choice([-1.0, 0.3, 1.0]) for phrase in [*phrases, "cabca"]}
         listed = Keywords(models, weights) if keywords and index % 3 != 1 else None
         bonus = 0.0 if index % 2 else rng.uniform(-1, 2)
-        return Row(rng.uniform(0, 1), bonus, listed, rng.uniform(2, 7), rng.uniform(4, 14))
+        return RowOptions(rng.uniform(0, 1), bonus, listed, rng.uniform(2, 7), rng.uniform(4, 14))
 
     rows = [random_row(index) for index in range(len(lengths))]
     return Case(models, logits.log_softmax(-1).to(dtype), np.array(lengths), rows)

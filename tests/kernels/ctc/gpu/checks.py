@@ -1,5 +1,6 @@
 """Checks of the Triton kernels that run in the interpreter, and at larger sizes on a GPU."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -7,14 +8,14 @@ import pytest
 import torch
 
 from antiphon_kernels import CtcDecoder, NGramLM, Vocabulary
-from antiphon_kernels.ctc.backend import Search
+from antiphon_kernels.ctc.backend import SearchOptions
 from antiphon_kernels.ctc.cpu import CpuBackend
 from antiphon_kernels.ctc.gpu.backend import open_path
 from antiphon_kernels.ctc.reference import ReferenceBackend
 from antiphon_kernels.errors import DecodeError
 from tests.kernels.ctc.gpu.cases import random_case
 
-GREEDY = Search(1, 1, 1)
+GREEDY = SearchOptions(1, 1, 1)
 
 
 def load_oracle(folder):
@@ -83,8 +84,8 @@ def ties_fall_as_in_the_reference(device, path):
     tied = [models.vocab.tokens.index(letter) for letter in "abc"]
     log_probs[:] = -9.0
     log_probs[:, :, tied] = -1.0
-    rows = [rows[0]._replace(keywords=None, word_bonus=0.0)]
-    for search in (GREEDY, Search(4, 4, 2), Search(5, 5, 3)):
+    rows = [replace(rows[0], keywords=None, word_bonus=0.0)]
+    for search in (GREEDY, SearchOptions(4, 4, 2), SearchOptions(5, 5, 3)):
         found = open_path(path, models).decode(log_probs.to(device), lengths, rows, search)
         assert_same_paths(found, ReferenceBackend(models).decode(log_probs, lengths, rows, search))
 

@@ -11,9 +11,9 @@ from triton.backends.compiler import GPUTarget
 
 import antiphon_kernels
 from antiphon_kernels.ctc.gpu.beam import BeamShape, beam_program
-from antiphon_kernels.ctc.gpu.graphs import graphs_on
 from antiphon_kernels.ctc.gpu.greedy import greedy_program
-from antiphon_kernels.ctc.gpu.triton_backend import CopiedScores
+from antiphon_kernels.ctc.gpu.triton_backend import CopiedLogProbs
+from antiphon_kernels.gpu.graphs import graphs_on
 from antiphon_kernels.lm.triton_advance import advance
 from tests.kernels.ctc.gpu.cases import random_case
 
@@ -53,7 +53,10 @@ def compile_kernels(capability, pieces, dtype, slots):
         compiled[kernel.__name__] = launch(kernel, *arguments, warmup=True, **options)
 
     models = random_case(0, "token", [1], pieces=pieces).models
-    graphs, source = graphs_on(torch.device("cpu")), CopiedScores(2, 128, len(models.vocab), dtype)
+    graphs, source = (
+        graphs_on(torch.device("cpu")),
+        CopiedLogProbs(2, 128, len(models.vocab), dtype),
+    )
     with (
         mock.patch.object(triton.runtime.driver, "_active", AbsentGpu(capability)),
         mock.patch.object(triton.JITFunction, "run", compile_only),

@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 import torch
 
-from antiphon_kernels.ctc.backend import Search
+from antiphon_kernels.ctc.backend import SearchOptions
 from antiphon_kernels.ctc.reference import ReferenceBackend
 from antiphon_kernels.ctc.reference import beam as reference_beam
 from tests.kernels.ctc.gpu import checks
@@ -59,9 +59,9 @@ def test_greedy_agrees_with_the_reference(interpreted, seed, unit, pieces, dtype
 @pytest.mark.parametrize(
     ("seed", "unit", "pieces", "search"),
     [
-        (0, None, 0, Search(4, 1, 3)),
-        (1, "token", 5, Search(5, 3, 3)),
-        (3, "word", 9, Search(20, 8, 2)),
+        (0, None, 0, SearchOptions(4, 1, 3)),
+        (1, "token", 5, SearchOptions(5, 3, 3)),
+        (3, "word", 9, SearchOptions(20, 8, 2)),
     ],
 )
 def test_the_beam_agrees_with_the_reference(interpreted, seed, unit, pieces, search):
@@ -70,7 +70,7 @@ def test_the_beam_agrees_with_the_reference(interpreted, seed, unit, pieces, sea
 
 @pytest.mark.parametrize(("seed", "rule"), [(4, "_recombine"), (1, "_unglue")])
 def test_the_beam_follows_the_rules_that_seldom_decide(interpreted, monkeypatch, seed, rule):
-    search, lengths = Search(4, 1, 3), [26]
+    search, lengths = SearchOptions(4, 1, 3), [26]
     interpreted(checks.path_agrees, "triton", search, seed, "word", lengths)
 
     models, *batch = random_case(seed, "word", lengths)
@@ -81,13 +81,15 @@ def test_the_beam_follows_the_rules_that_seldom_decide(interpreted, monkeypatch,
 
 
 def test_searching_in_pieces_changes_nothing(interpreted):
-    interpreted(checks.pieces_change_nothing, "triton", Search(6, 3, 3), 4, "word", [14, 5], 4)
+    interpreted(
+        checks.pieces_change_nothing, "triton", SearchOptions(6, 3, 3), 4, "word", [14, 5], 4
+    )
 
 
 def test_ties_fall_as_in_the_reference(interpreted):
     interpreted(checks.ties_fall_as_in_the_reference, "triton")
 
 
-@pytest.mark.parametrize("search", [GREEDY, Search(3, 1, 1)])
+@pytest.mark.parametrize("search", [GREEDY, SearchOptions(3, 1, 1)])
 def test_unusable_frames_are_named(interpreted, search):
     interpreted(checks.unusable_frames_are_named, "triton", search)

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from antiphon_kernels import CtcDecoder
-from antiphon_kernels.ctc.backend import Search
-from antiphon_kernels.ctc.gpu import GpuBackend, backend, check_device
-from antiphon_kernels.ctc.gpu.backend import FIRST_PATH_VARIABLE, PATHS, choose_path
-from antiphon_kernels.ctc.gpu.graphs import graphs_on
+from antiphon_kernels.ctc.backend import SearchOptions
+from antiphon_kernels.ctc.gpu import backend, check_device
+from antiphon_kernels.ctc.gpu.backend import FIRST_PATH_VARIABLE, PATHS, GpuBackend, choose_path
 from antiphon_kernels.ctc.gpu.stepwise import StepwiseBackend
 from antiphon_kernels.errors import DecodeError
+from antiphon_kernels.gpu.graphs import graphs_on
 from tests.kernels.ctc.gpu import checks
 from tests.kernels.ctc.gpu.cases import random_case
 
@@ -65,7 +65,7 @@ def test_an_lm_is_checked_once_and_is_not_kept_alive_by_that(monkeypatch):
 def test_a_search_that_the_path_cannot_do_goes_to_the_cpu(caplog):
     gpu = GpuBackend(random_case(0, "token", [1]).models)
     assert gpu.backend_for(CPU, checks.GREEDY).name == "steps"
-    assert gpu.backend_for(CPU, Search(8, 1, 4)).name == "cpu"
+    assert gpu.backend_for(CPU, SearchOptions(8, 1, 4)).name == "cpu"
     assert "beam search on a GPU needs the Triton kernels" in caplog.text
 
 

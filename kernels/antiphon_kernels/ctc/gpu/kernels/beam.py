@@ -8,25 +8,25 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from antiphon_kernels.ctc.gpu.kernels.beam_step import advance
-from antiphon_kernels.ctc.gpu.kernels.extending import Frame, Limits
-from antiphon_kernels.ctc.gpu.kernels.frames import UNUSABLE, Candidates
-from antiphon_kernels.ctc.gpu.kernels.hypotheses import Beam, load_beam, store_beam
-from antiphon_kernels.ctc.gpu.kernels.ranking import count_greater, key_of
-from antiphon_kernels.ctc.gpu.kernels.scoring import Rows, Tables, finish, scorer_of
-from antiphon_kernels.ctc.gpu.kernels.traces import EMISSION_WORDS, Records, trace_back
-from antiphon_kernels.triton_tools import Array, jit, jit_for_any
+from antiphon_kernels.ctc.gpu.kernels.backpointers import EMISSION_WORDS, Backpointers, trace_back
+from antiphon_kernels.ctc.gpu.kernels.beam_expansion import BeamLimits, FrameCandidates
+from antiphon_kernels.ctc.gpu.kernels.beam_state import BeamSlots, load_beam, store_beam
+from antiphon_kernels.ctc.gpu.kernels.beam_step import beam_step
+from antiphon_kernels.ctc.gpu.kernels.candidates import UNUSABLE, Candidates, CtcRows
+from antiphon_kernels.fusion.gpu.scoring import DeviceTables, load_scorer, score_end
+from antiphon_kernels.gpu.top_k import count_greater, key_of
+from antiphon_kernels.gpu.triton_tools import Array, jit, jit_for_any
 
 
 class BeamInputs(NamedTuple):
-    beam: Beam  # [batch, slots]
+    beam: BeamSlots  # [batch, slots]
     first_frame: Array  # [1], how many frames came before this piece
     beam_size: Array  # [1]
     keep_texts: Array  # [1], whether an n-best list is wanted
 
 
 class BeamOutputs(NamedTuple):
-    beam: Beam  # [batch, slots]; each link is the slot it began in
+    beam: BeamSlots  # [batch, slots]; each link is the slot it began in
     shift: Array  # [batch], what was taken off the scores
     final_score: Array  # [batch, slots], with the gain from ending here
     place: Array  # [batch, slots], see `_places`
@@ -38,10 +38,10 @@ class BeamOutputs(NamedTuple):
 @jit_for_any("frames", "max_tokens", "places")
 def beam_kernel(
     log_probs: tl.tensor,  # [batch, frames, vocab]
-    tables: Tables,
-    rows: Rows,
+    tables: DeviceTables,
+    rows: CtcRows,
     candidates: Candidates,
-    records: Records,
+    records: Backpointers,
     inputs: BeamInputs,
     outputs: BeamOutputs,
     frames: tl.tensor,
@@ -54,8 +54,8 @@ def beam_kernel(
     row = tl.program_id(0).to(tl.int64)
     slots = tl.arange(0, size)
     here = row * size + slots
-    scorer, length = scorer_of(tables, rows, row), tl.load(rows.length + row)
-    limits = Limits(
+    scorer, length = load_scorer(tables, rows.fusion, row), tl.load(rows.length + row)
+    limits = BeamLimits(
         tl.load(inputs.beam_size), tl.load(rows.beam_threshold + row), tl.load(inputs.keep_texts)
     )
     log_probs += row * frames * vocab
@@ -64,7 +64,7 @@ def beam_kernel(
         candidates.tokens + row * max_tokens * frames,
         candidates.log_probs + row * max_tokens * frames,
     )
-    records = Records(
+    records = Backpointers(
         records.emissions + row * frames * size * EMISSION_WORDS,
         records.links + row * frames * size,
     )
@@ -79,16 +79,18 @@ def beam_kernel(
             length = at
         else:
             tokens, token_log_probs = candidates.tokens + at, candidates.log_probs + at
-            frame = Frame(first_frame + at, at * size, count, tokens, token_log_probs, frames)
+            frame = FrameCandidates(
+                first_frame + at, at * size, count, tokens, token_log_probs, frames
+            )
             scores = log_probs + at * vocab
-            beam, best = advance(beam, scorer, limits, records, frame, scores, blank)
+            beam, best = beam_step(beam, scorer, limits, records, frame, scores, blank)
             shift += best.to(tl.float64)
             at += 1
 
-    final_score = beam.scores.total + finish(
-        scorer, beam.context, beam.scores.total > -float("inf")
+    final_score = beam.scores.total + score_end(
+        scorer, beam.state, beam.scores.total > -float("inf")
     )
-    place = _places(final_score, beam.context.text)
+    place = _places(final_score, beam.state.text)
     trails = outputs.emissions + (row * places + place) * (frames + 1) * EMISSION_WORDS
     count, origin = trace_back(records, beam.latest, beam.link, trails, place < places)
     store_beam(outputs.beam, here, beam, origin)

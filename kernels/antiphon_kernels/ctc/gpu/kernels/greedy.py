@@ -8,21 +8,12 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from antiphon_kernels.ctc.gpu.kernels.frames import load_frames
-from antiphon_kernels.ctc.gpu.kernels.scoring import (
-    BOUNDARY,
-    PADDING,
-    TOKEN_LM,
-    Rows,
-    Scorer,
-    Tables,
-    pending,
-    scorer_of,
-    spell_without_lm,
-)
-from antiphon_kernels.ctc.gpu.kernels.traces import Emission, store_emission
-from antiphon_kernels.lm.triton_lookup import any_of, find_arcs, load_state
-from antiphon_kernels.triton_tools import Array, jit, jit_for_any
+from antiphon_kernels.ctc.gpu.kernels.backpointers import Emission, store_emission
+from antiphon_kernels.ctc.gpu.kernels.candidates import CtcRows, load_frames
+from antiphon_kernels.fusion.gpu import scoring
+from antiphon_kernels.fusion.gpu.scoring import DeviceTables, RowScorer
+from antiphon_kernels.gpu.triton_tools import Array, any_of, jit, jit_for_any
+from antiphon_kernels.lm.triton_lookup import find_arcs, load_state
 
 
 class GreedyOutputs(NamedTuple):
@@ -32,7 +23,7 @@ class GreedyOutputs(NamedTuple):
     unusable: Array  # [batch], the first frame whose best score is not finite, else `frames`
 
 
-class _State(NamedTuple):
+class _GreedyState(NamedTuple):
     lm_state: Array
     letters: Array
     keyword_state: Array
@@ -41,8 +32,8 @@ class _State(NamedTuple):
 @jit_for_any("frames")
 def greedy_kernel(
     log_probs: tl.tensor,  # [batch, frames, vocab]
-    tables: Tables,
-    rows: Rows,
+    tables: DeviceTables,
+    rows: CtcRows,
     outputs: GreedyOutputs,
     frames: tl.tensor,
     vocab: tl.constexpr,
@@ -52,11 +43,11 @@ def greedy_kernel(
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
     log_probs += row * frames * vocab
-    scorer, length = scorer_of(tables, rows, row), tl.load(rows.length + row)
+    scorer, length = scoring.load_scorer(tables, rows.fusion, row), tl.load(rows.length + row)
     tokens, offsets = tl.arange(0, lanes), tl.arange(0, chunk)
     zero = tl.zeros([], tl.int32)
 
-    state = _State(tl.load(tables.header + 1), zero, tl.load(rows.keyword_start + row))
+    state = _GreedyState(tl.load(tables.header + 1), zero, tl.load(rows.fusion.keyword_start + row))
     latest = Emission(zero + blank, zero, zero, zero.to(tl.float32))
     score, count, unusable, first = zero.to(tl.float32), zero, frames, zero
     while first < length:
@@ -94,8 +85,12 @@ def greedy_kernel(
 
 @jit
 def _choose(
-    scorer: Scorer, state: _State, tokens: tl.tensor, acoustic: tl.tensor, allowed: tl.tensor
-) -> tuple[tl.tensor, tl.tensor, _State]:
+    scorer: RowScorer,
+    state: _GreedyState,
+    tokens: tl.tensor,
+    acoustic: tl.tensor,
+    allowed: tl.tensor,
+) -> tuple[tl.tensor, tl.tensor, _GreedyState]:
     """The allowed token with the best fused score, that score, and the state after it."""
     lm_state, letters, keyword_state = state.lm_state, state.letters, state.keyword_state
     spells = scorer.has_keywords | (scorer.word_bonus != 0)  # or else words do not matter
@@ -105,14 +100,14 @@ def _choose(
     column = tl.where(spells, 0, scorer.symbols_width)
     while column < scorer.symbols_width - 1:
         at = scorer.tables.symbols + tokens * scorer.symbols_width + column
-        symbol_gains, all_letters, keyword_states = spell_without_lm(
-            scorer, all_letters, keyword_states, tl.load(at, mask=allowed, other=PADDING)
+        symbol_gains, all_letters, keyword_states = scoring.spell_without_lm(
+            scorer, all_letters, keyword_states, tl.load(at, mask=allowed, other=scoring.PADDING)
         )
         gains += symbol_gains
         column += 1
 
-    if scorer.unit == TOKEN_LM:
-        fused, lm_states = _fuse(scorer, lm_state, tokens, acoustic, gains, allowed)
+    if scorer.unit == scoring.TOKEN_LM:
+        fused, lm_states = _add_token_lm(scorer, lm_state, tokens, acoustic, gains, allowed)
     else:
         fused = tl.where(allowed, acoustic + gains, -float("inf"))
         lm_states = tl.zeros_like(tokens)
@@ -121,12 +116,12 @@ def _choose(
     if spells:
         letters = _pick(all_letters, tokens == token)
         keyword_state = _pick(keyword_states, tokens == token)
-    return token, best, _State(_pick(lm_states, tokens == token), letters, keyword_state)
+    return token, best, _GreedyState(_pick(lm_states, tokens == token), letters, keyword_state)
 
 
 @jit
-def _fuse(
-    scorer: Scorer,
+def _add_token_lm(
+    scorer: RowScorer,
     state: tl.tensor,
     tokens: tl.tensor,
     acoustic: tl.tensor,
@@ -160,13 +155,13 @@ def _fuse(
 
 
 @jit
-def _finish(scorer: Scorer, state: _State) -> tl.tensor:
+def _finish(scorer: RowScorer, state: _GreedyState) -> tl.tensor:
     """The last word closes, and an unfinished keyword refunds."""
     lane = tl.zeros([1], tl.int32)
-    gain, _letters, keyword_state = spell_without_lm(
-        scorer, lane + state.letters, lane + state.keyword_state, lane + BOUNDARY
+    gain, _letters, keyword_state = scoring.spell_without_lm(
+        scorer, lane + state.letters, lane + state.keyword_state, lane + scoring.BOUNDARY
     )
-    return tl.sum(gain - pending(scorer, keyword_state))
+    return tl.sum(gain - scoring.pending_boost(scorer, keyword_state))
 
 
 @jit

@@ -1,0 +1,1 @@
+"""What the decoders of all model families share: their inputs, hypotheses and results."""

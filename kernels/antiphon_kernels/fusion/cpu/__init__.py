@@ -1,0 +1,1 @@
+"""Fusion in numba: `scoring` for compiled searches, and `scorer` for searches in Python."""

@@ -1,0 +1,1 @@
+"""Fusion in Triton: device functions for a search's kernels, and the tables that they read."""

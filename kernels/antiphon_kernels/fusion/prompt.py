@@ -1,0 +1,87 @@
+"""Finds the keywords in a prompt: all its items if it is a list, its rare words if it is prose."""
+
+import re
+import unicodedata
+from functools import cache
+from typing import NamedTuple
+
+from antiphon_kernels.fusion.keywords import DEFAULT_WEIGHT
+from antiphon_kernels.lm import load_builtin
+
+# Unigram log-probabilities in the built-in LM.
+_RARE = -12.5  # less than about four words in a million
+_FUNCTION_WORD = -7.0  # more than about one in a thousand
+
+_RARE_WORD_LENGTHS = range(4, 61)
+_USUAL_ITEM = 6  # words, at most
+_LONGEST_ITEM = 200  # characters
+_PROSE_WEIGHT = 0.5  # prose only hints at what will be said, and may hold earlier mistakes
+
+_SEPARATORS = re.compile(r"(?<!\d),|,(?!\d{3}\b)|[;\r\n\t|•、，；]")  # not the comma of 1,000
+_HEADING = re.compile(r"\A[^,;:\r\n]*:(?=\s)")  # "Glossary:"
+_ITEM_OPENING = re.compile(r"\A(?:[-*]|\d+[.)]|and|or)\s+")
+_WORD = re.compile(r"\w+(?:(?:['’-]|(?<=\d)\.(?=\d))\w+)*")
+_INITIALS = re.compile(r"\.[^\W\d]\.\Z")
+_SENTENCE_ENDS = re.compile(r"[.?!…]+\s|\n")
+
+
+class PromptKeywords(NamedTuple):
+    weights: dict[str, float]
+    plain: frozenset[str]  # those whose letter case means nothing, and is not to be copied
+
+
+def prompt_keywords(prompt: str) -> PromptKeywords:
+    text = unicodedata.normalize("NFC", prompt).lstrip("\ufeff").strip()
+    items = _items(text)
+    if _is_list(items) and not _is_short_sentence(text, items):
+        return PromptKeywords(dict.fromkeys(items, DEFAULT_WEIGHT), frozenset())
+
+    rare, cased = {}, set()
+    for sentence in _SENTENCE_ENDS.split(text):
+        for place, word in enumerate(_WORD.findall(sentence)):
+            if _is_rare(word):
+                rare[word] = _PROSE_WEIGHT
+                if place or not word.istitle() or word.lower() not in _frequencies():
+                    cased.add(word)
+    single_case = text.isupper() or text.islower()
+    return PromptKeywords(rare, frozenset(rare if single_case else rare.keys() - cased))
+
+
+def _items(text: str) -> list[str]:
+    parts = _SEPARATORS.split(_HEADING.sub("", text))
+    items = [_ITEM_OPENING.sub("", " ".join(part.split())).strip('"“”[] ') for part in parts]
+    items = [item for item in items if _WORD.search(item)]
+    if items and not _INITIALS.search(items[-1]):  # the list's own full stop, not that of "U.S."
+        items[-1] = items[-1].removesuffix(".")
+    return items
+
+
+def _is_list(items: list[str]) -> bool:
+    """Prose has commas too, but between them it runs long or is full of little words."""
+    if len(items) < 2 or max(map(len, items)) > _LONGEST_ITEM:
+        return False
+    if 10 * sum(item.count(" ") >= _USUAL_ITEM for item in items) > len(items):
+        return False
+    words, frequencies = _WORD.findall(" ".join(items).lower()), _frequencies()
+    return 3 * sum(frequencies.get(word, _RARE) > _FUNCTION_WORD for word in words) <= len(words)
+
+
+def _is_short_sentence(text: str, items: list[str]) -> bool:
+    """Like "Okay, thanks, goodbye!": one capital, a stop, and nothing rare."""
+    in_sentence_case = items[0][0].isupper() and all(item[0].islower() for item in items[1:])
+    return in_sentence_case and text[-1] in ".?!…" and not any(map(_is_rare, _WORD.findall(text)))
+
+
+def _is_rare(word: str) -> bool:
+    if any(map(str.isdigit, word)):  # "B12" is a name, and "1990s" is not
+        return word[0].isalpha() and len(word) < _RARE_WORD_LENGTHS.stop
+    if len(word) not in _RARE_WORD_LENGTHS:
+        return False
+    parts = word.lower().replace("’", "'").split("-")
+    return any(_frequencies().get(part, _RARE) <= _RARE for part in parts)
+
+
+@cache
+def _frequencies() -> dict[str, float]:
+    lm = load_builtin()
+    return dict(zip(lm.words, lm.automaton.arcs["weight"][: len(lm.words)].tolist(), strict=True))
