@@ -7,12 +7,13 @@ from itertools import count
 from typing import Any, Self, TypeVar, Unpack
 
 import httpx
+from httpx_sse import EventSource
 from pydantic import BaseModel
 from websockets.asyncio.client import ClientConnection, connect
 
 from antiphon_client import _live_protocol, _requests
 from antiphon_client._conversation import AsyncConversation
-from antiphon_client._errors import ClientError
+from antiphon_client._errors import ClientError, ConnectionFailed
 from antiphon_client._live import AsyncLive
 from antiphon_client._options import (
     ChatOptions,
@@ -25,7 +26,8 @@ from antiphon_client._options import (
 )
 from antiphon_client._requests import Endpoint, Request
 from antiphon_client._responses import (
-    EventParser,
+    END_OF_EVENTS,
+    EVENTS_CUT_OFF,
     api_error,
     http_errors,
     read_event,
@@ -153,12 +155,15 @@ class AsyncClient:
     async def _events(
         self, read: Callable[[Any], Body], request: Request
     ) -> AsyncGenerator[Body, None]:
-        parser = EventParser()
+        finished = False
         async with self._response(request) as response:
-            async for piece in response.aiter_bytes():
-                for event in parser.feed(piece):
-                    yield read(event)
-        parser.flush()
+            async for event in EventSource(response).aiter_sse():
+                if event.data == END_OF_EVENTS:
+                    finished = True
+                else:
+                    yield read(read_event(event.data))
+        if not finished:
+            raise ConnectionFailed(EVENTS_CUT_OFF)
 
     async def _socket_chunks(self, request: Request) -> AsyncGenerator[ChatCompletionChunk, None]:
         timeout = self._endpoint.timeout

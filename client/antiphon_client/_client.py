@@ -8,12 +8,13 @@ from itertools import count
 from typing import Any, Self, TypeVar, Unpack
 
 import httpx
+from httpx_sse import EventSource
 from pydantic import BaseModel
 from websockets.sync.client import ClientConnection, connect
 
 from antiphon_client import _live_protocol, _requests
 from antiphon_client._conversation import Conversation
-from antiphon_client._errors import ClientError
+from antiphon_client._errors import ClientError, ConnectionFailed
 from antiphon_client._live import Live
 from antiphon_client._options import (
     ChatOptions,
@@ -26,7 +27,8 @@ from antiphon_client._options import (
 )
 from antiphon_client._requests import Endpoint, Request
 from antiphon_client._responses import (
-    EventParser,
+    END_OF_EVENTS,
+    EVENTS_CUT_OFF,
     api_error,
     http_errors,
     read_event,
@@ -154,12 +156,15 @@ class Client:
             return body.model_validate_json(response.read())
 
     def _events(self, read: Callable[[Any], Body], request: Request) -> Generator[Body, None, None]:
-        parser = EventParser()
+        finished = False
         with self._response(request) as response:
-            for piece in response.iter_bytes():
-                for event in parser.feed(piece):
-                    yield read(event)
-        parser.flush()
+            for event in EventSource(response).iter_sse():
+                if event.data == END_OF_EVENTS:
+                    finished = True
+                else:
+                    yield read(read_event(event.data))
+        if not finished:
+            raise ConnectionFailed(EVENTS_CUT_OFF)
 
     def _socket_chunks(self, request: Request) -> Generator[ChatCompletionChunk, None, None]:
         with self._socket("/v1/chat/ws") as socket, socket_errors(self.url):

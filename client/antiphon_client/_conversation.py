@@ -2,16 +2,20 @@
 
 from collections.abc import AsyncGenerator, Generator, Sequence
 from contextlib import aclosing, closing
-from typing import TYPE_CHECKING
+from typing import Protocol, TypeVar, Unpack
 
-from antiphon_client._options import ChatOptions, FileLike
+from antiphon_client._options import ChatOptions, FileLike, Messages
 from antiphon_client._parts import user_message
 from antiphon_client.types.answer import ChatCompletionChunk
 from antiphon_client.types.chat import Message, TextPart
 
-if TYPE_CHECKING:
-    from antiphon_client._async_client import AsyncClient
-    from antiphon_client._client import Client
+Chunks = TypeVar("Chunks", covariant=True)
+
+
+class _ChatStreamer(Protocol[Chunks]):
+    """All that a conversation needs of its client."""
+
+    def chat_stream(self, messages: Messages, **options: Unpack[ChatOptions]) -> Chunks: ...
 
 
 class _History:
@@ -36,7 +40,12 @@ class _History:
 
 
 class Conversation(_History):
-    def __init__(self, client: "Client", system: str | None, options: ChatOptions) -> None:
+    def __init__(
+        self,
+        client: _ChatStreamer[Generator[ChatCompletionChunk, None, None]],
+        system: str | None,
+        options: ChatOptions,
+    ) -> None:
         super().__init__(system, options)
         self._client = client
 
@@ -59,7 +68,12 @@ class Conversation(_History):
 
 
 class AsyncConversation(_History):
-    def __init__(self, client: "AsyncClient", system: str | None, options: ChatOptions) -> None:
+    def __init__(
+        self,
+        client: _ChatStreamer[AsyncGenerator[ChatCompletionChunk, None]],
+        system: str | None,
+        options: ChatOptions,
+    ) -> None:
         super().__init__(system, options)
         self._client = client
 

@@ -6,31 +6,20 @@ from typing import IO, Any, Literal, TypedDict
 
 from antiphon_client.types.chat import Message
 from antiphon_client.types.realtime import ServerVad
+from antiphon_client.types.transcription import DecodingOptions
 
 FileLike = str | os.PathLike[str] | bytes | IO[bytes]
 Messages = str | Sequence[Message | Mapping[str, Any]]
 
 
-class _Decoding(TypedDict, total=False):
-    model: str
-    language: str | None
-    prompt: str | None
-    keywords: Sequence[str]
-    keyword_weights: Mapping[str, float]
-    lm: str | None
-    lm_weight: float | None
-    word_bonus: float | None
-    beam_size: int | None
-
-
-class LiveOptions(_Decoding, total=False):
+class LiveOptions(DecodingOptions, total=False):
     partials: bool  # also send revisable text
     format: Literal["audio/pcm", "audio/pcmu", "audio/pcma"]  # 16-bit mono PCM by default
     sample_rate: int  # of PCM; 24,000 by default
     turn_detection: ServerVad | None  # None: utterances end only at `commit`
 
 
-class TranscribeOptions(_Decoding, total=False):
+class TranscribeOptions(DecodingOptions, total=False):
     n_best: int
     channels: Literal["mix", "separate"]
 

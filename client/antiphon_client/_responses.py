@@ -21,6 +21,9 @@ from antiphon_client._errors import (
 from antiphon_client.types.service import ErrorBody, ErrorDetail
 from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone
 
+END_OF_EVENTS = "[DONE]"
+EVENTS_CUT_OFF = "the stream was cut off before its end"
+
 _ERRORS = {401: AccessDenied, 403: AccessDenied, 404: NotFound, 429: Busy, 503: Busy}
 
 
@@ -78,26 +81,3 @@ def socket_errors(url: str) -> Iterator[None]:
         raise TimedOut(f"{url} did not answer in time") from error
     except (WebSocketException, OSError) as error:
         raise ConnectionFailed(f"the connection to {url} was cut off: {error}") from error
-
-
-class EventParser:
-    """Server-sent events, fed in pieces. Lines end at LF alone: text may hold U+2028."""
-
-    def __init__(self) -> None:
-        self._pending = bytearray()
-        self._finished = False
-
-    def feed(self, piece: bytes) -> Iterator[dict[str, Any]]:
-        self._pending += piece
-        if b"\n" not in piece:
-            return
-        *lines, self._pending = self._pending.split(b"\n")
-        for payload in (bytes(line[5:]).strip() for line in lines if line.startswith(b"data:")):
-            if payload == b"[DONE]":
-                self._finished = True
-            else:
-                yield read_event(payload)
-
-    def flush(self) -> None:
-        if not self._finished:
-            raise ConnectionFailed("the stream was cut off before its end")

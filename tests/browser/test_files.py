@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from antiphon.clips import JARGON, JARGON_KEYWORDS, NAME, WALK
 from antiphon.errors import Unavailable
-from antiphon.link import messages as m
+from antiphon.speech import messages as m
 from antiphon.speech.types import Segment, Word
 from tests.service.gateway.media import sndfile, tone
 from tests.service.running import wait_for
@@ -24,7 +24,7 @@ def from_the_api(service, clip, form="verbose_json", **fields):
 
 def phrase(*words):
     """From (text, start) pairs."""
-    return Segment(tuple(Word(text, start, start + 0.3, 0.9) for text, start in words), (), -0.1)
+    return Segment(tuple(Word(text, start, start + 0.3, 0.9) for text, start in words))
 
 
 def test_a_chosen_file_shows_the_services_words_shaded_by_their_confidence(ui, service):
@@ -116,7 +116,7 @@ def test_words_arrive_before_the_end_and_stay_after_a_stop_or_a_failure(visit, g
     failing = threading.Event()
 
     async def stalls(job, inputs):
-        yield m.Recognised((phrase(("So", 0), ("far", 0.4)),), 1)
+        yield m.FinalSegments((phrase(("So", 0), ("far", 0.4)),), 1)
         while not failing.is_set():  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         raise Unavailable("the card fell out")
@@ -142,7 +142,7 @@ def test_only_words_that_differ_at_the_same_time_count_as_changed(visit, gateway
     async def two_versions(job, inputs):
         if job.options.keywords:
             first = phrase(("To", 0), ("Le Havre", 0.4), ("by", 1.2), ("SAP", 1.6))
-            yield m.Recognised((first, phrase(("The", 3), ("end", 3.8), ("by", 4.2))), 5)
+            yield m.FinalSegments((first, phrase(("The", 3), ("end", 3.8), ("by", 4.2))), 5)
         else:
             first = [
                 ("to", 0.02),
@@ -152,8 +152,8 @@ def test_only_words_that_differ_at_the_same_time_count_as_changed(visit, gateway
                 ("s", 1.6),
                 ("p", 1.9),
             ]
-            yield m.Recognised((phrase(*first, ("the", 3), ("the", 3.4), ("end.", 3.8)),), 5)
-        yield m.Summary()
+            yield m.FinalSegments((phrase(*first, ("the", 3), ("the", 3.4), ("end.", 3.8)),), 5)
+        yield m.FileSummary()
 
     with ScriptedWorker(gateway, "twins", "speech", two_versions):
         ui = visit(gateway.url).ready()

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from websockets.sync.client import connect
 
 from antiphon.clips import NAME, WALK
-from antiphon.link import messages as m
+from antiphon.speech import messages as m
 from tests.browser.playground import KEY
 from tests.service.gateway.chat_scripts import never_answers
 from tests.service.running import wait_for
@@ -79,8 +79,8 @@ def test_finishing_in_mid_sentence_keeps_what_was_said(visit, service):
 def test_unfinished_text_shows_and_a_broken_stream_leaves_the_recording(visit, gateway):
     async def previews(job, inputs):
         async for piece in inputs:
-            if isinstance(piece, m.Configure):
-                yield m.Configured(())
+            if isinstance(piece, m.ConfigureStream):
+                yield m.StreamConfigured(())
                 if piece.partials:
                     yield m.LiveText(0, "partial", "so f")
                     yield m.LiveText(0, "partial", "so <b>far</b>")

@@ -3,10 +3,11 @@
 import pytest
 from playwright.sync_api import expect
 
+from antiphon.chat.messages import Generated
 from antiphon.chat.types import ChatDelta
 from antiphon.clips import WALK
 from antiphon.errors import InvalidRequest
-from antiphon.link import messages as m
+from antiphon.speech import messages as m
 from antiphon.speech.types import Segment, Word
 from tests.browser.playground import KEY, PHONE
 from tests.browser.proxy import under_prefix
@@ -68,15 +69,15 @@ def test_status_shows_each_ranks_shard_and_the_load_as_it_changes(ui, service):
 
 def test_nothing_from_a_model_a_file_or_an_error_becomes_markup(visit, gateway):
     async def hears(job, inputs):
-        yield m.Recognised((Segment((Word(MARKUP, 0, 1, 0.5),), (), -0.1),), 1)
-        yield m.Summary(warnings=(MARKUP,))
+        yield m.FinalSegments((Segment((Word(MARKUP, 0, 1, 0.5),)),), 1)
+        yield m.FileSummary(warnings=(MARKUP,))
 
     async def answers(job, inputs):
         if len(talker.jobs) > 1:
             raise InvalidRequest(MARKUP)
-        yield m.Generated(ChatDelta(reasoning=MARKUP))
+        yield Generated(ChatDelta(reasoning=MARKUP))
         for piece in (MARKUP[:9], MARKUP[9:]):
-            yield m.Generated(ChatDelta(content=piece))
+            yield Generated(ChatDelta(content=piece))
         yield DONE
 
     with (

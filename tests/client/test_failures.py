@@ -129,7 +129,7 @@ def test_a_pipe_is_sent_whole_but_only_once(kind, server, waits, by_path):
     ("ending", "raised"), [(b"", ConnectionFailed), (b"data: " + error("lost") + b"\n\n", ApiError)]
 )
 def test_a_stream_that_breaks_off_raises_and_is_not_replayed(kind, server, ending, raised):
-    server.answers = [(200, {}, EVENT + ending)] * 2
+    server.answers = [(200, {"Content-Type": "text/event-stream"}, EVENT + ending)] * 2
     with kind(server.url) as client:
         chunks = client.chat_stream("Hi")
         assert next(chunks).text == "a\u2028"

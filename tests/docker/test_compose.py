@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from antiphon.config import Settings, load_settings
-from antiphon.supervisor.plan import joining_worker
+from antiphon.supervisor.assignments import joining_worker
 
 DOCKER = Path(__file__).parents[2] / "docker"
 DOCKERFILE = (DOCKER / "Dockerfile").read_text()

@@ -72,7 +72,7 @@ def test_the_command_and_the_gateway_import_nothing_outside_their_groups():
     assert not {"torch", "transformers", "onnxruntime"} & gateway.keys()
     assert {"pocketsphinx", "python-multipart", "websockets"} <= gateway.keys()  # never imported
 
-    worker = "antiphon.cli.main antiphon.config antiphon.supervisor.plan antiphon.worker.run"
+    worker = "antiphon.cli.main antiphon.config antiphon.supervisor.assignments antiphon.worker.run"
     arguments = [import_names(command.values()), worker]
     arguments += [import_names(gateway.values()), gateway_modules()]
     result = subprocess.run(

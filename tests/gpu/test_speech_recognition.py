@@ -7,13 +7,11 @@ from difflib import SequenceMatcher
 import numpy as np
 import pytest
 
-from antiphon.speech.acoustic import AcousticModel
 from antiphon.speech.batcher import Batcher
-from antiphon.speech.description import Description
+from antiphon.speech.ctc.recognizer import CtcRecognizer
 from antiphon.speech.networks import wrap
-from antiphon.speech.plans import Planner
-from antiphon.speech.recognition import Recognition
-from antiphon.speech.segments import Style
+from antiphon.speech.recognizer import DecodeConfig, ModelDescription
+from antiphon.speech.stream import RecognitionStream
 from antiphon.speech.types import DecodeOptions, SpeechSpec
 from antiphon_kernels import Vocabulary
 from tests.service.speech.tiny import LETTERS, tiny_wav2vec2
@@ -32,21 +30,21 @@ CLIPS = [
 
 def load(name, device, runtime):
     make, vocab = MODELS[name]
-    description = Description(vocab, 16_000, ())
-    return AcousticModel(wrap(*make()), description, SpeechSpec(runtime=runtime), device)
+    description = ModelDescription(vocab, 16_000, ())
+    return CtcRecognizer(wrap(*make()), description, SpeechSpec(runtime=runtime), device)
 
 
 async def tokens_of_all_clips(name, device, runtime):
     thread = ThreadPoolExecutor(1)
     model = thread.submit(load, name, device, runtime).result()
-    assert (model.gpu is not None) == (runtime == "auto")
-    batcher = Batcher(model, thread)
-    plan = await Planner(model.vocab, None, None).plan(DecodeOptions())
+    assert model.decodes_on_device == (runtime == "auto")
+    batcher = Batcher(model.encode, model.batch_limits, 16_000, model.probe_clip(), thread)
+    config = DecodeConfig(DecodeOptions(), model.make_decoder(None, DecodeOptions()), None, None)
 
     async def tokens(clip):
-        recognition = Recognition(batcher, Style(model.frame_seconds, True, True), plan)
-        segments = [*await recognition.feed(clip), *await recognition.finish()]
-        return [token for segment in segments for token in segment.tokens]
+        stream = RecognitionStream(model, batcher, config)
+        segments = [*await stream.feed(clip), *await stream.finish()]
+        return [token for segment in segments for word in segment.words for token in word.tokens]
 
     try:
         return await asyncio.gather(*map(tokens, CLIPS))

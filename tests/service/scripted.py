@@ -8,8 +8,8 @@ from contextlib import closing
 
 from antiphon.link import messages as m
 from antiphon.system.rank_status import RankStatus
-from antiphon.worker.assignment import Conduct
-from antiphon.worker.link import Link
+from antiphon.worker.assignment import WorkerSettings
+from antiphon.worker.gateway_connection import GatewayConnection
 from tests.service.running import Server, wait_for
 
 SECRET = "a secret for tests"
@@ -80,8 +80,9 @@ class ScriptedWorker:
         wait_for(lambda: not self.joined, what="the worker to leave")
 
     async def _serve(self):
-        with closing(Link(Conduct(self._gateway.worker_address, self._secret), self._host)) as link:
-            self.fetch_lm, self._link = link.lm_files.fetch, link
+        settings = WorkerSettings(self._gateway.worker_address, self._secret)
+        with closing(GatewayConnection(settings, self._host)) as link:
+            self.fetch_lm, self._link = link.lms.fetch, link
             await link.serve(self)
 
     def _run(self):

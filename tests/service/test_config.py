@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from antiphon.chat.types import DEFAULT_CHAT_MODEL
-from antiphon.config import Flags, load_settings
+from antiphon.config import CommandLineSettings, load_settings
 from antiphon.errors import StartupError
 from antiphon.speech.types import DEFAULT_SPEECH_MODEL
-from antiphon.supervisor.plan import joining_worker, plan_groups
+from antiphon.supervisor.assignments import joining_worker, supervised_workers
 
 FULL = """
 [http]
@@ -77,7 +77,7 @@ def test_flags_win_over_variables_and_variables_over_the_file(load, monkeypatch)
     assert load(FULL).http.port == 9000
     monkeypatch.setenv("ANTIPHON_HTTP_PORT", "9001")
     assert load(FULL).http.port == 9001
-    assert load(FULL, Flags(http={"port": 9002})).http.port == 9002
+    assert load(FULL, CommandLineSettings(http={"port": 9002})).http.port == 9002
 
 
 def test_variables_that_kubernetes_sets_are_left_alone(monkeypatch):
@@ -87,13 +87,20 @@ def test_variables_that_kubernetes_sets_are_left_alone(monkeypatch):
 
 
 def test_model_flags_change_the_first_table_or_remove_the_kind(load):
-    settings = load(FULL, Flags(speech={"model": "none"}, chat={"tp": 4}, lms=["extra=a=b.arpa"]))
+    settings = load(
+        FULL,
+        CommandLineSettings(
+            models={"speech": {"model": "none"}, "chat": {"tp": 4}}, lms=["extra=a=b.arpa"]
+        ),
+    )
     assert (settings.speech, settings.chat["assistant"].tp) == ({}, 4)
     assert settings.lms["extra"].path == Path("a=b.arpa")
 
 
 def test_a_file_that_names_one_model_gets_no_default_beside_it(load):
-    settings = load("[speech.english]", Flags(chat={"trust_remote_code": True}))
+    settings = load(
+        "[speech.english]", CommandLineSettings(models={"chat": {"trust_remote_code": True}})
+    )
     assert (list(settings.speech), settings.chat) == (["english"], {})
 
 
@@ -144,8 +151,10 @@ def test_a_mistake_is_named(load, text, cause):
 
 
 def test_each_device_gets_a_speech_replica_and_only_hf_gets_a_process_for_each_rank(load):
-    groups = plan_groups(load(FULL + "[chat.big]\ntp = 2\npp = 2"), "tcp://gateway:1", "secret")
-    assert [(group.name, group.assignment.spec.devices, group.processes) for group in groups] == [
+    groups = supervised_workers(
+        load(FULL + "[chat.big]\ntp = 2\npp = 2"), "tcp://gateway:1", "secret"
+    )
+    assert [(group.name, group.spec.devices, group.processes) for group in groups] == [
         ("english", ("cuda:0",), 1),
         ("english", ("cuda:1",), 1),
         ("assistant", (), 1),

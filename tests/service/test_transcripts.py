@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from antiphon.gateway.transcription.transcript import Transcript
+from antiphon.gateway.transcription.response_builder import TranscriptionBuilder
 from antiphon.speech.types import Segment, Word
 from antiphon.transcripts import render
 from antiphon.transcripts.cues import make_cues
@@ -12,14 +12,14 @@ from antiphon_client.types.transcription import TranscriptionRequest
 
 def transcription(segments, channel=None):
     """From lists of (text, pause before it, length)."""
-    transcript = Transcript(TranscriptionRequest(response_format="srt"), "english", [])
+    transcript = TranscriptionBuilder(TranscriptionRequest(response_format="srt"), "english", [])
     clock = 0
     for segment in segments:
         words = []
         for text, pause, length in segment:
             words.append(Word(text, clock + pause, clock + pause + length, 1.0))
             clock += pause + length
-        transcript.extend([(Segment(tuple(words), (), 0.0), channel)], clock, None)
+        transcript.extend([(Segment(tuple(words)), channel)], clock, None)
     return transcript.finish(clock, []).result
 
 

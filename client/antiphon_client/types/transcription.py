@@ -1,10 +1,12 @@
 """`POST /v1/audio/transcriptions`: OpenAI's bodies, with Antiphon's fields after theirs."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal, TypedDict
 
 from pydantic import BaseModel, Field
 
 from antiphon_client.types.fields import Many
+from antiphon_client.types.subtitles import TimedWord
 
 Weight = Annotated[float, Field(ge=-1000, le=1000, allow_inf_nan=False)]
 LmWeight = Annotated[float, Field(ge=0, le=1000, allow_inf_nan=False)]
@@ -14,16 +16,32 @@ ResponseFormat = Literal["json", "text", "verbose_json", "srt", "vtt"]
 class DecodingFields(BaseModel):
     """What steers recognition, for a file and for a live stream alike."""
 
+    # A field with a description is also a flag of `antiphon transcribe` and `antiphon eval`.
+
     model: str = "default"
-    language: str | None = None
+    language: str | None = Field(default=None, description="Refused if the model lacks it.")
     languages: Many[str] = []
-    prompt: str | None = None
+    prompt: str | None = Field(default=None, description="Text whose rare words to expect.")
     keywords: Many[str] = []
     keyword_weights: Annotated[dict[str, Weight], Field(fail_fast=True)] = {}
     lm: str | None = None
-    lm_weight: LmWeight | None = None
-    word_bonus: Weight | None = None
-    beam_size: int | None = Field(default=None, ge=1)
+    lm_weight: LmWeight | None = Field(default=None, description="How far to trust the LM.")
+    word_bonus: Weight | None = Field(default=None, description="Added for each word.")
+    beam_size: int | None = Field(default=None, ge=1, description="1 is greedy.")
+
+
+class DecodingOptions(TypedDict, total=False):
+    """The same, as the keyword arguments of a client's methods."""
+
+    model: str
+    language: str | None
+    prompt: str | None
+    keywords: Sequence[str]
+    keyword_weights: Mapping[str, float]
+    lm: str | None
+    lm_weight: float | None
+    word_bonus: float | None
+    beam_size: int | None
 
 
 class TranscriptionRequest(DecodingFields):
@@ -38,12 +56,8 @@ class TranscriptionRequest(DecodingFields):
     channels: Literal["mix", "separate"] = "mix"
 
 
-class Word(BaseModel):
-    word: str
-    start: float
-    end: float
+class Word(TimedWord):
     confidence: float
-    channel: int | None = None
 
 
 class Segment(BaseModel):

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import av
 import numpy as np
 
-from antiphon.audio.source import BROKEN_OFF, Block, FileView, Samples
+from antiphon.audio.source import BROKEN_OFF, AudioBlock, FileView, Samples
 from antiphon.errors import InvalidRequest
 
 # Only containers that hold their own samples. Playlists (HLS, DASH, concat) name other files.
@@ -45,7 +45,7 @@ class FfmpegSource:
         self.stated_duration = held or self._header_duration
         self.warnings: list[str] = []
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[AudioBlock]:
         """Samples in order, with silence for what is missing, so times match a player's."""
         clock = (self._container.start_time or 0) / av.time_base
         seconds = 0.0
@@ -56,7 +56,7 @@ class FfmpegSource:
                 seconds += gap
             if abs(gap) > _SMALLEST_GAP_SECONDS:
                 clock += gap
-            yield Block(_as_float(frame), frame.sample_rate)
+            yield AudioBlock(_as_float(frame), frame.sample_rate)
             clock += frame.samples / frame.sample_rate
             seconds += frame.samples / frame.sample_rate
         if self._container.format.name == "ogg":  # its duration is only that of its last page
@@ -142,7 +142,7 @@ def _ends_inside_a_page(ogg: FileView) -> bool:
     return len(page) < body + sum(page[27:body])
 
 
-def _silence(seconds: float, channels: int, rate: int) -> Iterator[Block]:
+def _silence(seconds: float, channels: int, rate: int) -> Iterator[AudioBlock]:
     frames = round(seconds * rate)
     for start in range(0, frames, rate):
-        yield Block(np.zeros((channels, min(rate, frames - start)), np.float32), rate)
+        yield AudioBlock(np.zeros((channels, min(rate, frames - start)), np.float32), rate)

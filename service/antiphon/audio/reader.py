@@ -14,7 +14,7 @@ import soundfile
 from antiphon.audio.ffmpeg import FfmpegSource
 from antiphon.audio.resampling import Resampler
 from antiphon.audio.sndfile import SIGNATURES, SndfileSource
-from antiphon.audio.source import FileView, Samples, Source
+from antiphon.audio.source import AudioSource, FileView, Samples
 from antiphon.errors import InvalidRequest, TooLarge
 
 PIECE_SECONDS = 2
@@ -115,7 +115,7 @@ def read_audio(path: str | Path, sample_rate: int) -> Samples:
         return np.concatenate(pieces)
 
 
-def _open_source(view: FileView, longest: float) -> Source:
+def _open_source(view: FileView, longest: float) -> AudioSource:
     if not view.size:
         raise InvalidRequest("the file is empty", param="file")
     signature = view.read(4)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import soundfile
 
-from antiphon.audio.source import BROKEN_OFF, Block, FileView
+from antiphon.audio.source import BROKEN_OFF, AudioBlock, FileView
 
 SIGNATURES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b".snd", b"dns.", b"NIST", b"caff")
 
@@ -34,12 +34,12 @@ class SndfileSource:
         """libsndfile sees no samples behind a size field of zero, and pads compressed blocks."""
         return bool(self._file.frames and self._file.subtype.startswith(_UNCOMPRESSED))
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[AudioBlock]:
         rate = self._file.samplerate
         frames = max(1, min(_BLOCK_SAMPLES // self.channels, 2 * rate))
         try:
             while len(samples := self._file.read(frames, dtype="float32", always_2d=True)):
-                yield Block(samples.T, rate)
+                yield AudioBlock(samples.T, rate)
         except soundfile.SoundFileError:
             self.warnings = [BROKEN_OFF]
 

@@ -13,17 +13,17 @@ Samples = NDArray[np.float32]
 BROKEN_OFF = "the file breaks off before its end; the transcript covers what it held"
 
 
-class Block(NamedTuple):
+class AudioBlock(NamedTuple):
     samples: Samples  # [channels, frames]
     rate: int  # it can change within a file, as can the channels
 
 
-class Source(Protocol):
+class AudioSource(Protocol):
     channels: int
     stated_duration: float | None
     warnings: list[str]  # complete once `blocks` has ended
 
-    def blocks(self) -> Iterator[Block]: ...
+    def blocks(self) -> Iterator[AudioBlock]: ...
 
     def close(self) -> None: ...
 

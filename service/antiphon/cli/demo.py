@@ -22,8 +22,8 @@ def demo(url: flag.Url = None) -> None:
             ("With LM and keywords", BUILTIN_LM, dict.fromkeys(JARGON_KEYWORDS, 1.0)),
             ("With them at weight 2", BUILTIN_LM, dict.fromkeys(JARGON_KEYWORDS, 2.0)),
         ):
-            heard = client.transcribe(JARGON.path, lm=lm, keyword_weights=weights)
-            print(f"{label + ':':<25}{heard.text}", flush=True)
+            result = client.transcribe(JARGON.path, lm=lm, keyword_weights=weights)
+            print(f"{label + ':':<25}{result.text}", flush=True)
         print(f"The keywords were:       {', '.join(JARGON_KEYWORDS)}")
         print(f"\nYou:       {_QUESTION}\nAssistant: ", end="")
         for chunk in client.chat_stream(_QUESTION, max_tokens=80, temperature=0):

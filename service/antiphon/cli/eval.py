@@ -6,15 +6,17 @@ from collections import Counter
 from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 from antiphon.cli.flags import service as flag
+from antiphon.cli.flags.decoding import DECODING_FLAGS
+from antiphon.cli.flags.groups import takes
 from antiphon.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from antiphon.evaluation.evaluate import Evaluation
+    from antiphon.evaluation.evaluate import EvaluationResult
 
 Manifest = Annotated[
     Path, typer.Argument(help="JSON Lines with audio_filepath, text and, if you like, keywords.")
@@ -35,6 +37,7 @@ BeamSize = Annotated[int | None, typer.Option(metavar="N", min=1, help="1 is gre
 AsJson = Annotated[bool, typer.Option("--json", metavar="", help="Print one JSON object.")]
 
 
+@takes(DECODING_FLAGS)
 def evaluate(
     manifest: Manifest,
     url: flag.Url = None,
@@ -48,13 +51,6 @@ def evaluate(
         str | None,
         typer.Option(metavar="LM", help="The LM to use: a name, none, or without --url a file."),
     ] = None,
-    lm_weight: Annotated[
-        float | None, typer.Option(metavar="X", min=0, help="By default the LM's own.")
-    ] = None,
-    word_bonus: Annotated[
-        float | None, typer.Option(metavar="X", help="By default the LM's own.")
-    ] = None,
-    beam_size: BeamSize = None,
     keyword: Keywords = None,
     keywords_file: KeywordsFile = None,
     keyword_weight: KeywordWeight = 1.0,
@@ -66,6 +62,7 @@ def evaluate(
         ),
     ] = None,
     as_json: AsJson = False,
+    **decoding: Any,
 ) -> None:
     """Measure word errors, keyword recall and speed on clips whose words you know."""
     from antiphon.cli.private_service import connect_for_speech
@@ -78,7 +75,7 @@ def evaluate(
     if output and output.exists() and output.samefile(manifest):
         raise InvalidRequest(f"{output} is the manifest, and would be overwritten")
     service, options = connect_for_speech(url, model, lm)
-    options |= TranscribeOptions(lm_weight=lm_weight, word_bonus=word_bonus, beam_size=beam_size)
+    options |= cast(TranscribeOptions, decoding)
     done = count(1)
     with (
         output.open("a", encoding="utf-8") if output else nullcontext() as file,
@@ -99,15 +96,15 @@ def evaluate(
                 print(json.dumps({**row, "errors": errors}, ensure_ascii=False), file=file)
 
     if result.transcripts:
-        facts = _facts(result, confusions)
-        print(json.dumps(facts, ensure_ascii=False) if as_json else _report(facts))
+        figures = _figures(result, confusions)
+        print(json.dumps(figures, ensure_ascii=False) if as_json else _report(figures))
     for failure in result.failures:
         print(f"error: {failure}", file=sys.stderr)
     if result.failures:
         sys.exit(f"{len(result.failures)} of {len(clips)} clips failed, and are not counted")
 
 
-def _facts(result: "Evaluation", confusions: int) -> dict[str, Any]:
+def _figures(result: "EvaluationResult", confusions: int) -> dict[str, Any]:
     errors = result.errors
     return {
         "clips": len(result.transcripts),
@@ -136,29 +133,29 @@ def _commonest(confusions: Counter[tuple[str, str]], most: int) -> list[dict[str
     ]
 
 
-def _report(facts: dict[str, Any]) -> str:
+def _report(figures: dict[str, Any]) -> str:
     lines = [
-        "Clips     {clips:,}, with {words:,} words in {audio_seconds:,.0f} s".format(**facts),
+        "Clips     {clips:,}, with {words:,} words in {audio_seconds:,.0f} s".format(**figures),
         "WER       {wer:.2f}%: {substitutions:,} substitutions, {insertions:,} insertions, "
-        "{deletions:,} deletions".format(**facts),
+        "{deletions:,} deletions".format(**figures),
     ]
-    if facts["keywords"] or facts["false_keywords"]:
-        recall = facts["keywords_found"] / max(1, facts["keywords"])
+    if figures["keywords"] or figures["false_keywords"]:
+        recall = figures["keywords_found"] / max(1, figures["keywords"])
         lines.append(
             "Keywords  {keywords_found:,} of {keywords:,} found ({recall:.1%}), {false_keywords:,} "
-            "false alarms, {other_errors:,} errors in other words".format(recall=recall, **facts)
+            "false alarms, {other_errors:,} errors in other words".format(recall=recall, **figures)
         )
-    if facts["unspellable_keywords"]:
+    if figures["unspellable_keywords"]:
         lines.append(
-            f"          the model cannot spell: {', '.join(facts['unspellable_keywords'])}"
+            f"          the model cannot spell: {', '.join(figures['unspellable_keywords'])}"
         )
     lines.append(
-        f"Speed     {facts['audio_seconds'] / facts['seconds_taken']:,.1f} times real time"
+        f"Speed     {figures['audio_seconds'] / figures['seconds_taken']:,.1f} times real time"
     )
     for key, title in (("confusions", "Confusions"), ("keyword_confusions", "Missed keywords")):
-        if facts[key]:
+        if figures[key]:
             lines.append(f"\n{title}, commonest first (said -> written)")
-        for entry in facts[key]:
+        for entry in figures[key]:
             said, written = (entry[side] or "(nothing)" for side in ("said", "written"))
             lines.append(f"{entry['count']:>5}  {said} -> {written}")
     return "\n".join(lines)

@@ -10,21 +10,18 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from antiphon.chat.types import ChatSpec
 from antiphon.config import LmSpec, Settings, load_settings
 from antiphon.errors import InvalidRequest
-from antiphon.gateway.server import Server
-from antiphon.speech.types import SpeechSpec
+from antiphon.gateway.server import GatewayServer
+from antiphon.kinds import KINDS, ModelSpec
 from antiphon.system.concurrency import first_of
 from antiphon.system.logs import configure_logging
 from antiphon_client import Client, TranscribeOptions
 
 
-def connect(
-    url: str | None, *, speech: SpeechSpec | None = None, chat: ChatSpec | None = None
-) -> AbstractContextManager[Client]:
-    """A client of the service at `url`, or of a private one that runs just these models."""
-    return Client(url) if url else private_service(_with_only(load_settings(), speech, chat))
+def connect(url: str | None, **models: ModelSpec) -> AbstractContextManager[Client]:
+    """A client of the service at `url`, or of a private one that runs one model of each kind."""
+    return Client(url) if url else private_service(_with_only(load_settings(), models))
 
 
 def connect_for_speech(
@@ -37,15 +34,15 @@ def connect_for_speech(
     if url:
         return Client(url), TranscribeOptions(model=model or "default", lm=lm)
     settings = load_settings()
-    settings = _with_only(settings, settings.speech_model(model), None)
+    settings = _with_only(settings, {"speech": settings.speech_model(model)})
     if lm and is_file:
         settings.lms |= {lm: LmSpec(Path(lm))}
     return private_service(settings), TranscribeOptions(lm=lm)
 
 
-def _with_only(settings: Settings, speech: SpeechSpec | None, chat: ChatSpec | None) -> Settings:
-    settings.speech = {speech.model: speech} if speech else {}
-    settings.chat = {chat.model: chat} if chat else {}
+def _with_only(settings: Settings, models: dict[str, ModelSpec]) -> Settings:
+    for kind in KINDS:
+        setattr(settings, kind, {models[kind].model: models[kind]} if kind in models else {})
     return settings
 
 
@@ -58,7 +55,7 @@ def private_service(settings: Settings) -> Iterator[Client]:
     settings.limits.requests_per_minute = None
     settings.http.host, settings.http.port, settings.workers.listen = "127.0.0.1", 0, None
     configure_logging("antiphon", settings.log_level)
-    server = Server(settings, supervise=True)
+    server = GatewayServer(settings, supervise=True)
     started: Future[None] = Future()
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=_run, args=(server, started, loop), daemon=True)
@@ -73,7 +70,7 @@ def private_service(settings: Settings) -> Iterator[Client]:
         thread.join()
 
 
-def _run(server: Server, started: Future[None], loop: asyncio.AbstractEventLoop) -> None:
+def _run(server: GatewayServer, started: Future[None], loop: asyncio.AbstractEventLoop) -> None:
     async def announce() -> None:
         await server.started.wait()
         started.set_result(None)

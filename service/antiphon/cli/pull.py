@@ -4,10 +4,10 @@ from typing import Any
 
 from antiphon.cli.flags.chat_model import ChatFlags
 from antiphon.cli.flags.groups import takes
-from antiphon.cli.flags.service import FileFlags, ModelFlags, settings_from
+from antiphon.cli.flags.service import MODEL_FLAGS, FileFlags, settings_from
 
 
-@takes(FileFlags, ModelFlags, ChatFlags)
+@takes(FileFlags, MODEL_FLAGS, ChatFlags)
 def pull(**flags: Any) -> None:
     """Download and prepare everything that `serve` needs, so that it can start offline."""
     from antiphon.cli.private_service import private_service

@@ -10,7 +10,7 @@ import typer
 
 from antiphon.cli.flags.chat_model import ChatFlags
 from antiphon.cli.flags.groups import takes
-from antiphon.cli.flags.service import FileFlags, GatewayFlags, ModelFlags, settings_from
+from antiphon.cli.flags.service import MODEL_FLAGS, FileFlags, GatewayFlags, settings_from
 from antiphon.errors import Unavailable
 from antiphon.system.logs import configure_logging
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from antiphon.config import Settings
 
 
-@takes(FileFlags, GatewayFlags, ModelFlags, ChatFlags)
+@takes(FileFlags, GatewayFlags, MODEL_FLAGS, ChatFlags)
 def serve(**flags: Any) -> None:
     """Run the gateway and the workers of every model."""
     _run_gateway(settings_from(flags), supervise=True)
@@ -30,7 +30,7 @@ def gateway(**flags: Any) -> None:
     _run_gateway(settings_from(flags, default_models=False), supervise=False)
 
 
-@takes(FileFlags, ModelFlags, ChatFlags, but=("data_dir", "lms", "python"))
+@takes(FileFlags, MODEL_FLAGS, ChatFlags, but=("data_dir", "lms", "python"))
 def worker(
     name: Annotated[
         str | None,
@@ -49,7 +49,7 @@ def worker(
     **flags: Any,
 ) -> None:
     """Run one replica of one model, or under torchrun one rank of it, and join a gateway."""
-    from antiphon.supervisor.plan import joining_worker
+    from antiphon.supervisor.assignments import joining_worker
     from antiphon.worker.run import run_worker
 
     settings = settings_from(flags | {"gateway": gateway}, default_models=False)
@@ -61,10 +61,10 @@ def worker(
 
 
 def _run_gateway(settings: "Settings", *, supervise: bool) -> None:
-    from antiphon.gateway.server import Server
+    from antiphon.gateway.server import GatewayServer
 
     async def run() -> None:
-        server = Server(settings, supervise=supervise)
+        server = GatewayServer(settings, supervise=supervise)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, server.stop)
         await server.run()

@@ -8,22 +8,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Clip(NamedTuple):
+class BundledClip(NamedTuple):
     path: Path
     text: str
 
 
 _FOLDER = Path(__file__).parent
 
-JARGON = Clip(
+JARGON = BundledClip(
     _FOLDER / "jargon.flac",
     "The pharmacist prescribed metoprolol for her irregular heartbeat, "
     "and scheduled an echocardiogram on Wednesday.",
 )
 JARGON_KEYWORDS = ("metoprolol", "echocardiogram", "Wednesday")
-WALK = Clip(
+WALK = BundledClip(
     _FOLDER / "walk.flac",
     "The morning train was late again. We walked along the river and talked about the weather.",
 )
-QUESTION = Clip(_FOLDER / "question.flac", "What is the capital of France?")
-NAME = Clip(_FOLDER / "name.flac", "When does Doctor Okafor arrive?")
+QUESTION = BundledClip(_FOLDER / "question.flac", "What is the capital of France?")
+NAME = BundledClip(_FOLDER / "name.flac", "When does Doctor Okafor arrive?")

@@ -6,23 +6,22 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from antiphon.chat.types import ChatSpec
-from antiphon.config.schema import Http, Limits, LmSpec, Settings, Workers
+from antiphon.config.schema import HttpSettings, Limits, LmSpec, Settings, WorkerLinkSettings
 from antiphon.errors import StartupError, suggestion
-from antiphon.speech.types import SpeechSpec
+from antiphon.kinds import KINDS
 from antiphon_kernels.errors import TextError
 from antiphon_kernels.files import read_text
 
 FORMAT_VERSION = 1
 
 _TABLES = {
-    "http": Http.model_fields,
-    "workers": Workers.model_fields,
+    "http": HttpSettings.model_fields,
+    "workers": WorkerLinkSettings.model_fields,
     "limits": Limits.model_fields,
 }
 _NAMED_TABLES = {
     kind: [field.name for field in dataclasses.fields(spec)]
-    for kind, spec in (("speech", SpeechSpec), ("chat", ChatSpec), ("lms", LmSpec))
+    for kind, spec in ({name: kind.spec for name, kind in KINDS.items()} | {"lms": LmSpec}).items()
 }
 _LISTS = ("devices", "aliases", "languages", "plugins")
 _CHOICES = (
@@ -109,7 +108,7 @@ def _anchor_paths(content: dict[str, Any], folder: Path) -> None:
     anchor(content, "data_dir", always=True)
     for table in content.get("lms", {}).values():
         anchor(table, "path", always=True)
-    for table in (*content.get("speech", {}).values(), *content.get("chat", {}).values()):
+    for table in (table for kind in KINDS for table in content.get(kind, {}).values()):
         for key in _NAMES_OR_PATHS:
             anchor(table, key, always=False)
         if isinstance(adapters := table.get("adapters"), dict):

@@ -5,42 +5,42 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
-from antiphon.chat.types import ChatSpec
 from antiphon.config.file import read_config_file
 from antiphon.config.schema import LmSpec, Settings
 from antiphon.errors import StartupError
-from antiphon.speech.types import BUILTIN_LM, NO_LM, SpeechSpec
-
-Spec = TypeVar("Spec", SpeechSpec, ChatSpec)
+from antiphon.kinds import KINDS, ModelSpec
+from antiphon.speech.types import BUILTIN_LM, NO_LM
 
 DEFAULT_FILE = Path("antiphon.toml")
 
 
 @dataclass(frozen=True)
-class Flags:
+class CommandLineSettings:
     """What the command line gave, by the keys of the file. A None was not given."""
 
     top: Mapping[str, Any] = field(default_factory=dict)
     http: Mapping[str, Any] = field(default_factory=dict)
     workers: Mapping[str, Any] = field(default_factory=dict)
-    speech: Mapping[str, Any] = field(default_factory=dict)  # for the first speech model
-    chat: Mapping[str, Any] = field(default_factory=dict)  # for the first chat model
+    models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each kind's first
     lms: Sequence[str] = ()  # NAME=PATH
 
 
 def load_settings(
-    file: Path | None = None, flags: Flags | None = None, *, default_models: bool = True
+    file: Path | None = None,
+    flags: CommandLineSettings | None = None,
+    *,
+    default_models: bool = True,
 ) -> Settings:
     """Without `file`, reads the one that `ANTIPHON_CONFIG` names or else ./antiphon.toml, if any.
 
     With `default_models`, a file that names no model at all gets the two default ones.
     """
-    flags = flags or Flags()
+    flags = flags or CommandLineSettings()
     if file is None and os.environ.get("ANTIPHON_CONFIG"):
         file = Path(os.environ["ANTIPHON_CONFIG"])
     if file is None and DEFAULT_FILE.exists():
@@ -54,9 +54,10 @@ def load_settings(
         ):
             for key, value in _given(values).items():
                 setattr(table, key, value)
-        defaults = default_models and not settings.speech and not settings.chat
-        settings.speech = _with_flags(settings.speech, SpeechSpec(), flags.speech, defaults)
-        settings.chat = _with_flags(settings.chat, ChatSpec(), flags.chat, defaults)
+        defaults = default_models and not settings.models()
+        for name, kind in KINDS.items():
+            tables, given = getattr(settings, name), flags.models.get(name, {})
+            setattr(settings, name, _with_flags(tables, kind.spec(), given, defaults))
         settings.lms |= dict(map(_named_lm, flags.lms))
     except ValidationError as error:
         raise StartupError(_describe(error, file)) from error
@@ -71,8 +72,8 @@ def _given(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_flags(
-    models: dict[str, Spec], default: Spec, flags: Mapping[str, Any], use_default: bool
-) -> dict[str, Spec]:
+    models: dict[str, ModelSpec], default: ModelSpec, flags: Mapping[str, Any], use_default: bool
+) -> dict[str, ModelSpec]:
     given = _given(flags)
     if given.get("model") == "none":
         return {}
@@ -100,14 +101,15 @@ def _describe(error: ValidationError, file: Path | None) -> str:
 
 
 def _check_models(settings: Settings) -> None:
-    specs: list[tuple[str, SpeechSpec | ChatSpec]] = [*settings.speech.items()]
-    specs += settings.chat.items()
-    names = Counter(alias for name, spec in specs for alias in (name, *spec.aliases))
-    names.update(adapter for spec in settings.chat.values() for adapter in spec.adapters)
+    names = Counter(
+        each
+        for kind, name, spec in settings.models()
+        for each in (name, *spec.aliases, *KINDS[kind].adapters(spec))
+    )
     for name, count in names.items():
         if count > 1 and name != "default":
             raise StartupError(f"the model name {name!r} is used {count} times")
-    for name, spec in specs:
+    for _, name, spec in settings.models():
         for key in ("tp", "pp", "threads", "beam_size", "max_batch_size", "context_length"):
             if (value := getattr(spec, key, None)) is not None and value < 1:
                 raise StartupError(f"`{key}` of the model {name!r} must be at least 1")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from platformdirs.unix import Unix
 from pydantic import (
@@ -14,10 +14,12 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
+    create_model,
 )
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
-from antiphon.chat.types import MOST_IMAGE_PIXELS, ChatSpec
+from antiphon.chat.types import MOST_IMAGE_PIXELS
+from antiphon.kinds import KINDS, ModelSpec
 from antiphon.speech.types import SpeechSpec
 from antiphon_client.types.transcription import LmWeight, Weight
 
@@ -59,7 +61,7 @@ Hosts = Annotated[list[Host], NoDecode, BeforeValidator(_items)]
 Keys = Annotated[SecretStr | None, BeforeValidator(_joined)]
 
 
-class _Table(BaseSettings):
+class _SettingsTable(BaseSettings):
     model_config = SettingsConfigDict(env_ignore_empty=True, validate_assignment=True)
 
     @classmethod
@@ -74,14 +76,14 @@ class _Table(BaseSettings):
         return env_settings, init_settings  # variables win over the file
 
 
-class Http(_Table, env_prefix="ANTIPHON_HTTP_"):
+class HttpSettings(_SettingsTable, env_prefix="ANTIPHON_HTTP_"):
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)  # 0 takes any free port
     allowed_origins: Origins = []  # of other sites' pages that may call the service
     image_hosts: Hosts = []  # from which a chat's images may be fetched
 
 
-class Workers(_Table, env_prefix="ANTIPHON_WORKERS_"):
+class WorkerLinkSettings(_SettingsTable, env_prefix="ANTIPHON_WORKERS_"):
     listen: Address | None = None  # where the gateway waits for workers that it did not start
     gateway: Address = "tcp://127.0.0.1:8001"  # what `antiphon worker` dials
     secret: SecretStr | None = None
@@ -90,7 +92,7 @@ class Workers(_Table, env_prefix="ANTIPHON_WORKERS_"):
     health_file: Path | None = None  # a worker touches it at each beat while it is joined
 
 
-class Limits(_Table, env_prefix="ANTIPHON_LIMITS_"):
+class Limits(_SettingsTable, env_prefix="ANTIPHON_LIMITS_"):
     audio_bytes: Size = ByteSize(GIB)
     audio_seconds: PositiveFloat = 6 * 3600
     separate_channels: PositiveInt = 8
@@ -126,7 +128,17 @@ class LmSpec:
     unit: Literal["word", "token"] | None = None
 
 
-class Settings(_Table, env_prefix="ANTIPHON_"):
+if TYPE_CHECKING:
+
+    class _ModelTables(_SettingsTable):
+        speech: dict[str, SpeechSpec] = {}
+
+else:
+    _TABLES = {name: (dict[str, kind.spec], {}) for name, kind in KINDS.items()}
+    _ModelTables = create_model("_ModelTables", __base__=_SettingsTable, **_TABLES)
+
+
+class Settings(_ModelTables, env_prefix="ANTIPHON_"):
     api_key: Keys = None  # one, a list, or several with commas between them
     admin_key: SecretStr | None = None
     allow_unauthenticated: bool = False
@@ -134,12 +146,14 @@ class Settings(_Table, env_prefix="ANTIPHON_"):
     data_dir: Path = Field(default_factory=lambda: Unix("antiphon").user_data_path)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
-    http: Http = Field(default_factory=Http)
-    workers: Workers = Field(default_factory=Workers)
+    http: HttpSettings = Field(default_factory=HttpSettings)
+    workers: WorkerLinkSettings = Field(default_factory=WorkerLinkSettings)
     limits: Limits = Field(default_factory=Limits)
-    speech: dict[str, SpeechSpec] = {}
-    chat: dict[str, ChatSpec] = {}
-    lms: dict[str, LmSpec] = {}
+    lms: dict[str, LmSpec] = Field(default_factory=dict)
+
+    def models(self) -> list[tuple[str, str, ModelSpec]]:
+        """Every model's kind, name and table."""
+        return [(kind, name, spec) for kind in KINDS for name, spec in getattr(self, kind).items()]
 
     def speech_model(self, name: str | None) -> SpeechSpec:
         """What a command's `--model` means: a table's name, or else a model's id or folder."""

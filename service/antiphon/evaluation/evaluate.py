@@ -10,8 +10,8 @@ from pathlib import Path
 import soundfile
 
 from antiphon.errors import InvalidRequest
-from antiphon.evaluation.comparison import Comparison
-from antiphon.evaluation.manifest import Clip
+from antiphon.evaluation.manifest import ManifestClip
+from antiphon.evaluation.scorer import TranscriptScorer
 from antiphon.evaluation.wer import WordErrors
 from antiphon_client import ApiError, Client, TranscribeOptions
 from antiphon_client.types.transcription import VerboseTranscription
@@ -21,9 +21,11 @@ _EXCERPT_RATE = 16_000
 
 
 @dataclass
-class Evaluation:
+class EvaluationResult:
     errors: WordErrors = field(default_factory=WordErrors)
-    transcripts: list[tuple[Clip, str, int]] = field(default_factory=list)  # with their errors
+    transcripts: list[tuple[ManifestClip, str, int]] = field(
+        default_factory=list
+    )  # with their errors
     failures: list[str] = field(default_factory=list)  # clips that could not be read
     unspellable: set[str] = field(default_factory=set)
     audio_seconds: float = 0.0
@@ -32,15 +34,15 @@ class Evaluation:
 
 def evaluate_clips(
     client: Client,
-    clips: Sequence[Clip],
+    clips: Sequence[ManifestClip],
     options: TranscribeOptions,
     *,
     keyword_weight: float,
     on_clip: Callable[[], None],
-) -> Evaluation:
+) -> EvaluationResult:
     """At a `keyword_weight` of 0, the clips' keywords are counted but not sent."""
 
-    def transcribe(clip: Clip) -> VerboseTranscription | str:
+    def transcribe(clip: ManifestClip) -> VerboseTranscription | str:
         weights = dict.fromkeys(clip.keywords if keyword_weight else (), keyword_weight)
         steering = options | TranscribeOptions(keywords=list(weights), keyword_weights=weights)
         try:
@@ -53,7 +55,7 @@ def evaluate_clips(
             return f"{clip.name}: {error}"
 
     client.transcribe(_wav([0.0] * _EXCERPT_RATE), **options)  # loads the LM before the timing
-    evaluation, comparison = Evaluation(), Comparison(clips)
+    evaluation, comparison = EvaluationResult(), TranscriptScorer(clips)
     started = time.perf_counter()
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:
@@ -75,7 +77,7 @@ def evaluate_clips(
     return evaluation
 
 
-def _audio(clip: Clip) -> Path | bytes:
+def _audio(clip: ManifestClip) -> Path | bytes:
     return _wav(clip.samples(_EXCERPT_RATE)) if clip.span else clip.path
 
 

@@ -18,7 +18,7 @@ _KEYWORD_FIELDS = ("keywords", "biasing_list")
 
 
 @dataclass(frozen=True)
-class Clip:
+class ManifestClip:
     name: str  # the audio's path, as the manifest has it
     path: Path
     text: str
@@ -39,7 +39,7 @@ class Clip:
 
 def read_manifest(
     path: Path, keywords: Sequence[str] = (), keywords_file: Path | None = None
-) -> list[Clip]:
+) -> list[ManifestClip]:
     """Each clip gets its own line's keywords, those given, and those of the file.
 
     That file has one keyword on each line, or is JSON Lines with a list for each clip.
@@ -87,7 +87,7 @@ def _parse(text: str, where: str) -> Any:
         raise InvalidRequest(f"{where}: expected JSON like {_EXAMPLE} ({cause})") from None
 
 
-def _clip(row: dict[str, Any], folder: Path, where: str) -> Clip:
+def _clip(row: dict[str, Any], folder: Path, where: str) -> ManifestClip:
     name, text = _name(row, where), row.get("text")
     if not isinstance(text, str):
         raise InvalidRequest(f'{where}: "text" must hold what is said in the clip')
@@ -97,7 +97,7 @@ def _clip(row: dict[str, Any], folder: Path, where: str) -> Clip:
         raise InvalidRequest(f"{where}: there is no file {places[0]}")
     offset = _seconds(row, "offset", where)
     span = None if offset is None else (offset, _seconds(row, "duration", where) or None)
-    return Clip(name, path, text, _keywords(row, where), span)
+    return ManifestClip(name, path, text, _keywords(row, where), span)
 
 
 def _name(row: dict[str, Any], where: str) -> str:

@@ -10,10 +10,10 @@ from antiphon.gateway import playground_routes as pages
 from antiphon.gateway import status_routes as overview
 from antiphon.gateway.chat import routes as chat
 from antiphon.gateway.chat import socket as chat_socket
-from antiphon.gateway.http.access import Access
-from antiphon.gateway.http.disconnects import StopWithClient
+from antiphon.gateway.http.access import AccessControl
+from antiphon.gateway.http.disconnects import CancelOnDisconnect
 from antiphon.gateway.http.error_responses import handle_error
-from antiphon.gateway.http.request_tracking import Traffic
+from antiphon.gateway.http.request_tracking import RequestTracker
 from antiphon.gateway.lms import routes as lms
 from antiphon.gateway.realtime import socket as realtime
 from antiphon.gateway.state import Gateway
@@ -35,8 +35,8 @@ def create_app(gateway: Gateway) -> FastAPI:
         app.include_router(module.router)
     for kind in (AntiphonError, HTTPException):
         app.add_exception_handler(kind, handle_error)
-    app.add_middleware(StopWithClient, stall_seconds=gateway.limits.stall_seconds)
-    app.add_middleware(Access, settings=gateway.settings)
+    app.add_middleware(CancelOnDisconnect, stall_seconds=gateway.limits.stall_seconds)
+    app.add_middleware(AccessControl, settings=gateway.settings)
     if origins := gateway.settings.http.allowed_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -45,5 +45,7 @@ def create_app(gateway: Gateway) -> FastAPI:
             allow_headers=["*"],
             expose_headers=["Antiphon-Warnings", "Retry-After", "X-Request-ID"],
         )
-    app.add_middleware(Traffic, drain=gateway.drain)  # the last one added sees a request first
+    app.add_middleware(
+        RequestTracker, drain=gateway.drain
+    )  # the last one added sees a request first
     return app

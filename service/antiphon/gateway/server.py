@@ -13,36 +13,36 @@ import uvicorn
 from antiphon.config import Settings
 from antiphon.errors import AntiphonError, StartupError
 from antiphon.gateway.app import create_app
-from antiphon.gateway.lms.registry import LmVersion
 from antiphon.gateway.state import Gateway
 from antiphon.gateway.workers.catalog import ServedModel
-from antiphon.gateway.workers.listener import Hub
+from antiphon.gateway.workers.listener import WorkerListener
 from antiphon.speech.types import NO_LM
-from antiphon.supervisor.keeper import Keeper
-from antiphon.supervisor.plan import plan_groups
+from antiphon.stored_lms.registry import LmVersion
+from antiphon.supervisor.assignments import supervised_workers
+from antiphon.supervisor.replica_supervisor import ReplicaSupervisor
 from antiphon.system.concurrency import first_of
 
 log = logging.getLogger(__name__)
 
 
-class _Http(uvicorn.Server):
+class _HttpServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # signals belong to the command, which also has workers to stop
 
 
-class Server:
+class GatewayServer:
     """The gateway and, with `supervise`, the workers of every configured model."""
 
     def __init__(self, settings: Settings, *, supervise: bool) -> None:
         self._settings, self._supervise = settings, supervise
         self._gateway = Gateway(settings)
-        self._listener = _listen(settings)
-        host, port = self._listener.getsockname()[:2]
+        self._http_socket = _listen(settings)
+        host, port = self._http_socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self.started = asyncio.Event()
         self._impatient = asyncio.Event()
-        self._http = _Http(
+        self._http = _HttpServer(
             uvicorn.Config(
                 create_app(self._gateway),
                 lifespan="off",
@@ -60,14 +60,14 @@ class Server:
 
     async def run(self) -> None:
         """Serve until `stop`. Raises `StartupError` if a model or an LM cannot be loaded."""
-        with self._listener, closing(self._open_hub()) as hub:
-            keepers = self._keepers(hub)
+        with self._http_socket, closing(self._listen_for_workers()) as listener:
+            supervisors = self._supervisors(listener)
             async with self._serving_http():
                 await first_of(
                     self._drained(),
-                    hub.run(),
-                    self._start(keepers),
-                    *(keeper.run() for keeper in keepers),
+                    listener.run(),
+                    self._start(supervisors),
+                    *(supervisor.run() for supervisor in supervisors),
                 )
 
     def stop(self) -> None:
@@ -87,7 +87,7 @@ class Server:
 
     @asynccontextmanager
     async def _serving_http(self) -> AsyncIterator[None]:
-        http = asyncio.create_task(self._http.serve([self._listener]))
+        http = asyncio.create_task(self._http.serve([self._http_socket]))
         log.info("listening on %s", self.url)
         try:
             yield
@@ -95,7 +95,7 @@ class Server:
             self._http.should_exit = True
             await http
 
-    def _open_hub(self) -> Hub:
+    def _listen_for_workers(self) -> WorkerListener:
         workers = self._settings.workers
         address = workers.listen or (None if self._supervise else "tcp://127.0.0.1:8001")
         if address and not workers.secret:
@@ -105,12 +105,14 @@ class Server:
             )
         self._secret = workers.secret.get_secret_value() if workers.secret else secrets.token_hex()
         gateway = self._gateway
-        hub = Hub(gateway.catalog, self._secret, workers.timeout_seconds, gateway.lms.read)
+        listener = WorkerListener(
+            gateway.catalog, self._secret, workers.timeout_seconds, gateway.lms.read
+        )
         if address:
-            log.info("waiting for workers at %s", hub.listen(address))
-        return hub
+            log.info("waiting for workers at %s", listener.listen(address))
+        return listener
 
-    def _keepers(self, hub: Hub) -> list[Keeper]:
+    def _supervisors(self, listener: WorkerListener) -> list[ReplicaSupervisor]:
         if not self._supervise:
             return []
         for name, spec in self._settings.speech.items():
@@ -119,23 +121,25 @@ class Server:
                     f"the model {name!r} has lm = {spec.lm!r}, but no such LM is stored "
                     f"and there is no [lms.{spec.lm}] table"
                 )
-        plans = plan_groups(self._settings, hub.listen("tcp://127.0.0.1:*"), self._secret)
-        if not plans and not self._settings.workers.listen:
+        assignments = supervised_workers(
+            self._settings, listener.listen("tcp://127.0.0.1:*"), self._secret
+        )
+        if not assignments and not self._settings.workers.listen:
             raise StartupError("there is no model to serve")
-        return [Keeper(plan, hub) for plan in plans]
+        return [ReplicaSupervisor(each, listener) for each in assignments]
 
-    async def _start(self, keepers: list[Keeper]) -> None:
-        for keeper in keepers:
-            await keeper.has_served.wait()
+    async def _start(self, supervisors: list[ReplicaSupervisor]) -> None:
+        for supervisor in supervisors:
+            await supervisor.has_served.wait()
         speech = [model for model in self._gateway.catalog if model.kind == "speech"]
-        for lm in self._gateway.lms if keepers else ():
+        for lm in self._gateway.lms if supervisors else ():
             names = self._gateway.users_of_lm(lm.ref.name)
             users = [model for model in speech if model.name in names]
             if users or lm.source == "config":
                 await self._prepare(lm, speech, users)
         self._gateway.started = True
         self.started.set()
-        if keepers:
+        if supervisors:
             log.info("ready at %s", self.url)
         await asyncio.Future()
 

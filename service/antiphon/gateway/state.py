@@ -10,11 +10,11 @@ from starlette.requests import HTTPConnection
 
 from antiphon.config import Settings
 from antiphon.errors import Overloaded
-from antiphon.gateway.http.request_tracking import Drain
-from antiphon.gateway.lms.registry import LmRegistry, LmVersion
-from antiphon.gateway.workers.catalog import Catalog, Kind
+from antiphon.gateway.http.request_tracking import DrainState
+from antiphon.gateway.workers.catalog import Catalog
 from antiphon.gateway.workers.replica import Replica
-from antiphon.link.messages import LmFacts, PrepareLm
+from antiphon.speech.messages import LmInfo, PrepareLm
+from antiphon.stored_lms.registry import LmRegistry, LmVersion
 
 
 class Gateway:
@@ -23,7 +23,7 @@ class Gateway:
         self.limits = settings.limits
         self.catalog = Catalog(settings)
         self.lms = LmRegistry(settings)
-        self.drain = Drain()
+        self.drain = DrainState()
         self._bodies_arriving = 0
         self.lm_builds = asyncio.Lock()  # one at a time, for the memory that each takes
         self.started = False  # set once the configured models and LMs have loaded
@@ -33,7 +33,7 @@ class Gateway:
         return self.started and self.catalog.ready and not self.drain.begun.is_set()
 
     @contextmanager
-    def admitting(self, kind: Kind) -> Iterator[None]:
+    def admitting(self, kind: str) -> Iterator[None]:
         """Read a body within this, so that overload is refused before a byte of it is kept."""
         self.catalog.check_any_room(kind)
         most = self.limits.queued_requests * max(1, len(list(self.catalog)))
@@ -51,13 +51,13 @@ class Gateway:
         defaults |= {m.name: m.info.default_lm or "" for m in self.catalog if m.info and m.replicas}
         return [model for model, default in defaults.items() if default == name]
 
-    async def prepare_lm(self, version: LmVersion, replica: Replica) -> LmFacts:
+    async def prepare_lm(self, version: LmVersion, replica: Replica) -> LmInfo:
         """Have a worker fetch and compile an LM, which is also how it is checked."""
         with self.lms.holding(version):
             async with replica.call(PrepareLm(version.ref)) as events:
-                (facts,) = [event async for event in events if isinstance(event, LmFacts)]
-        self.lms.learn(version, facts)
-        return facts
+                (lm_info,) = [event async for event in events if isinstance(event, LmInfo)]
+        self.lms.remember_info(version, lm_info)
+        return lm_info
 
 
 async def _gateway(connection: HTTPConnection) -> Gateway:

@@ -1,6 +1,7 @@
 """The routes that describe the service."""
 
 from dataclasses import asdict
+from typing import Literal
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
@@ -10,10 +11,14 @@ from antiphon import __version__
 from antiphon.errors import NotFound, Unavailable
 from antiphon.gateway import metrics
 from antiphon.gateway.state import CurrentGateway
-from antiphon.gateway.workers.catalog import OPENAI_SPEECH_NAMES, Catalog
+from antiphon.gateway.workers.catalog import Catalog
+from antiphon.kinds import KINDS
 from antiphon_client.types.service import Model, ModelList, ModelStatus, Rank, Replica, Status
 
 router = APIRouter(tags=["service"])
+
+# Released clients refuse a list that holds any other kind, so another needs a field of its own.
+_LISTED_KINDS: dict[str, Literal["speech", "chat"]] = {"speech": "speech", "chat": "chat"}
 
 
 @router.get("/health")
@@ -50,7 +55,7 @@ async def status(gateway: CurrentGateway) -> Status:
     models = [
         ModelStatus(
             name=model.name,
-            kind=model.kind,
+            kind=_LISTED_KINDS[model.kind],
             source=model.info.source if model.info else None,
             replicas=[
                 Replica(
@@ -62,6 +67,7 @@ async def status(gateway: CurrentGateway) -> Status:
             ],
         )
         for model in gateway.catalog
+        if model.kind in _LISTED_KINDS
     ]
     return Status(version=__version__, ready=gateway.ready, models=models)
 
@@ -84,18 +90,20 @@ def _models(catalog: Catalog) -> list[Model]:
     served = [model for model in catalog if model.required or model.replicas]
     names = [(model.name, model) for model in served]
     names += [(name, model) for model in served for name in (*model.adapters, *model.aliases)]
-    if (speech := catalog.first("speech")) in served and speech:
-        taken = {name for name, _ in names}
-        names += [(name, speech) for name in OPENAI_SPEECH_NAMES if name not in taken]
+    taken = {name for name, _ in names}
+    for kind, entry in KINDS.items():
+        if (first := catalog.first(kind)) and first in served:
+            names += [(name, first) for name in entry.openai_names if name not in taken]
     return [
         Model(
             id=name,
             created=model.created,
-            kind=model.kind,
+            kind=_LISTED_KINDS[model.kind],
             parent=None if name == model.name else model.name,
             context_length=model.info.context_length if model.info else None,
             images=bool(model.info and model.info.images),
             default_lm=model.info.default_lm if model.info else None,
         )
         for name, model in names
+        if model.kind in _LISTED_KINDS
     ]

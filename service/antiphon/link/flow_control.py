@@ -35,7 +35,7 @@ def send_now(socket: zmq.asyncio.Socket, *frames: bytes) -> bool:
     return sent.exception() is None
 
 
-class Credits:
+class SendCredits:
     """How many more pieces the other end has room for."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class Credits:
             self._room.release()
 
 
-class Inbox(Generic[Piece]):
+class ReceiveQueue(Generic[Piece]):
     """The pieces that have arrived. Reading them sends credit back, half a window at a time."""
 
     def __init__(self, send_credit: Callable[[int], None]) -> None:

@@ -1,1 +1,1 @@
-"""Speech recognition: acoustic models, batching, long audio and live streams."""
+"""Speech recognition: the `Recognizer` interface, what its families share, and the families."""

@@ -1,75 +1,107 @@
-"""Runs the clips of all requests through the acoustic model, in batches, on one thread."""
+"""Runs the clips of all requests through a model's encoder, in batches, on one thread.
+
+Each clip is due some seconds after it arrives, and the earliest due runs first. That orders the
+kinds of work without letting any of them starve.
+"""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-import numpy as np
-
 from antiphon.errors import AntiphonError, Unavailable
-from antiphon.speech.acoustic import AcousticModel
-from antiphon.speech.arrays import LogProbs, Samples
-from antiphon.speech.plans import Plan
-from antiphon.speech.runtimes.base import probe_clips
-from antiphon.speech.schedule import next_batch
-from antiphon_kernels import Result
+from antiphon.speech.arrays import Samples
+from antiphon.speech.recognizer import BatchLimits, DecodeConfig, Encoding
 
 logger = logging.getLogger(__name__)
 
-Heard = LogProbs | Result
+Encoder = Callable[[Sequence[Samples], Sequence[DecodeConfig]], Sequence[Encoding]]
+
+# Seconds from a clip's arrival to its deadline.
+LIVE_FINAL_SLACK = 0.0  # someone has stopped speaking, and waits for the text
+PREVIEW_SLACK = 10.0
 
 # A batch may have to compile kernels first, and then run a large model on a busy CPU.
 _STUCK_AFTER_SECONDS = 300.0
 _STUCK_SECONDS_PER_SECOND = 10.0
 
 
+def file_slack(seconds_served: float) -> float:
+    """A file yields to others by how much it has had, so short jobs pass long ones."""
+    return PREVIEW_SLACK + min(seconds_served / 10, 10.0)
+
+
 @dataclass(frozen=True, eq=False)
-class _Clip:
+class QueuedClip:
     samples: Samples
     seconds: float
     due: float
-    plan: Plan | None
-    future: "asyncio.Future[Heard]"
+    config: DecodeConfig | None
+    future: "asyncio.Future[Encoding]"
 
     @property
     def group(self) -> Hashable:
-        return self.plan and (self.plan.lm, self.plan.beam_size, self.plan.n_best)
+        """Only clips of one group can share a batch."""
+        config = self.config
+        return config and (config.lm, config.options.beam_size, config.options.n_best)
+
+
+def next_batch(waiting: Sequence[QueuedClip], limits: BatchLimits) -> list[QueuedClip]:
+    """The most urgent clip, and as many others as fit beside it."""
+    head, *others = sorted(waiting, key=lambda clip: clip.due)
+    batch, longest, total = [head], head.seconds, head.seconds
+    for clip in others:
+        if len(batch) == limits.rows:
+            break
+        padded = max(longest, clip.seconds) * (len(batch) + 1)
+        fits = padded <= limits.padded_seconds
+        if (
+            fits
+            and clip.group == head.group
+            and total + clip.seconds >= padded * (1 - limits.waste)
+        ):
+            batch.append(clip)
+            longest, total = max(longest, clip.seconds), total + clip.seconds
+    return batch
 
 
 class Batcher:
     """Never waits to fill a batch: clips gather while the one before is running."""
 
-    def __init__(self, model: AcousticModel, thread: ThreadPoolExecutor) -> None:
-        """`thread` is the one that loaded the model. The batcher shuts it down."""
-        self.model = model
+    def __init__(
+        self,
+        encode: Encoder,
+        limits: BatchLimits,
+        sample_rate: int,
+        probe: Samples,
+        thread: ThreadPoolExecutor,
+    ) -> None:
+        """`encode` runs on `thread`, which the batcher shuts down. `probe` is a harmless clip."""
         self.batches = 0
         self.batch_items = 0
+        self._encode, self._limits, self._rate = encode, limits, sample_rate
+        self._probe, self._thread = probe, thread
         self._failure: str | None = None  # set once the model can run nothing at all
         self._stuck_at = math.inf  # when the running batch will have taken far too long
-        self._thread = thread
-        self._waiting: list[_Clip] = []
+        self._waiting: list[QueuedClip] = []
         self._arrived = asyncio.Event()
         self._task = asyncio.create_task(self._serve())
 
     def submit(
-        self, samples: Samples, patience: float, plan: Plan | None = None
-    ) -> "asyncio.Future[Heard]":
-        """Queue a clip for its log-probabilities. Cancelling the future takes it off the queue.
-
-        With a `plan`, a GPU decodes it in the same graph if it can, and gives the result instead.
-        """
-        future: asyncio.Future[Heard] = asyncio.get_running_loop().create_future()
+        self, samples: Samples, deadline_slack: float, config: DecodeConfig | None = None
+    ) -> "asyncio.Future[Encoding]":
+        """Queue a clip; an empty one gives None. Cancelling the future takes it off the queue."""
+        future: asyncio.Future[Encoding] = asyncio.get_running_loop().create_future()
         if self._task.done():
             raise Unavailable("the speech model has been shut down")
-        if not self.model.is_audible(samples):
-            future.set_result(self.model.silence(samples))
+        if not len(samples):
+            future.set_result(None)
             return future
-        seconds, due = len(samples) / self.model.sample_rate, time.monotonic() + patience
-        self._waiting.append(_Clip(samples, seconds, due, plan if self.model.gpu else None, future))
+        seconds, due = len(samples) / self._rate, time.monotonic() + deadline_slack
+        self._waiting.append(QueuedClip(samples, seconds, due, config, future))
         self._arrived.set()
         return future
 
@@ -80,7 +112,7 @@ class Batcher:
         if self._task.done():
             raise Unavailable("the speech model has been shut down")
         if time.monotonic() > self._stuck_at:
-            raise Unavailable("the acoustic model is stuck: a batch has not ended in minutes")
+            raise Unavailable("the speech model is stuck: a batch has not ended in minutes")
 
     async def close(self) -> None:
         self._task.cancel()
@@ -94,16 +126,16 @@ class Batcher:
         while True:
             self._waiting = [clip for clip in self._waiting if not clip.future.done()]
             if self._waiting:
-                await self._serve_batch(next_batch(self._waiting, self.model.batch_limits))
+                await self._serve_batch(next_batch(self._waiting, self._limits))
             else:
                 self._arrived.clear()
                 await self._arrived.wait()
 
-    async def _serve_batch(self, batch: Sequence[_Clip]) -> None:
+    async def _serve_batch(self, batch: Sequence[QueuedClip]) -> None:
         loop = asyncio.get_running_loop()
         allowed = _STUCK_SECONDS_PER_SECOND * sum(clip.seconds for clip in batch)
         self._stuck_at = time.monotonic() + _STUCK_AFTER_SECONDS + allowed
-        outcomes = await loop.run_in_executor(self._thread, self._run_apart_if_need_be, batch)
+        outcomes = await loop.run_in_executor(self._thread, self._run_isolating_failures, batch)
         self._stuck_at = math.inf
         self.batches += 1
         self.batch_items += len(batch)
@@ -115,45 +147,28 @@ class Batcher:
             else:
                 clip.future.set_result(outcome)
 
-    def _run_apart_if_need_be(self, batch: Sequence[_Clip]) -> list[Heard | AntiphonError]:
+    def _run_isolating_failures(
+        self, batch: Sequence[QueuedClip]
+    ) -> list[Encoding | AntiphonError]:
         """Run a batch so that a clip that fails, fails alone."""
         try:
-            return list(self._run(batch))
+            configs = [clip.config for clip in batch if clip.config]
+            return list(self._encode([clip.samples for clip in batch], configs))
         except Exception as error:
-            cause = f"the acoustic model failed: {str(error).strip() or type(error).__name__}"
+            cause = f"the speech model failed: {str(error).strip() or type(error).__name__}"
             if len(batch) == 1:
-                logger.exception("the acoustic model failed on %.1f s of audio", batch[0].seconds)
+                logger.exception("the speech model failed on %.1f s of audio", batch[0].seconds)
         if len(batch) > 1:
-            return [self._run_apart_if_need_be([clip])[0] for clip in batch]
+            return [self._run_isolating_failures([clip])[0] for clip in batch]
         if self._still_runs():
             return [AntiphonError(cause)]
         self._failure = cause
         return [Unavailable(cause)]
 
-    def _run(self, batch: Sequence[_Clip]) -> Sequence[Heard]:
-        clips = [clip.samples for clip in batch]
-        plans = [clip.plan for clip in batch if clip.plan]
-        if plans and self.model.gpu:
-            results = self.model.gpu.recognise(
-                clips,
-                lm=plans[0].lm,
-                beam_size=plans[0].beam_size,
-                n_best=plans[0].n_best,
-                lm_weight=[plan.decoder.lm_weight for plan in plans],
-                word_bonus=[plan.decoder.word_bonus for plan in plans],
-                keywords=[plan.keywords for plan in plans],
-            )
-            if results is not None:
-                return results
-        log_probs = self.model.run(clips)
-        if any(np.isnan(frames).any() for frames in log_probs):
-            raise FloatingPointError("its output holds NaN")
-        return log_probs
-
     def _still_runs(self) -> bool:
         """False after a fault that outlasts its batch, as CUDA's do."""
         try:
-            self.model.run(probe_clips(self.model.hop)[:1])
+            self._encode([self._probe], ())
         except Exception:
             return False
         return True

@@ -1,24 +1,26 @@
 """The plain values of speech recognition. Safe to import anywhere: no torch, no pydantic."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+import math
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 DEFAULT_SPEECH_MODEL = "facebook/wav2vec2-base-960h"
 BUILTIN_LM = "en-us"
 NO_LM = "none"
+_LEAST_CONFIDENCE = 1e-6
 
-Runtime = Literal["auto", "torch", "bf16", "int16", "onnx", "onnx-int8"]
+RuntimeName = Literal["auto", "torch", "bf16", "int16", "onnx", "onnx-int8"]
 
 
 @dataclass(frozen=True)
 class SpeechSpec:
-    """A `[speech.NAME]` table: one acoustic model and how to run it."""
+    """A `[speech.NAME]` table: one speech model and how to run it."""
 
     model: str = DEFAULT_SPEECH_MODEL
     devices: tuple[str, ...] = ("auto",)  # one replica on each
     lm: str | None = None  # None: the built-in LM for the default model, no LM for others
     beam_size: int | None = None  # None: a beam with an LM or keywords, greedy without
-    runtime: Runtime = "auto"
+    runtime: RuntimeName = "auto"
     languages: tuple[str, ...] = ()  # empty: what the model's card or alphabet says
     threads: int | None = None
     aliases: tuple[str, ...] = ()
@@ -28,6 +30,9 @@ class SpeechSpec:
     @property
     def default_lm(self) -> str:
         return self.lm or (BUILTIN_LM if self.model == DEFAULT_SPEECH_MODEL else NO_LM)
+
+    def replicas(self) -> list[Self]:
+        return [replace(self, devices=(device,)) for device in self.devices]
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,10 @@ class LmRef:
 
 @dataclass(frozen=True)
 class DecodeOptions:
-    """How to decode one request. None leaves the choice to the worker."""
+    """How to decode one request. None leaves the choice to the worker.
+
+    The gateway fills each field from the API's field of the same name.
+    """
 
     lm: LmRef | None = None
     lm_weight: float | None = None
@@ -65,10 +73,12 @@ class TurnDetection:
 
 @dataclass(frozen=True)
 class Word:
-    text: str  # as it is shown: sentence case, keywords as the caller wrote them
+    text: str
     start: float  # seconds from the start of the file or stream
     end: float
     confidence: float
+    tokens: tuple[int, ...] = ()
+    is_keyword: bool = False  # spelled as the caller wrote it, so its case must be kept
 
 
 @dataclass(frozen=True)
@@ -76,8 +86,6 @@ class Segment:
     """A stretch of speech between two pauses."""
 
     words: tuple[Word, ...]  # never empty
-    tokens: tuple[int, ...]
-    avg_logprob: float
 
     @property
     def start(self) -> float:
@@ -90,6 +98,11 @@ class Segment:
     @property
     def text(self) -> str:
         return " ".join(word.text for word in self.words)
+
+    @property
+    def avg_logprob(self) -> float:
+        logs = [math.log(max(word.confidence, _LEAST_CONFIDENCE)) for word in self.words]
+        return sum(logs) / len(logs)
 
 
 @dataclass(frozen=True)

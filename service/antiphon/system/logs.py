@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def __init__(self, process: str) -> None:
         super().__init__()
         self._process = process
@@ -21,7 +21,7 @@ class _Text(logging.Formatter):
         return f"{time} {record.levelname:<7} {self._process}{request}: {super().format(record)}"
 
 
-class _Json(_Text):
+class _JsonFormatter(_TextFormatter):
     """Adds the keys of `extra={"fields": ...}` to the line."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -37,7 +37,7 @@ class _Json(_Text):
         return json.dumps({key: value for key, value in line.items() if value is not None})
 
 
-class _Library(logging.Logger):
+class _LibraryLogger(logging.Logger):
     """For a library that, whenever it is imported, adds a plain-text handler of its own."""
 
     propagate = property(lambda _: True, lambda _, value: None)
@@ -49,13 +49,13 @@ class _Library(logging.Logger):
 def configure_logging(process: str, level: str = "info", form: str = "text") -> None:
     """Send Antiphon's lines from `level` up, and other libraries' warnings, to standard error."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json(process) if form == "json" else _Text(process))
+    handler.setFormatter(_JsonFormatter(process) if form == "json" else _TextFormatter(process))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     for name in ("antiphon", "antiphon_kernels"):
         logging.getLogger(name).setLevel(level.upper())
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it quotes bad uploads
     for library in map(logging.getLogger, ("huggingface_hub", "transformers")):
-        library.__class__, library.handlers = _Library, []
+        library.__class__, library.handlers = _LibraryLogger, []
     if form == "json":
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # transformers' too

@@ -5,7 +5,7 @@ import os
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 def use_cache_if_offline(model: str) -> None:
@@ -23,7 +23,7 @@ def use_cache_if_offline(model: str) -> None:
     if not cached or hub.constants.HF_HUB_OFFLINE:
         return
     try:
-        hub.get_hf_file_metadata(hub.hf_hub_url(model, "config.json"), timeout=_PATIENCE_SECONDS)
+        hub.get_hf_file_metadata(hub.hf_hub_url(model, "config.json"), timeout=_TIMEOUT_SECONDS)
     except HfHubHTTPError:
         return
     except Exception:  # its HTTP library, and so the kinds of error, differ between versions

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from antiphon_client.types.subtitles import TimedWord
 from antiphon_client.types.transcription import VerboseTranscription, Word
 
-Phrase = Sequence[Word | TimedWord]
+Phrase = Sequence[TimedWord]
 
 LINE_LENGTH = 42
 LONGEST_SECONDS = 7
@@ -15,21 +15,21 @@ SHORTEST_SECONDS = 1
 
 
 @dataclass
-class Cue:
+class SubtitleCue:
     start: float
     end: float
     lines: list[str]  # one or two
     channel: int | None
 
 
-def make_cues(result: VerboseTranscription) -> list[Cue]:
+def make_cues(result: VerboseTranscription) -> list[SubtitleCue]:
     return cut_phrases(_words_by_segment(result), result.duration)
 
 
-def cut_phrases(phrases: Iterable[Phrase], duration: float) -> list[Cue]:
+def cut_phrases(phrases: Iterable[Phrase], duration: float) -> list[SubtitleCue]:
     """No cue spans two phrases, and none overlaps the next one of its channel."""
     cues = [
-        Cue(words[0].start, words[-1].end, _lines(words), words[0].channel)
+        SubtitleCue(words[0].start, words[-1].end, _lines(words), words[0].channel)
         for phrase in phrases
         for words in _split(phrase)
     ]

@@ -2,7 +2,7 @@
 
 import html
 
-from antiphon.transcripts.cues import Cue, make_cues
+from antiphon.transcripts.cues import SubtitleCue, make_cues
 from antiphon_client.types.subtitles import SubtitleFormat
 from antiphon_client.types.transcription import ResponseFormat, Transcription, VerboseTranscription
 
@@ -30,7 +30,7 @@ def render(result: Transcription, form: ResponseFormat) -> str:
     return render_cues(make_cues(result), form)
 
 
-def render_cues(cues: list[Cue], form: SubtitleFormat) -> str:
+def render_cues(cues: list[SubtitleCue], form: SubtitleFormat) -> str:
     if form == "srt":
         return "".join(_srt_cue(number, cue) for number, cue in enumerate(cues, 1))
     return "WEBVTT\n\n" + "".join(map(_vtt_cue, cues))
@@ -46,7 +46,7 @@ def cautions(result: Transcription) -> list[str]:
     return sentences
 
 
-def _srt_cue(number: int, cue: Cue) -> str:
+def _srt_cue(number: int, cue: SubtitleCue) -> str:
     # SRT has no escapes. An invisible character keeps players from reading text as markup.
     text = "\n".join(cue.lines)
     for markup in ("<", "{", "--"):
@@ -55,7 +55,7 @@ def _srt_cue(number: int, cue: Cue) -> str:
     return f"{number}\n{_clock(cue.start, ',')} --> {_clock(cue.end, ',')}\n{label}{text}\n\n"
 
 
-def _vtt_cue(cue: Cue) -> str:
+def _vtt_cue(cue: SubtitleCue) -> str:
     text = html.escape("\n".join(cue.lines), quote=False)
     voice = "" if cue.channel is None else f"<v channel {cue.channel}>"
     return f"{_clock(cue.start, '.')} --> {_clock(cue.end, '.')}\n{voice}{text}\n\n"

@@ -16,14 +16,14 @@ from contextlib import suppress
 import msgspec
 
 from antiphon.errors import AntiphonError
-from antiphon.worker.assignment import ASSIGNMENT_VARIABLE, Assignment
+from antiphon.worker.assignment import ASSIGNMENT_VARIABLE, WorkerAssignment
 from antiphon.worker.run import run_worker
 
 _GRACE_SECONDS = 5
 
 
 def main() -> None:
-    assignment = msgspec.json.decode(os.environ.pop(ASSIGNMENT_VARIABLE), type=Assignment)
+    assignment = msgspec.json.decode(os.environ.pop(ASSIGNMENT_VARIABLE), type=WorkerAssignment)
     lifeline = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # no library may wait for a typed answer
     threading.Thread(target=_stop_with_supervisor, args=(lifeline,), daemon=True).start()

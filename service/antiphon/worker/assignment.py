@@ -1,17 +1,17 @@
 """What a worker process is to serve, and where."""
 
 import secrets
+from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, convert, field
 
-from antiphon.chat.types import ChatSpec
-from antiphon.speech.types import SpeechSpec
+from antiphon.kinds import KINDS
 
 # The supervisor passes an assignment as JSON in this variable, so no secret shows in `ps`.
 ASSIGNMENT_VARIABLE = "ANTIPHON_ASSIGNMENT"
 
 
-class Conduct(Struct, frozen=True):
+class WorkerSettings(Struct, frozen=True):
     """The settings that are the same for every model."""
 
     gateway: str
@@ -22,18 +22,20 @@ class Conduct(Struct, frozen=True):
     health_file: str | None = None
 
 
-class _Replica(Struct, tag=True, frozen=True, kw_only=True):
+class WorkerAssignment(Struct):
+    """One replica of one model."""
+
+    kind: str
     name: str
-    conduct: Conduct
+    spec: Any  # the kind's own table, with the devices of one replica
+    settings: WorkerSettings
     worker_id: str = field(default_factory=lambda: secrets.token_hex(8))
 
+    def __post_init__(self) -> None:
+        if isinstance(self.spec, dict):  # as it comes from JSON
+            self.spec = convert(self.spec, KINDS[self.kind].spec)
 
-class SpeechAssignment(_Replica, frozen=True, kw_only=True):
-    spec: SpeechSpec  # with one device
-
-
-class ChatAssignment(_Replica, frozen=True, kw_only=True):
-    spec: ChatSpec  # with the devices of one replica
-
-
-Assignment = SpeechAssignment | ChatAssignment
+    @property
+    def processes(self) -> int:
+        kind = KINDS[self.kind]
+        return 1 if kind.starts_own_ranks(self.spec) else kind.ranks(self.spec)

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 from antiphon.cli.lm.commands import app
 from antiphon.clips import QUESTION, WALK
 from antiphon.errors import AntiphonError
-from antiphon.gateway.lms.store import LmStore, Record
-from antiphon.speech.acoustic import AcousticModel
+from antiphon.speech.ctc.recognizer import CtcRecognizer
+from antiphon.stored_lms.store import LmRecord, LmStore
 from antiphon_kernels import NGramLM
 from tests.service.speech.tiny import save_wav2vec2
 
@@ -64,7 +64,7 @@ def test_tune_runs_the_model_once_and_prints_a_table_for_the_file(folder, monkey
     run("build text.txt -o words.alm")
     (folder / "clips.jsonl").write_text((folder / "clips.jsonl").read_text().split("\n")[0])
     report = run("tune clips.jsonl --lm words.alm --beam-size 4")
-    monkeypatch.delattr(AcousticModel, "load")
+    monkeypatch.delattr(CtcRecognizer, "encode")
     best = json.loads(run("tune clips.jsonl --lm words.alm --beam-size 4 --json"))
     assert best["wer"] == min(tried["wer"] for tried in best["tried"])
     table = tomllib.loads(report[report.index("[lms.") :])["lms"]["words"]
@@ -75,7 +75,9 @@ def test_tune_runs_the_model_once_and_prints_a_table_for_the_file(folder, monkey
 def test_tune_saves_into_the_data_folder(folder):
     run("build text.txt -o words.alm")
     store = LmStore(folder / "data")
-    store.put("mine", Record(sha256="0" * 64, unit="word", order=4, ngrams=9), folder / "words.alm")
+    store.put(
+        "mine", LmRecord(sha256="0" * 64, unit="word", order=4, ngrams=9), folder / "words.alm"
+    )
     best = json.loads(run("tune clips.jsonl --lm mine --beam-size 4 --save --json"))
     record = store.records()["mine"]
     assert (record.weight, record.word_bonus) == (best["weight"], best["word_bonus"])

@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 
-from antiphon.evaluation.search import Weights, search_weights
+from antiphon.evaluation.weight_search import LmWeights, search_weights
 
-START = Weights(0.63, -0.3)
+START = LmWeights(0.63, -0.3)
 
 
-@pytest.mark.parametrize("target", [Weights(0.35, 1.5), Weights(1.3, -4.5), Weights(0.0, 0.0)])
+@pytest.mark.parametrize(
+    "target", [LmWeights(0.35, 1.5), LmWeights(1.3, -4.5), LmWeights(0.0, 0.0)]
+)
 def test_the_best_setting_is_found_between_and_beyond_the_grid(target):
     def errors_at(each):
         return [round(100 * abs(each.weight - target.weight)), round(10 * abs(each[1] - target[1]))]

@@ -1,8 +1,8 @@
 import random
 from pathlib import Path
 
-from antiphon.evaluation.comparison import Comparison
-from antiphon.evaluation.manifest import Clip
+from antiphon.evaluation.manifest import ManifestClip
+from antiphon.evaluation.scorer import TranscriptScorer
 from antiphon.evaluation.wer import count_errors
 
 
@@ -47,8 +47,8 @@ def test_a_keyword_is_found_only_whole_and_in_its_place():
 
 
 def test_english_references_are_read_out_and_others_keep_their_letters():
-    english = Clip("a", Path(), "Mr. Li paid $5 [noise] in 2021.")
+    english = ManifestClip("a", Path(), "Mr. Li paid $5 [noise] in 2021.")
     heard = "MISTER LI PAID FIVE DOLLARS IN TWENTY TWENTY ONE"
-    assert Comparison([english]).count(english, heard) == 0
-    russian = Clip("b", Path(), "Привет, мир!")
-    assert Comparison([russian]).count(russian, "привет мор") == 1
+    assert TranscriptScorer([english]).count(english, heard) == 0
+    russian = ManifestClip("b", Path(), "Привет, мир!")
+    assert TranscriptScorer([russian]).count(russian, "привет мор") == 1

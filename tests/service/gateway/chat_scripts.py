@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import httpx
 
+from antiphon.chat import messages as m
 from antiphon.chat.types import ChatDelta, Usage
-from antiphon.link import messages as m
 
 QUESTION = {"messages": [{"role": "user", "content": "Hi"}]}
 DONE = m.Generated(ChatDelta(finish_reason="stop", usage=Usage(1, 1)))

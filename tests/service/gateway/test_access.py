@@ -9,8 +9,8 @@ from websockets.sync.client import connect
 
 from antiphon.config import Settings
 from antiphon.errors import Overloaded, StartupError
-from antiphon.gateway.http.rate_limit import RateLimit
-from antiphon.gateway.server import Server
+from antiphon.gateway.http.access import RateLimit
+from antiphon.gateway.server import GatewayServer
 from antiphon_client import ApiError, Client
 from tests.service.gateway.chat_scripts import QUESTION, says
 from tests.service.running import wait_for
@@ -129,7 +129,9 @@ def test_with_no_key_foreign_pages_are_still_refused(gateway):
 
 def test_serving_beyond_loopback_needs_a_key_or_a_flag(tmp_path):
     with pytest.raises(StartupError, match="--allow-unauthenticated"):
-        Server(Settings(http={"host": "0.0.0.0", "port": 0}, data_dir=tmp_path), supervise=False)
+        GatewayServer(
+            Settings(http={"host": "0.0.0.0", "port": 0}, data_dir=tmp_path), supervise=False
+        )
 
 
 def test_a_request_is_logged_as_json_under_its_id_and_counted(guarded):

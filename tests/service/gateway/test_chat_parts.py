@@ -9,12 +9,13 @@ import pytest
 from openai import OpenAI
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
+from antiphon.chat.messages import Generated
 from antiphon.chat.types import ChatDelta, Image, PluginStep, Tool, ToolCall, ToolCallDelta, Usage
 from antiphon.clips import QUESTION
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.chat.audio_parts import find_names
 from antiphon.gateway.chat.images import check_host
-from antiphon.link import messages as m
+from antiphon.speech import messages as m
 from tests.service.pictures import BLUE, RED, data_url, header_only
 from tests.service.scripted import ScriptedWorker, start_gateway
 from tests.service.web import web_server
@@ -32,16 +33,16 @@ STEP = PluginStep("calculate", '{"expression": "1+1"}', "2")
 
 
 async def calls_two_tools(job, inputs):
-    yield m.Generated(ChatDelta(plugin_steps=(STEP,)))
-    yield m.Generated(ChatDelta(tool_calls=(ToolCallDelta(0, '{"a"', "call_a", "f"),)))
+    yield Generated(ChatDelta(plugin_steps=(STEP,)))
+    yield Generated(ChatDelta(tool_calls=(ToolCallDelta(0, '{"a"', "call_a", "f"),)))
     calls = (ToolCallDelta(0, ": 1}"), ToolCallDelta(1, "{}", "call_b", "g"))
-    yield m.Generated(ChatDelta(tool_calls=calls, finish_reason="tool_calls", usage=Usage(1, 1)))
+    yield Generated(ChatDelta(tool_calls=calls, finish_reason="tool_calls", usage=Usage(1, 1)))
 
 
 async def hears_nothing(job, inputs):
     async for _ in inputs:
         pass
-    yield m.Summary()
+    yield m.FileSummary()
 
 
 def drip():

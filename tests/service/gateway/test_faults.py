@@ -12,8 +12,9 @@ import psutil
 import pytest
 from websockets.sync.client import connect
 
+from antiphon.chat.messages import Generated
 from antiphon.chat.types import ChatDelta
-from antiphon.link import messages as m
+from antiphon.speech import messages as m
 from antiphon_client import ApiError, Client
 from tests.service.gateway.chat_scripts import DONE, QUESTION, says, stalls_after_a_word
 from tests.service.gateway.media import sndfile, tone
@@ -26,21 +27,21 @@ ARPA = b"\\data\\\nngram 1=1\n\n\\1-grams:\n-1 a\n\n\\end\\\n"
 
 async def hears_nothing(job, inputs):
     if isinstance(job, m.PrepareLm):
-        yield m.LmFacts("word", 1, 1)
+        yield m.LmInfo("word", 1, 1)
         return
     pieces = [piece async for piece in inputs]
-    yield m.Summary(warnings=(f"{len(pieces)} pieces",))
+    yield m.FileSummary(warnings=(f"{len(pieces)} pieces",))
 
 
 async def sticks_midway(job, inputs):
     await anext(inputs)
-    yield m.Recognised((), 1)
+    yield m.FinalSegments((), 1)
     await asyncio.Future()
 
 
 def waits_for(event):
     async def script(job, inputs):
-        yield m.Generated(ChatDelta(content="Begun"))
+        yield Generated(ChatDelta(content="Begun"))
         await asyncio.to_thread(event.wait, 60)
         yield DONE
 
@@ -126,7 +127,7 @@ def test_a_draining_worker_finishes_its_work_and_gets_no_more(gateway):
 def test_sigterm_finishes_what_is_in_flight_and_gives_up_on_the_rest_with_an_error():
     async def finishes_the_utterance(job, inputs):
         async for _ in inputs:
-            yield m.Configured()
+            yield m.StreamConfigured()
         yield m.ItemCompleted(0, (), 1)
 
     release = threading.Event()

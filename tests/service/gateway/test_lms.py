@@ -16,11 +16,12 @@ from starlette.requests import Request
 
 from antiphon.config import Settings
 from antiphon.gateway.lms.routes import set_lm_defaults
-from antiphon.gateway.lms.store import LmStore, Record
 from antiphon.gateway.state import Gateway
 from antiphon.gateway.workers.catalog import Catalog
-from antiphon.gateway.workers.listener import Hub
-from antiphon.link import messages as m
+from antiphon.gateway.workers.listener import WorkerListener
+from antiphon.link.messages import PROTOCOL_VERSION, FetchLm, Goodbye, Hello, ModelInfo
+from antiphon.speech import messages as m
+from antiphon.stored_lms.store import LmRecord, LmStore
 from antiphon_client import ApiError, Client
 from tests.service.gateway.media import sndfile, tone
 from tests.service.running import wait_for
@@ -43,16 +44,16 @@ class FetchingWorker(ScriptedWorker):
 
     async def _script(self, job, inputs):
         if isinstance(job, m.PrepareLm):
-            yield m.LmFacts("word", 1, 1)
+            yield m.LmInfo("word", 1, 1)
             return
         await asyncio.to_thread(self.may_fetch.wait)
         path = await self.fetch_lm(job.options.lm.digest)
-        yield m.Summary(warnings=(path.read_text().partition("\n")[0],))
+        yield m.FileSummary(warnings=(path.read_text().partition("\n")[0],))
 
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("antiphon.worker.lm_files.cache_dir", lambda: tmp_path / "cache")
+    monkeypatch.setattr("antiphon.worker.lm_downloads.cache_dir", lambda: tmp_path / "cache")
 
 
 def test_a_request_in_flight_finishes_on_the_version_that_it_began_with(gateway):
@@ -87,14 +88,16 @@ def test_a_slow_read_of_an_lm_holds_up_no_other_message():
 
     async def main():
         catalog = Catalog(Settings())
-        with closing(Hub(catalog, SECRET, 60, lambda *_: may_read.wait(60) and None)) as hub:
+        with closing(
+            WorkerListener(catalog, SECRET, 60, lambda *_: may_read.wait(60) and None)
+        ) as hub:
             address, running = hub.listen("tcp://127.0.0.1:*"), asyncio.create_task(hub.run())
-            hello = m.Hello(m.PROTOCOL_VERSION, SECRET, "w", m.ModelInfo("ear", "speech", ""), [])
+            hello = Hello(PROTOCOL_VERSION, SECRET, "w", ModelInfo("ear", "speech", ""), [])
             with zmq.Context() as context, context.socket(zmq.DEALER) as worker:
                 worker.connect(address)
                 worker.send(msgspec.msgpack.encode(hello))
                 replica = await hub.joined("w")
-                for message in (m.FetchLm("0" * 64, 0), m.Goodbye("read at once")):
+                for message in (FetchLm("0" * 64, 0), Goodbye("read at once")):
                     worker.send(msgspec.msgpack.encode(message))
                 try:
                     assert await asyncio.wait_for(hub.left(replica), 10) == "read at once"
@@ -107,7 +110,7 @@ def test_a_slow_read_of_an_lm_holds_up_no_other_message():
 
 def test_a_change_whose_caller_leaves_is_made_both_on_disk_and_in_memory(tmp_path, monkeypatch):
     (tmp_path / "lm").write_bytes(arpa(""))
-    record = Record(sha256="0" * 64, unit="word", order=1, ngrams=1)
+    record = LmRecord(sha256="0" * 64, unit="word", order=1, ngrams=1)
     LmStore(tmp_path).put("kept", record, tmp_path / "lm")
     gateway, writing, left = (
         Gateway(Settings(data_dir=tmp_path)),
@@ -201,6 +204,6 @@ def test_a_version_1_record_opens_and_others_are_left_untouched(tmp_path):
     store = LmStore(tmp_path)
     store.sweep()
     assert store.records() == {
-        "current": Record(sha256=digest, unit="word", order=3, ngrams=9, weight=0.5)
+        "current": LmRecord(sha256=digest, unit="word", order=3, ngrams=9, weight=0.5)
     }
     assert sorted(path.stem for path in files.iterdir()) == ["current", "future"]

@@ -12,16 +12,16 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from antiphon.gateway.realtime.backlog import Backlog
-from antiphon.link import messages as m
+from antiphon.gateway.realtime.backlog import MessageBacklog
+from antiphon.speech import messages as m
 from tests.service.running import wait_for
 from tests.service.scripted import ScriptedWorker
 
 
 async def agrees(job, inputs):
     async for piece in inputs:
-        if isinstance(piece, m.Configure):
-            yield m.Declined("no", "refused") if piece.options.prompt else m.Configured()
+        if isinstance(piece, m.ConfigureStream):
+            yield m.InputRejected("no", "refused") if piece.options.prompt else m.StreamConfigured()
 
 
 @contextmanager
@@ -82,11 +82,11 @@ def test_pings_are_answered_while_the_worker_holds_audio_back_and_none_is_lost(g
 
     async def slow(job, inputs):
         await anext(inputs)
-        yield m.Configured()
+        yield m.StreamConfigured()
         await asyncio.to_thread(may_listen.wait, 60)
         async for piece in inputs:
-            if isinstance(piece, m.Clear):
-                yield m.Cleared()
+            if isinstance(piece, m.ClearAudio):
+                yield m.AudioCleared()
             else:
                 heard.append(np.frombuffer(piece.samples, np.float32) * 32768)
 
@@ -119,7 +119,7 @@ def test_a_full_backlog_makes_its_sender_wait_and_keeps_the_order(monkeypatch, d
                 await backlog.put(message)
                 sent.append(message)
 
-        backlog = Backlog(2 << 20)
+        backlog = MessageBacklog(2 << 20)
         sending = asyncio.create_task(send())
         await asyncio.sleep(0)
         assert 1 << 20 <= sum(map(len, sent)) <= (2 << 20 if disk_is_full else 4 << 20)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from antiphon.link import messages as m
+from antiphon.speech import messages as m
 from antiphon.speech.types import Segment, Word
 from antiphon_client import Client
 from tests.service.gateway.media import sndfile, tone
@@ -16,10 +16,10 @@ SHORT = (Word("<i>R&D", 11.5, 11.7, 1.0),)
 async def says_two_phrases(job, inputs):
     async for _ in inputs:
         pass
-    yield m.Recognised((Segment(LONG, (), -0.1),), 10)
-    yield m.Recognised((), 11)
-    yield m.Recognised((Segment(SHORT, (), -0.1),), 12)
-    yield m.Summary()
+    yield m.FinalSegments((Segment(LONG),), 10)
+    yield m.FinalSegments((), 11)
+    yield m.FinalSegments((Segment(SHORT),), 12)
+    yield m.FileSummary()
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from openai.types.audio import (
     TranscriptionVerbose,
 )
 
-from antiphon.link import messages as m
+from antiphon.speech import messages as m
 from antiphon.speech.types import Segment, Word
 from antiphon_client import Client
 from tests.service.gateway.media import pitch_of, sndfile, tone
@@ -28,10 +28,12 @@ async def names_pitches(job, inputs):
     seconds = 0
     async for piece in inputs:
         samples = np.frombuffer(piece.samples, np.float32)
-        word = Word(f"{pitch_of(samples):.0f}", seconds, seconds + 1, 0.5)
+        word = Word(f"{pitch_of(samples):.0f}", seconds, seconds + 1, 0.5, (7,))
         seconds += len(samples) / 16_000
-        yield m.Recognised((Segment((word,), (7,), -0.1),) if samples.any() else (), seconds)
-    yield m.Summary(unspellable=tuple(word for word in job.options.keywords if not word.isascii()))
+        yield m.FinalSegments((Segment((word,)),) if samples.any() else (), seconds)
+    yield m.FileSummary(
+        unspellable=tuple(word for word in job.options.keywords if not word.isascii())
+    )
 
 
 @pytest.fixture(scope="module")

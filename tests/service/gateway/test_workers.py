@@ -8,6 +8,7 @@ import msgspec
 import pytest
 import zmq
 
+from antiphon.chat.messages import Generated
 from antiphon.chat.types import ChatDelta
 from antiphon.errors import InvalidRequest
 from antiphon.link import messages as m
@@ -60,7 +61,7 @@ def test_an_unreadable_greeting_is_refused_with_the_cause(gateway, frame, cause)
         dealer.rcvtimeo = 30_000
         dealer.connect(gateway.worker_address)
         dealer.send(frame)
-        assert cause in msgspec.msgpack.decode(dealer.recv(), type=m.Refused).reason
+        assert cause in msgspec.msgpack.decode(dealer.recv(), type=m.WorkerRefused).reason
 
 
 def test_work_goes_to_the_least_loaded_replica_and_overload_is_a_429(gateway):
@@ -94,7 +95,7 @@ def test_a_reader_that_stalls_holds_back_only_itself_and_is_then_dropped(gateway
         nonlocal produced
         while job.request.generation.ignore_eos:
             produced += 1
-            yield m.Generated(ChatDelta(content="x" * 100_000))
+            yield Generated(ChatDelta(content="x" * 100_000))
         yield DONE
 
     flood = QUESTION | {"stream": True, "ignore_eos": True}
@@ -139,7 +140,7 @@ def test_a_hung_worker_loses_its_requests_and_joins_again_when_it_wakes(gateway)
 
 
 def test_a_worker_that_gives_up_on_a_silent_gateway_leaves_no_request_hanging(gateway, monkeypatch):
-    monkeypatch.setattr("antiphon.worker.link._GATEWAY_SILENT_BEATS", 3)
+    monkeypatch.setattr("antiphon.worker.gateway_connection._GATEWAY_SILENT_BEATS", 3)
     with ScriptedWorker(gateway, "waiter", "chat", stalls_after_a_word) as worker:
         chunks = Client(gateway.url, timeout=10).chat_stream("Hi")
         next(chunks)

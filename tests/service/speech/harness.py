@@ -7,13 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
-from antiphon.link import messages
-from antiphon.speech.acoustic import AcousticModel
-from antiphon.speech.batcher import Batcher
-from antiphon.speech.description import Description
+from antiphon.speech import messages
+from antiphon.speech.ctc.recognizer import CtcRecognizer
 from antiphon.speech.networks import Network
+from antiphon.speech.recognizer import ModelDescription
+from antiphon.speech.service import SpeechService
 from antiphon.speech.types import DecodeOptions, SpeechSpec
-from antiphon.worker.speech import SpeechService
 from antiphon_kernels import Vocabulary
 from tests.service.speech.tiny import LETTERS
 
@@ -71,14 +70,13 @@ class Speller(Network):
 
 def speller_model():
     """The model, and the speller inside it."""
-    speller, description = Speller(), Description(VOCAB, RATE, ("en",))
-    return AcousticModel(speller, description, SpeechSpec(runtime="torch")), speller
+    speller, description = Speller(), ModelDescription(VOCAB, RATE, ("en",))
+    return CtcRecognizer(speller, description, SpeechSpec(runtime="torch")), speller
 
 
 @contextlib.asynccontextmanager
 async def serving(model, fetch_lm=None):
-    batcher = Batcher(model, ThreadPoolExecutor(1))
-    service = SpeechService("test", SpeechSpec(lm="none"), batcher, fetch_lm)
+    service = SpeechService("test", SpeechSpec(lm="none"), model, ThreadPoolExecutor(1), fetch_lm)
     try:
         yield service
     finally:
@@ -103,7 +101,9 @@ async def events_of(service, job, inputs=()):
 
 
 async def transcribe(service, samples, **options):
-    return await events_of(service, messages.Transcribe(DecodeOptions(**options)), pieces(samples))
+    return await events_of(
+        service, messages.TranscribeFile(DecodeOptions(**options)), pieces(samples)
+    )
 
 
 def transcribed(model, samples, **options):

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from antiphon.errors import AntiphonError, Unavailable
-from antiphon.link import messages
-from antiphon.speech import batcher
+from antiphon.speech import batcher, messages
 from antiphon.speech.types import DecodeOptions, LmRef
 from tests.service.speech.harness import (
     HOP,
@@ -38,7 +37,7 @@ def test_silence_and_next_to_no_audio_give_an_empty_transcript_without_running_t
     model, speller = speller_model()
     *_, last, summary = events = transcribed(model, samples)
     assert (words_of(events), speller.batches) == ([], [])
-    assert (last.seconds_done, summary) == (len(samples) / RATE, messages.Summary())
+    assert (last.seconds_done, summary) == (len(samples) / RATE, messages.FileSummary())
 
 
 @pytest.mark.parametrize("beam_size", [1, 8])
@@ -72,7 +71,7 @@ def test_a_long_file_comes_in_pieces_with_no_drift_and_in_flat_memory():
     async def main():
         count, peaks = 0, []
         async with serving(speller_model()[0]) as service:
-            job = messages.Transcribe(DecodeOptions(beam_size=8))
+            job = messages.TranscribeFile(DecodeOptions(beam_size=8))
             async for event in service.run(job, audio()):
                 for segment in getattr(event, "segments", ()):
                     assert segment.text == SENTENCE.capitalize().strip()

@@ -9,13 +9,13 @@ import soxr
 
 from antiphon import clips
 from antiphon.evaluation.wer import plain_words
-from antiphon.link import messages
-from antiphon.speech.acoustic import AcousticModel
-from antiphon.speech.live.vad import Vad
+from antiphon.speech import messages
+from antiphon.speech.ctc.windows import WindowLengths
+from antiphon.speech.families import load_recognizer
 from antiphon.speech.networks import load_network
 from antiphon.speech.runtimes import open_cpu_runtime
 from antiphon.speech.types import DEFAULT_SPEECH_MODEL, DecodeOptions, SpeechSpec, TurnDetection
-from antiphon.speech.windows import Windowing
+from antiphon.speech.vad import VoiceActivityDetector
 from tests.service.speech.harness import (
     RATE,
     events_of,
@@ -42,7 +42,7 @@ WALK, QUESTION = read(clips.WALK.path), read(clips.QUESTION.path)
 
 @pytest.fixture(scope="module")
 def model():
-    return AcousticModel.load(SpeechSpec(), "cpu")
+    return load_recognizer(SpeechSpec(devices=("cpu",)))
 
 
 def test_speech_comes_out_in_sentence_case_with_times_and_confidences(model):
@@ -60,7 +60,7 @@ def test_noise_and_a_few_samples_give_an_empty_transcript(model):
 
 
 def test_a_short_clip_is_the_same_alone_and_batched_with_a_long_one(model):
-    [alone], (beside, _) = model.run([QUESTION[:RATE]]), model.run([QUESTION[:RATE], WALK])
+    [alone], (beside, _) = model.encode([QUESTION[:RATE]]), model.encode([QUESTION[:RATE], WALK])
     assert np.array_equal(alone.argmax(1), beside.argmax(1))
 
 
@@ -77,14 +77,16 @@ def test_a_25_second_batch_mate_changes_the_real_fp32_logits_only_by_rounding(ru
 @pytest.mark.parametrize(
     ("windowing", "tenths"),
     [
-        pytest.param(Windowing(5, 3, 5), (7, 14), id="twice"),
-        pytest.param(Windowing(8, 3, 8), range(30, 66), marks=pytest.mark.slow, id="every-100-ms"),
+        pytest.param(WindowLengths(5, 3, 5), (7, 14), id="twice"),
+        pytest.param(
+            WindowLengths(8, 3, 8), range(30, 66), marks=pytest.mark.slow, id="every-100-ms"
+        ),
     ],
 )
 def test_a_sentence_slid_across_a_windows_edge_keeps_its_words(
     model, monkeypatch, windowing, tenths
 ):
-    monkeypatch.setattr(model, "windowing", windowing)
+    monkeypatch.setattr(model, "window_lengths", windowing)
     for tenth in tenths:
         audio = np.concatenate([hiss(tenth / 10), WALK])
         words = plain_words(text_of(transcribed(model, audio)))
@@ -94,7 +96,7 @@ def test_a_sentence_slid_across_a_windows_edge_keeps_its_words(
 @pytest.mark.parametrize("rate", [8000, 16_000, 22_050])
 def test_the_vad_tells_speech_from_noise_however_the_audio_arrives(rate):
     audio = soxr.resample(np.concatenate([hiss(1), QUESTION, hiss(1)]), RATE, rate)
-    vad = Vad()
+    vad = VoiceActivityDetector()
     whole, stream = vad.stream(rate).feed(audio), vad.stream(rate)
     by_piece = np.concatenate([stream.feed(piece) for piece in np.array_split(audio, 333)])
     assert len(whole) == pytest.approx(len(audio) / rate / 0.032, abs=3)
@@ -105,11 +107,11 @@ def test_the_vad_tells_speech_from_noise_however_the_audio_arrives(rate):
 
 def test_live_utterances_are_found_in_order_and_heard_as_in_a_file(model):
     audio = np.concatenate([hiss(1), QUESTION, hiss(1.5), QUESTION, hiss(1)])
-    inputs = [messages.Configure(DecodeOptions(), TurnDetection()), *pieces(audio, 0.1)]
+    inputs = [messages.ConfigureStream(DecodeOptions(), TurnDetection()), *pieces(audio, 0.1)]
 
     async def main():
         async with serving(model) as service:
-            return await events_of(service, messages.Listen(), inputs), await transcribe(
+            return await events_of(service, messages.TranscribeLive(), inputs), await transcribe(
                 service, audio
             )
 

@@ -2,10 +2,10 @@ import math
 
 import pytest
 
-from antiphon.speech.segments import Segmenter, Style
-from antiphon_kernels import Word
+from antiphon.speech.segments import Segmenter, SentenceCaser
+from antiphon.speech.types import Word
 
-STYLE = Style(frame_seconds=0.1, recase=True, english=True)
+CASER = SentenceCaser(recase=True, english=True)
 
 
 def said(text):
@@ -14,13 +14,13 @@ def said(text):
     for item in text.split():
         frame += item.count("_")
         if word := item.strip("_*"):
-            words.append(Word(word, frame, frame + 3, 0.5, (len(words),), "*" in item))
+            words.append(Word(word, frame / 10, (frame + 3) / 10, 0.5, (len(words),), "*" in item))
             frame += 4
     return words
 
 
-def segments_of(text, style=STYLE):
-    segmenter = Segmenter(style)
+def segments_of(text, caser=CASER):
+    segmenter = Segmenter(caser)
     return [*segmenter.feed(said(text)), *segmenter.finish()]
 
 
@@ -39,8 +39,8 @@ def test_segments_are_cut_at_pauses_and_put_in_sentence_case(text, expected):
 
 
 def test_i_is_a_capital_only_in_english_and_mixed_case_is_left_alone():
-    assert segments_of("tutti i giorni", Style(0.1, True, False))[0].text == "Tutti i giorni"
-    assert segments_of("eBay in NYC", Style(0.1, False, True))[0].text == "eBay in NYC"
+    assert segments_of("tutti i giorni", SentenceCaser(True, False))[0].text == "Tutti i giorni"
+    assert segments_of("eBay in NYC", SentenceCaser(False, True))[0].text == "eBay in NYC"
 
 
 def test_speech_without_pauses_is_cut_at_its_widest_gap_and_the_sentence_goes_on():
@@ -48,11 +48,11 @@ def test_speech_without_pauses_is_cut_at_its_widest_gap_and_the_sentence_goes_on
     assert len(first.words) == 25
     assert all(segment.end - segment.start <= 15 for segment in segments)
     assert all(segment.text.islower() for segment in rest)
-    assert [token for segment in segments for token in segment.tokens] == list(range(225))
+    assert [word.tokens[0] for segment in segments for word in segment.words] == list(range(225))
 
 
-def test_words_carry_times_from_the_offset_and_confidences():
-    segmenter = Segmenter(STYLE, offset=100.0)
+def test_segments_carry_their_words_times_and_confidences():
+    segmenter = Segmenter(CASER)
     [segment] = segmenter.feed(said("A B ______ C"))
-    assert [(word.start, word.end) for word in segment.words] == [(100, 100.3), (100.4, 100.7)]
+    assert [(word.start, word.end) for word in segment.words] == [(0, 0.3), (0.4, 0.7)]
     assert segment.avg_logprob == pytest.approx(math.log(0.5))

@@ -39,11 +39,11 @@ def bench(
     ] = "default",
 ) -> None:
     """Put a service under load, and print latency percentiles for speech, live and chat."""
-    from antiphon.cli.bench.load_generator import KINDS, Load, run_loads
+    from antiphon.cli.bench.load_generator import KINDS, LoadSettings, run_loads
 
     for kind in only or ():
         if kind not in KINDS:
             raise InvalidRequest(f"--only takes {', '.join(KINDS)}.{suggestion(kind, KINDS)}")
-    load = Load(concurrency, seconds, audio, max_tokens, speech_model, chat_model)
+    load = LoadSettings(concurrency, seconds, audio, max_tokens, speech_model, chat_model)
     if not asyncio.run(run_loads(url, only, load)):
         raise typer.Exit(1)

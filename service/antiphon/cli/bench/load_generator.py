@@ -23,7 +23,7 @@ _SLICE_SECONDS = 0.1
 
 
 @dataclass
-class Load:
+class LoadSettings:
     callers: int
     seconds: float
     audio: Path
@@ -36,10 +36,10 @@ class Load:
         return bytes((read_audio(self.audio, _RATE).clip(-1, 1) * 32767).astype("<i2"))
 
 
-class _Run:
+class _LoadRun:
     """One kind of load, and what it measured."""
 
-    def __init__(self, client: AsyncClient, load: Load) -> None:
+    def __init__(self, client: AsyncClient, load: LoadSettings) -> None:
         self._client, self._load = client, load
         self.latencies: defaultdict[str, list[float]] = defaultdict(list)
         self.errors: Counter[str] = Counter()
@@ -108,7 +108,7 @@ class _Run:
         self.latencies[what].append((time.monotonic() - since) / count)
 
 
-async def run_loads(url: str, kinds: Sequence[str] | None, load: Load) -> bool:
+async def run_loads(url: str, kinds: Sequence[str] | None, load: LoadSettings) -> bool:
     """Print a table for each kind. False if one of them had no request succeed."""
     async with AsyncClient(url, retries=0) as client:
         served = {model.kind for model in await client.models()}
@@ -120,7 +120,7 @@ async def run_loads(url: str, kinds: Sequence[str] | None, load: Load) -> bool:
         for kind in kinds:
             if kind == "live":
                 await asyncio.to_thread(lambda: load.pcm)
-            run, began = _Run(client, load), time.monotonic()
+            run, began = _LoadRun(client, load), time.monotonic()
             callers = (run.caller(kind, began + load.seconds) for _ in range(load.callers))
             await asyncio.gather(*callers)
             _report(kind, run, time.monotonic() - began)
@@ -128,7 +128,7 @@ async def run_loads(url: str, kinds: Sequence[str] | None, load: Load) -> bool:
     return succeeded
 
 
-def _report(kind: str, run: _Run, seconds: float) -> None:
+def _report(kind: str, run: _LoadRun, seconds: float) -> None:
     errors = ", ".join(f"{count} {code}" for code, count in run.errors.items()) or "no errors"
     pace = f"{run.work / seconds:.1f} {KINDS[kind]} a second"
     print(f"\n{kind}: {run.requests} requests in {seconds:.1f} s, {pace}, {errors}")

@@ -1,20 +1,30 @@
 """Lets commands share a group of flags without each listing them."""
 
 import inspect
-from collections.abc import Callable, Collection
-from typing import get_type_hints
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, get_type_hints
 
 Command = Callable[..., None]
 
 
-def takes(*groups: type, but: Collection[str] = ()) -> Callable[[Command], Command]:
-    """Gives a command each attribute of these classes as a flag. They arrive in its `**flags`."""
+def takes(
+    *groups: type | Mapping[str, Any], but: Collection[str] = ()
+) -> Callable[[Command], Command]:
+    """Gives a command each attribute of these classes as a flag. They arrive in its `**flags`.
+
+    A mapping of annotations stands for a class whose defaults are None.
+    """
     shared = [
         inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=getattr(group, name), annotation=kind
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=getattr(group, name, None),
+            annotation=annotation,
         )
         for group in groups
-        for name, kind in get_type_hints(group, include_extras=True).items()
+        for name, annotation in (
+            group if isinstance(group, Mapping) else get_type_hints(group, include_extras=True)
+        ).items()
         if name not in but
     ]
 

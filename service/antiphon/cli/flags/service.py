@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from antiphon.cli.flags.chat_model import chat_settings
+from antiphon.kinds import KINDS
 
 if TYPE_CHECKING:
     from antiphon.config import Settings
@@ -50,34 +51,25 @@ class GatewayFlags:
     ] = None
 
 
-class ModelFlags:
-    """These are no keys of a table, so they have variables of their own."""
-
-    speech_model: Annotated[
+# These are no keys of a table, so they have variables of their own.
+MODEL_FLAGS = {
+    f"{name}_model": Annotated[
         str | None,
         _flag(
-            "--speech-model",
+            f"--{name}-model",
             "ID|none",
-            "A CTC model's id or folder.",
-            "Speech model",
-            envvar="ANTIPHON_SPEECH_MODEL",
+            kind.description,
+            f"{name.capitalize()} model",
+            envvar=f"ANTIPHON_{name.upper()}_MODEL",
         ),
-    ] = None
-    chat_model: Annotated[
-        str | None,
-        _flag(
-            "--chat-model",
-            "ID|none",
-            "A chat model's id or folder.",
-            "Chat model",
-            envvar="ANTIPHON_CHAT_MODEL",
-        ),
-    ] = None
+    ]
+    for name, kind in KINDS.items()
+}
 
 
 def settings_from(flags: Mapping[str, Any], *, default_models: bool = True) -> "Settings":
     """The settings, with whichever of the service's flags this command has."""
-    from antiphon.config import Flags, load_settings
+    from antiphon.config import CommandLineSettings, load_settings
 
     def taken(*names: str) -> dict[str, Any]:
         return {name: flags[name] for name in names if flags.get(name, False) is not False}
@@ -85,12 +77,15 @@ def settings_from(flags: Mapping[str, Any], *, default_models: bool = True) -> "
     chat = chat_settings(flags)
     if "engine" in flags and (engine := os.environ.get("ANTIPHON_ENGINE")):
         chat = chat_settings({"engine": engine}) | chat
-    given = Flags(
+    models = {
+        kind: {"model": flags.get(f"{kind}_model"), **taken("trust_remote_code")} for kind in KINDS
+    }
+    models["chat"] |= chat
+    given = CommandLineSettings(
         top=taken("api_key", "allow_unauthenticated", "data_dir"),
         http=taken("host", "port"),
         workers=taken("listen", "gateway"),
-        speech={"model": flags.get("speech_model"), **taken("trust_remote_code")},
-        chat={"model": flags.get("chat_model"), **chat},
+        models=models,
         lms=flags.get("lms") or (),
     )
     return load_settings(flags.get("config"), given, default_models=default_models)

@@ -68,13 +68,13 @@ def build(
 
     With --model none, words keep every letter and digit, in lower case.
     """
-    from antiphon.cli.lm.inputs import NO_MODEL, Inputs
+    from antiphon.cli.lm.inputs import NO_MODEL, LmResolver
     from antiphon.cli.progress import stages
     from antiphon_kernels.lm import build_lm
 
     counts = _counts(prune)
     _check_output(output, texts)
-    inputs = Inputs(model)
+    inputs = LmResolver(model)
     with stages() as progress:
         general = inputs.open(inputs.find(base)) if base else None
         spelled_by_model = unit == "token" or not (verbatim or model == NO_MODEL)
@@ -103,9 +103,9 @@ def compile_lm(
     model: _Model = None,
 ) -> None:
     """Check an LM and write its compiled form, which opens at once. Also converts to ARPA."""
-    from antiphon.cli.lm.inputs import Inputs
+    from antiphon.cli.lm.inputs import LmResolver
 
-    inputs = Inputs(model)
+    inputs = LmResolver(model)
     found = inputs.find(lm)
     _check_output(output, [found.path] if found.path else [])
     opened = inputs.open(found, unit, cache=False)
@@ -125,10 +125,10 @@ def score(
     ] = False,
 ) -> None:
     """Measure an LM's perplexity on a text, and how many of its words the LM lacks."""
-    from antiphon.cli.lm.inputs import Inputs
+    from antiphon.cli.lm.inputs import LmResolver
     from antiphon_kernels.lm import score_text
 
-    inputs = Inputs(model)
+    inputs = LmResolver(model)
     opened = inputs.open(inputs.find(lm), unit)
     result = score_text(opened, texts, normalize=not verbatim)
     if as_json:

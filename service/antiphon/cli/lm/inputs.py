@@ -7,9 +7,9 @@ from pathlib import Path
 
 from antiphon.config import Settings, load_settings
 from antiphon.errors import InvalidRequest, NotFound, suggestion
-from antiphon.gateway.lms.store import LmStore, Record
-from antiphon.speech.description import load_vocabulary
+from antiphon.speech.families import describe_model
 from antiphon.speech.types import BUILTIN_LM, SpeechSpec
+from antiphon.stored_lms.store import LmRecord, LmStore
 from antiphon.system.model_hub import use_cache_if_offline
 from antiphon_kernels import Vocabulary
 from antiphon_kernels.lm import NGramLM, load_builtin
@@ -25,10 +25,10 @@ class FoundLm:
     unit: Unit | None = None
     weight: float | None = None
     word_bonus: float | None = None
-    record: Record | None = None  # set for one in the data folder
+    record: LmRecord | None = None  # set for one in the data folder
 
 
-class Inputs:
+class LmResolver:
     """Names mean what they would to `antiphon serve` in this folder."""
 
     def __init__(self, model: str | None, data_dir: Path | None = None) -> None:
@@ -53,7 +53,7 @@ class Inputs:
 
     @cached_property
     def vocab(self) -> Vocabulary:
-        return load_vocabulary(self.spec.model, self.spec.trust_remote_code)
+        return describe_model(self.spec.model, self.spec.trust_remote_code).vocab
 
     def find(self, name: str) -> FoundLm:
         """A file, or else a configured, stored or built-in LM, in the service's own order."""

@@ -12,11 +12,11 @@ import typer
 from antiphon.cli.eval import AsJson, BeamSize, Keywords, KeywordsFile, KeywordWeight, Manifest
 from antiphon.cli.flags import service as flag
 from antiphon.errors import InvalidRequest
-from antiphon.speech.types import NO_LM
+from antiphon.speech.types import NO_LM, DecodeOptions
 
 if TYPE_CHECKING:
-    from antiphon.cli.lm.inputs import FoundLm, Inputs
-    from antiphon.evaluation.search import Search, Weights
+    from antiphon.cli.lm.inputs import FoundLm, LmResolver
+    from antiphon.evaluation.weight_search import LmWeights, WeightSearchResult
 
 
 def tune(
@@ -49,57 +49,54 @@ def tune(
 
     The speech model runs here, once for each clip; its output is cached for later runs.
     """
-    from antiphon.cli.lm.inputs import Inputs
+    from antiphon.cli.lm.inputs import LmResolver
     from antiphon.cli.progress import stages
-    from antiphon.evaluation import search
-    from antiphon.evaluation.log_probs import LogProbCache
+    from antiphon.evaluation.encoder_cache import CachingEncoder
     from antiphon.evaluation.manifest import read_manifest
-    from antiphon.evaluation.trials import Trials
-    from antiphon_kernels import CtcDecoder
+    from antiphon.evaluation.weight_search import USUAL_TRIALS, search_weights
+    from antiphon.evaluation.weight_trials import WeightTrials
+    from antiphon.speech.families import load_recognizer
 
     clips = read_manifest(manifest, keyword or (), keywords_file)
-    inputs = Inputs(model, data_dir)
+    inputs = LmResolver(model, data_dir)
     if (name := lm or inputs.spec.default_lm) == NO_LM:
         raise InvalidRequest("there is no LM to tune: name one with --lm")
     found = inputs.find(name)
     store = _storer(found, inputs, url) if save else None
-    decoder = CtcDecoder(
-        inputs.vocab,
-        inputs.open(found),
-        lm_weight=found.weight,
-        word_bonus=found.word_bonus,
-        beam_size=beam_size or inputs.spec.beam_size,
-    )
+    opened, beam_size = inputs.open(found), beam_size or inputs.spec.beam_size
+    options = DecodeOptions(None, found.weight, found.word_bonus, beam_size)
     with stages() as progress:
-        cache, log_probs = LogProbCache(inputs.spec), []
+        recognizer, encoded = load_recognizer(inputs.spec), []
+        encoder, rate = CachingEncoder(recognizer, inputs.spec), recognizer.description.sample_rate
         for index, clip in enumerate(clips):
-            progress("Listening", index / len(clips))
-            log_probs.append(cache.get(clip))
-        trials, done = Trials(decoder, clips, log_probs, keyword_weight), count()
+            progress("Encoding", index / len(clips))
+            encoded.append((clip, encoder.encode(clip.samples(rate))))
+        trials, done = WeightTrials(recognizer, opened, options, encoded, keyword_weight), count()
 
-        def errors_at(weights: "Weights") -> list[int]:
-            progress("Searching", next(done) / search.USUAL_TRIALS)
+        def errors_at(weights: "LmWeights") -> list[int]:
+            progress("Searching", next(done) / USUAL_TRIALS)
             return trials.errors(weights)
 
-        start = search.Weights(decoder.lm_weight, decoder.word_bonus)
-        result = search.search_weights(errors_at, start)
+        result = search_weights(errors_at, trials.starting_weights)
 
     print(_as_json(result, trials.words) if as_json else _report(result, trials.words))
     note = store(result.best) if store else _how_to_keep(found, result.best)
     print(f"\n{note}", file=sys.stderr if as_json else sys.stdout)
 
 
-def _storer(found: "FoundLm", inputs: "Inputs", url: str | None) -> Callable[["Weights"], str]:
+def _storer(
+    found: "FoundLm", inputs: "LmResolver", url: str | None
+) -> Callable[["LmWeights"], str]:
     """Makes sure, before the search, that there is somewhere to store its result."""
     from msgspec.structs import replace
 
-    from antiphon.gateway.lms.registry import file_digest
+    from antiphon.stored_lms.registry import file_digest
     from antiphon_client import Client
 
     name, record = found.name, found.record
     if url is None and name and record:
 
-        def in_data_folder(best: "Weights") -> str:
+        def in_data_folder(best: "LmWeights") -> str:
             inputs.store.put(name, replace(record, **best._asdict()))
             return f"Stored as the defaults of {name}. A running service needs --url, or a restart."
 
@@ -118,7 +115,7 @@ def _storer(found: "FoundLm", inputs: "Inputs", url: str | None) -> Callable[["W
     if not names:
         raise InvalidRequest(f"{url} has no uploaded copy of this LM; PUT /v1/lms/NAME stores one")
 
-    def in_service(best: "Weights") -> str:
+    def in_service(best: "LmWeights") -> str:
         with Client(url) as client:
             for each in names:
                 client.set_lm_defaults(each, weight=best.weight, word_bonus=best.word_bonus)
@@ -127,7 +124,7 @@ def _storer(found: "FoundLm", inputs: "Inputs", url: str | None) -> Callable[["W
     return in_service
 
 
-def _how_to_keep(found: "FoundLm", best: "Weights") -> str:
+def _how_to_keep(found: "FoundLm", best: "LmWeights") -> str:
     if found.record:
         return f"Add --save to store these as the defaults of {found.name}."
     if found.path is None:
@@ -142,8 +139,8 @@ def _how_to_keep(found: "FoundLm", best: "Weights") -> str:
     )
 
 
-def _as_json(result: "Search", words: int) -> str:
-    def entry(weights: "Weights") -> dict[str, float]:
+def _as_json(result: "WeightSearchResult", words: int) -> str:
+    def entry(weights: "LmWeights") -> dict[str, float]:
         return {**weights._asdict(), "wer": 100 * result.errors[weights] / max(1, words)}
 
     held_out = result.held_out_errors
@@ -157,8 +154,8 @@ def _as_json(result: "Search", words: int) -> str:
     )
 
 
-def _report(result: "Search", words: int) -> str:
-    from antiphon.evaluation.search import GRID_BONUSES, GRID_WEIGHTS, Weights
+def _report(result: "WeightSearchResult", words: int) -> str:
+    from antiphon.evaluation.weight_search import GRID_BONUSES, GRID_WEIGHTS, LmWeights
 
     def wer(errors: int) -> str:
         return f"{100 * errors / max(1, words):.2f}"
@@ -166,7 +163,7 @@ def _report(result: "Search", words: int) -> str:
     lines = ["WER by weight (across) and word bonus (down)"]
     lines.append("    " + "".join(f"{weight:>8}" for weight in GRID_WEIGHTS))
     for bonus in GRID_BONUSES:
-        row = (wer(result.errors[Weights(weight, bonus)]) for weight in GRID_WEIGHTS)
+        row = (wer(result.errors[LmWeights(weight, bonus)]) for weight in GRID_WEIGHTS)
         lines.append(f"{bonus:>4g}" + "".join(f"{cell:>8}" for cell in row))
     lines.append("")
     for label, each in (("Before", result.start), ("Best", result.best)):

@@ -7,11 +7,14 @@ from typing import Annotated, Any, Literal, cast
 import typer
 
 from antiphon.cli.flags import service as flag
+from antiphon.cli.flags.decoding import DECODING_FLAGS
+from antiphon.cli.flags.groups import takes
 from antiphon.errors import InvalidRequest
 
-_STEERING = "Steering"
+_PANEL = "Decoding"
 
 
+@takes(DECODING_FLAGS)
 def transcribe(
     files: Annotated[
         list[Path] | None, typer.Argument(help="Audio or video files, and folders of them.")
@@ -44,9 +47,6 @@ def transcribe(
             help="A folder to write into, or a file for one result.",
         ),
     ] = None,
-    language: Annotated[
-        str | None, typer.Option(metavar="CODE", help="Refuse if the model lacks it.")
-    ] = None,
     channels: Annotated[
         Literal["mix", "separate"], typer.Option(help="separate: each side of a call on its own.")
     ] = "mix",
@@ -57,44 +57,26 @@ def transcribe(
             "-k",
             metavar="TERM",
             help="A name or term to expect. Repeatable.",
-            rich_help_panel=_STEERING,
+            rich_help_panel=_PANEL,
         ),
     ] = None,
     keywords_file: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="One keyword on each line.", rich_help_panel=_STEERING),
-    ] = None,
-    prompt: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TEXT", help="Text whose rare words to expect.", rich_help_panel=_STEERING
-        ),
+        typer.Option(metavar="FILE", help="One keyword on each line.", rich_help_panel=_PANEL),
     ] = None,
     lm: Annotated[
         str | None,
         typer.Option(
             metavar="LM",
             help="An LM's name, none, or without --url a file.",
-            rich_help_panel=_STEERING,
+            rich_help_panel=_PANEL,
         ),
-    ] = None,
-    lm_weight: Annotated[
-        float | None,
-        typer.Option(
-            metavar="X", min=0, help="How far to trust the LM.", rich_help_panel=_STEERING
-        ),
-    ] = None,
-    word_bonus: Annotated[
-        float | None,
-        typer.Option(metavar="X", help="Added for each word.", rich_help_panel=_STEERING),
-    ] = None,
-    beam_size: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="1 is greedy.", rich_help_panel=_STEERING)
     ] = None,
     n_best: Annotated[
         int,
-        typer.Option(metavar="N", min=1, help="Alternatives, in JSON.", rich_help_panel=_STEERING),
+        typer.Option(metavar="N", min=1, help="Alternatives, in JSON.", rich_help_panel=_PANEL),
     ] = 1,
+    **decoding: Any,
 ) -> None:
     """Transcribe files. A bad one is reported and passed over, and the exit status is then 1."""
     from antiphon.cli.private_service import connect_for_speech
@@ -107,21 +89,14 @@ def transcribe(
     if mic and (output or form or n_best > 1 or channels != "mix"):
         raise InvalidRequest("--output, --format, --n-best and --channels are for files, not --mic")
     service, names = connect_for_speech(url, model, lm)
-    steering: dict[str, Any] = {
-        **names,
-        "language": language,
-        "keywords": [*(keyword or ()), *(read_keywords(keywords_file) if keywords_file else ())],
-        "prompt": prompt,
-        "lm_weight": lm_weight,
-        "word_bonus": word_bonus,
-        "beam_size": beam_size,
-    }
+    keywords = [*(keyword or ()), *(read_keywords(keywords_file) if keywords_file else ())]
+    shared = {**names, **decoding, "keywords": keywords}
     if not files:
         with microphone() as (audio, rate), service as client:
-            show_captions(client, audio, cast(LiveOptions, steering | {"sample_rate": rate}))
+            show_captions(client, audio, cast(LiveOptions, shared | {"sample_rate": rate}))
         return
     chosen, tasks = plan_outputs(files, output, form)
-    options = cast(TranscribeOptions, steering | {"channels": channels, "n_best": n_best})
+    options = cast(TranscribeOptions, shared | {"channels": channels, "n_best": n_best})
     with service as client:
         failures = transcribe_all(client, tasks, chosen, options)
     if failures:

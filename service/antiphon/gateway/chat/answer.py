@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
+from antiphon.chat import messages as m
 from antiphon.chat.types import ChatDelta, ChatRequest
 from antiphon.errors import InvalidRequest
 from antiphon.gateway import metrics
 from antiphon.gateway.workers.catalog import Catalog
-from antiphon.link import messages as m
 from antiphon_client.types.generation import GenerationFields, PromptTokensDetails, Usage
 
 

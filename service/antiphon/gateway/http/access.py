@@ -2,6 +2,7 @@
 
 import hashlib
 import ipaddress
+import math
 import secrets
 import time
 from functools import partial
@@ -11,9 +12,8 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from antiphon.config import Settings
-from antiphon.errors import AntiphonError, Forbidden, Unauthorized
+from antiphon.errors import AntiphonError, Forbidden, Overloaded, Unauthorized
 from antiphon.gateway.http.error_responses import error_response
-from antiphon.gateway.http.rate_limit import RateLimit
 from antiphon.gateway.playground_routes import is_page
 
 # A browser cannot set a socket's headers, so it offers its key as a subprotocol. What the name of
@@ -24,7 +24,28 @@ _OPEN_PATHS = ("/health", "/ready", "/openapi.json")
 _READING = ("GET", "HEAD", "OPTIONS")
 
 
-class Access:
+class RateLimit:
+    """A token bucket: a caller may spend a minute's requests at once, and regains them evenly."""
+
+    def __init__(self, per_minute: int | None) -> None:
+        self._per_minute = per_minute
+        self._full_at: dict[int | None, float] = {}
+
+    def spend(self, caller: int | None, now: float) -> None:
+        if not self._per_minute:
+            return
+        full_at = max(now, self._full_at.get(caller, now)) + 60 / self._per_minute
+        if (wait := full_at - now - 60) > 1e-6:
+            raise Overloaded(
+                f"this key has passed {self._per_minute} requests a minute "
+                "(limits.requests_per_minute)",
+                code="rate_limit_exceeded",
+                retry_after=math.ceil(wait),
+            )
+        self._full_at[caller] = full_at
+
+
+class AccessControl:
     """Middleware. It leaves `state.spend` in the scope, for a socket's later requests."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:

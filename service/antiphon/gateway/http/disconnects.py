@@ -9,7 +9,7 @@ from antiphon.gateway.http.error_responses import error_response
 from antiphon.system.concurrency import first_of
 
 
-class StopWithClient:
+class CancelOnDisconnect:
     """Cancels a request's work once its client has gone, or has stopped reading."""
 
     def __init__(self, app: ASGIApp, stall_seconds: float) -> None:

@@ -22,7 +22,7 @@ _NOT_WORTH_A_LINE = (*_POLLED, "/assets/{name:path}")
 _CLIENT_LEFT = 499  # nginx's status for it
 
 
-class Drain:
+class DrainState:
     """The requests in flight, and the order to finish them."""
 
     def __init__(self) -> None:
@@ -38,8 +38,8 @@ class Drain:
             await asyncio.sleep(0.02)
 
 
-class Traffic:
-    def __init__(self, app: ASGIApp, drain: Drain) -> None:
+class RequestTracker:
+    def __init__(self, app: ASGIApp, drain: DrainState) -> None:
         self._app, self._drain = app, drain
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,1 +1,1 @@
-"""The language models that requests can name."""
+"""`/v1/lms`: the routes, and an upload's way into the store."""

@@ -14,11 +14,11 @@ from starlette.requests import Request
 from antiphon.errors import AntiphonError, InvalidRequest, Unavailable, error_for_status
 from antiphon.gateway.http.bodies import limited, validated
 from antiphon.gateway.lms.order import BuildOrder, Outcome
-from antiphon.gateway.lms.registry import LmVersion, file_digest
-from antiphon.gateway.lms.store import LmStore, Record
 from antiphon.gateway.state import Gateway
 from antiphon.link.messages import ModelInfo
 from antiphon.speech.types import LmRef
+from antiphon.stored_lms.registry import LmVersion, file_digest
+from antiphon.stored_lms.store import LmRecord, LmStore
 from antiphon.system.concurrency import to_the_end
 from antiphon_client.types.service import LmDefaults
 
@@ -47,13 +47,13 @@ async def store_upload(name: str, request: Request, gateway: Gateway) -> LmVersi
             file = await _build(folder, name, options, info, gateway)
         digest = await asyncio.to_thread(file_digest, file)
         candidate = LmVersion(LmRef(name, digest, options.unit, filename=name), "upload", file)
-        facts = await gateway.prepare_lm(candidate, gateway.catalog.choose(model))
-        _check_order(facts.order, gateway)
-        record = Record(
+        lm_info = await gateway.prepare_lm(candidate, gateway.catalog.choose(model))
+        _check_order(lm_info.order, gateway)
+        record = LmRecord(
             sha256=digest,
-            unit=facts.unit,
-            order=facts.order,
-            ngrams=facts.ngrams,
+            unit=lm_info.unit,
+            order=lm_info.order,
+            ngrams=lm_info.ngrams,
             weight=options.weight,
             word_bonus=options.word_bonus,
         )

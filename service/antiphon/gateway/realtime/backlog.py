@@ -16,7 +16,7 @@ _IN_MEMORY = 1 << 20
 _OVERHEAD = 64  # of a message in memory, so that empty ones count too
 
 
-class Backlog:
+class MessageBacklog:
     """A queue whose oldest megabyte is in memory, and the rest in a file that has no name."""
 
     def __init__(self, most_bytes: int) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from antiphon.gateway.http.error_responses import describe
-from antiphon.gateway.transcription.transcript import wire_word, word_logprobs
-from antiphon.link import messages as m
+from antiphon.gateway.transcription.response_builder import wire_word, word_logprobs
+from antiphon.speech import messages as m
 from antiphon_client.types.realtime import Session
 
 Event = dict[str, Any]
@@ -22,7 +22,7 @@ def error_event(error: Exception, client_event_id: str | None = None) -> Event:
     return event("error", error=describe(error)[1].model_dump() | {"event_id": client_event_id})
 
 
-class Items:
+class UtteranceEvents:
     """Names a stream's utterances, and words their events."""
 
     def __init__(self) -> None:
@@ -35,18 +35,18 @@ class Items:
         self._prefix = f"item_{secrets.token_hex(8)}"
         self._offset = seconds
 
-    def events(self, news: m.Event, session: Session) -> Iterator[Event]:
-        if not isinstance(news, m.Turn | m.LiveText | m.ItemCompleted | m.ItemFailed):
+    def events(self, incoming: m.Event, session: Session) -> Iterator[Event]:
+        if not isinstance(incoming, m.TurnEvent | m.LiveText | m.ItemCompleted | m.ItemFailed):
             return
-        item_id = f"{self._prefix}{news.item:06}"
+        item_id = f"{self._prefix}{incoming.item:06}"
         about = {"item_id": item_id, "content_index": 0}
-        match news:
-            case m.Turn(step="committed"):
+        match incoming:
+            case m.TurnEvent(step="committed"):
                 self._previous[item_id], self._last = self._last, item_id
                 link = {"previous_item_id": self._previous[item_id]}
                 yield event("input_audio_buffer.committed", item_id=item_id, **link)
                 yield event("conversation.item.added", item=_item(item_id, None), **link)
-            case m.Turn(step=step, seconds=seconds):
+            case m.TurnEvent(step=step, seconds=seconds):
                 edge = "audio_start_ms" if step == "speech_started" else "audio_end_ms"
                 time = {edge: round(1000 * (self._offset + seconds))}
                 yield event(f"input_audio_buffer.{step}", item_id=item_id, **time)
@@ -55,7 +55,7 @@ class Items:
             case m.LiveText(text=text):
                 yield event(f"{_TRANSCRIPTION}.partial", text=text, **about)
             case m.ItemCompleted():
-                result = self._result(news, session)
+                result = self._result(incoming, session)
                 yield event(f"{_TRANSCRIPTION}.completed", **about, **result)
                 yield event(
                     "conversation.item.done",

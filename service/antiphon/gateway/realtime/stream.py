@@ -13,13 +13,13 @@ from antiphon.audio.source import Samples
 from antiphon.errors import AntiphonError, InvalidRequest
 from antiphon.gateway import metrics
 from antiphon.gateway.http.json_socket import JsonSocket
-from antiphon.gateway.realtime.backlog import Backlog
-from antiphon.gateway.realtime.events import Items, error_event, event
+from antiphon.gateway.realtime.backlog import MessageBacklog
+from antiphon.gateway.realtime.events import UtteranceEvents, error_event, event
 from antiphon.gateway.realtime.session import opening, turn_detection, updated
 from antiphon.gateway.state import Gateway
 from antiphon.gateway.transcription.options import decode_options, spoken_language
 from antiphon.gateway.workers.catalog import ServedModel
-from antiphon.link import messages as m
+from antiphon.speech import messages as m
 from antiphon.system.concurrency import first_of
 from antiphon_client.types.realtime import Session
 
@@ -27,7 +27,7 @@ _COMMIT_EMPTY = "input_audio_buffer_commit_empty"
 _DRAINING: dict[str, Any] = {}
 
 
-class Idle(InvalidRequest):
+class StreamIdle(InvalidRequest):
     """Unlike other mistakes of a client's, this one ends the stream."""
 
 
@@ -42,32 +42,34 @@ class LiveStream:
         self._id = f"sess_{secrets.token_hex(10)}"
         self._session = opening(model_name)
         self._model = self._model_of(self._session)
-        self._way_back: tuple[Session, ServedModel] | None = None  # while it moves to another model
+        self._previous_model: tuple[Session, ServedModel] | None = (
+            None  # while it moves to another model
+        )
         self._announcement: str | None = "session.created"  # due once a worker has taken it on
-        self._backlog = Backlog(gateway.limits.audio_bytes)
-        self._items = Items()
+        self._backlog = MessageBacklog(gateway.limits.audio_bytes)
+        self._items = UtteranceEvents()
         self._seconds = 0.0
         self._held_lm = ExitStack()
-        self._verdict: asyncio.Future[m.Configured | m.Declined] | None = None
+        self._worker_reply: asyncio.Future[m.StreamConfigured | m.InputRejected] | None = None
         self._commit_id: str | None = None
 
     async def run(self) -> None:
         """Ends only by an exception: the client's leaving, the worker's or the gateway's."""
         with closing(self._backlog):
-            await first_of(self._read_ahead(), self._listen())
+            await first_of(self._read_ahead(), self._serve())
 
     async def _read_ahead(self) -> None:
         while True:
             await self._backlog.put(await self._socket.receive_frame())
 
-    async def _listen(self) -> None:
+    async def _serve(self) -> None:
         try:
             while True:
                 replica = self._gateway.catalog.choose(self._model, live=True)
                 self._items.restart(self._seconds)
-                async with replica.call(m.Listen(), self._inputs()) as events:
-                    async for news in events:
-                        await self._tell(news)
+                async with replica.call(m.TranscribeLive(), self._inputs()) as events:
+                    async for message in events:
+                        await self._forward(message)
                 if self._gateway.drain.begun.is_set():
                     raise self._gateway.drain.refusal()
         finally:
@@ -81,11 +83,11 @@ class LiveStream:
             async for piece in self._configure(self._session, self._announcement):
                 yield piece
         except InvalidRequest as error:
-            if self._way_back is None:
+            if self._previous_model is None:
                 raise
-            (self._session, self._model), self._announcement = self._way_back, None
+            (self._session, self._model), self._announcement = self._previous_model, None
             await self._socket.send(error_event(error))
-        self._way_back = None
+        self._previous_model = None
         while self._model is model and not self._gateway.drain.begun.is_set():
             message: dict[str, Any] = {}
             try:
@@ -94,7 +96,7 @@ class LiveStream:
                     return  # the end of its input makes the worker finish the open utterance
                 async for piece in self._translate(message, decoder, rate):
                     yield piece
-            except Idle:
+            except StreamIdle:
                 raise
             except AntiphonError as error:
                 await self._socket.send(error_event(error, _event_id(message)))
@@ -106,7 +108,7 @@ class LiveStream:
                 return self._socket.parse(await self._backlog.get())
         except TimeoutError:
             message = f"nothing was sent for {seconds:g} seconds (limits.idle_stream_seconds)"
-            raise Idle(message, code="session_idle") from None
+            raise StreamIdle(message, code="session_idle") from None
 
     async def _draining(self) -> dict[str, Any]:
         await self._gateway.drain.begun.wait()
@@ -124,18 +126,18 @@ class LiveStream:
                 for piece in self._pieces(decoder.flush(), rate):
                     yield piece
                 self._commit_id = _event_id(message)
-                yield m.Commit() if kind.endswith("commit") else m.Clear()
+                yield m.CommitAudio() if kind.endswith("commit") else m.ClearAudio()
             case "session.update":
                 session = updated(self._session, message.get("session"))
                 if (model := self._model_of(session)) is not self._model:
                     with ExitStack() as held:  # a mistake must show before this worker is left
-                        self._instructions(session, model, held)
-                    self._way_back = self._session, self._model
+                        self._configure_message(session, model, held)
+                    self._previous_model = self._session, self._model
                     self._session, self._model = session, model
                     self._announcement = "session.updated"
                     return
-                async for order in self._configure(session, "session.updated"):
-                    yield order
+                async for configure in self._configure(session, "session.updated"):
+                    yield configure
             case kind:
                 raise InvalidRequest(
                     f"{str(kind)[:100]!r} is not an event of a transcription session; it takes "
@@ -149,18 +151,18 @@ class LiveStream:
     ) -> AsyncIterator[m.Input]:
         """The session changes only once the worker has agreed to all of it."""
         with ExitStack() as held:
-            instructions = self._instructions(session, self._model, held)
-            self._verdict = asyncio.get_running_loop().create_future()
-            yield instructions
-            verdict = await self._verdict
-            if isinstance(verdict, m.Declined):
-                raise InvalidRequest(verdict.message, param="session", code=verdict.code)
+            configure = self._configure_message(session, self._model, held)
+            self._worker_reply = asyncio.get_running_loop().create_future()
+            yield configure
+            reply = await self._worker_reply
+            if isinstance(reply, m.InputRejected):
+                raise InvalidRequest(reply.message, param="session", code=reply.code)
             self._held_lm.close()
             self._session, self._held_lm = session, held.pop_all()
         if announcement is None:
             return
         identity = {"id": self._id, "object": "realtime.transcription_session"}
-        notes = {"unspellable_keywords": verdict.unspellable, "warnings": verdict.warnings}
+        notes = {"unspellable_keywords": reply.unspellable, "warnings": reply.warnings}
         await self._socket.send(
             event(
                 announcement,
@@ -169,22 +171,24 @@ class LiveStream:
             )
         )
 
-    async def _tell(self, news: m.Event) -> None:
-        if isinstance(news, m.Declined) and news.code == _COMMIT_EMPTY:
-            error = InvalidRequest(news.message, code=news.code)
+    async def _forward(self, message: m.Event) -> None:
+        if isinstance(message, m.InputRejected) and message.code == _COMMIT_EMPTY:
+            error = InvalidRequest(message.message, code=message.code)
             await self._socket.send(error_event(error, self._commit_id))
-        elif isinstance(news, m.Configured | m.Declined) and self._verdict:
-            self._verdict.set_result(news)
-        elif isinstance(news, m.Cleared):
+        elif isinstance(message, m.StreamConfigured | m.InputRejected) and self._worker_reply:
+            self._worker_reply.set_result(message)
+        elif isinstance(message, m.AudioCleared):
             await self._socket.send(event("input_audio_buffer.cleared"))
-        for outgoing in self._items.events(news, self._session):
+        for outgoing in self._items.events(message, self._session):
             await self._socket.send(outgoing)
 
-    def _instructions(self, session: Session, model: ServedModel, held: ExitStack) -> m.Configure:
+    def _configure_message(
+        self, session: Session, model: ServedModel, held: ExitStack
+    ) -> m.ConfigureStream:
         fields, info = session.audio.input.transcription, model.serving_info()
         spoken_language(fields, info)
         options = decode_options(fields, info, self._gateway, held)
-        return m.Configure(options, turn_detection(session), fields.partials)
+        return m.ConfigureStream(options, turn_detection(session), fields.partials)
 
     def _model_of(self, session: Session) -> ServedModel:
         return self._gateway.catalog.find("speech", session.audio.input.transcription.model)

@@ -9,8 +9,8 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 from antiphon.gateway import metrics
 from antiphon.gateway.state import Gateway
+from antiphon.gateway.transcription.dispatch import recognise
 from antiphon.gateway.transcription.form import Upload
-from antiphon.gateway.transcription.recognition import recognise
 from antiphon.gateway.workers.catalog import ServedModel
 from antiphon.gateway.workers.replica import WorkerLost
 from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone

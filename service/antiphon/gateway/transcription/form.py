@@ -27,7 +27,7 @@ class Upload:
     warnings: list[str]
 
 
-class _Parser(MultiPartParser):
+class _BoundedFormParser(MultiPartParser):
     """Holds all the fields together to `max_part_size`, since they are kept in memory."""
 
     _field_bytes = 0
@@ -76,7 +76,7 @@ async def read_upload(request: Request, gateway: CurrentGateway) -> AsyncIterato
 async def _parse(request: Request, limits: Limits) -> FormData:
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise InvalidRequest("send multipart/form-data, with the audio as its `file` part")
-    parser = _Parser(
+    parser = _BoundedFormParser(
         request.headers,
         limited(request, limits, "audio_bytes").stream(),
         max_files=1,

@@ -1,6 +1,10 @@
 """From a request's decoding fields to what a worker is told, for files and live streams alike."""
 
 from contextlib import ExitStack
+from dataclasses import replace
+
+import msgspec
+from babel import Locale
 
 from antiphon.config import Limits
 from antiphon.errors import InvalidRequest
@@ -10,36 +14,27 @@ from antiphon.speech.types import NO_LM, DecodeOptions
 from antiphon_client.types.transcription import DecodingFields
 
 # The names that `verbose_json` reports, and that people type in place of a code.
-_LANGUAGE_NAMES = {
-    "ar": "arabic", "de": "german", "en": "english", "es": "spanish", "fr": "french",
-    "hi": "hindi", "it": "italian", "ja": "japanese", "ko": "korean", "nl": "dutch",
-    "pl": "polish", "pt": "portuguese", "ru": "russian", "sv": "swedish", "tr": "turkish",
-    "uk": "ukrainian", "zh": "chinese",
-}  # fmt: skip
+_LANGUAGE_NAMES: dict[str, str] = {
+    code: name.lower() for code, name in Locale("en").languages.items() if len(code) == 2
+}
 _LANGUAGE_CODES = {name: code for code, name in _LANGUAGE_NAMES.items()}
 
 
 def decode_options(
-    fields: DecodingFields, model: ModelInfo, gateway: Gateway, held: ExitStack, n_best: int = 1
+    fields: DecodingFields, model: ModelInfo, gateway: Gateway, held: ExitStack
 ) -> DecodeOptions:
     """Check the fields and look up the LM, whose present version `held` keeps until it closes."""
-    _check_limits(fields, n_best, gateway.limits)
-    name = fields.lm or model.default_lm or NO_LM
-    lm = None if name == NO_LM else gateway.lms.get(name)
-    weight, bonus = fields.lm_weight, fields.word_bonus
-    if lm:
-        held.enter_context(gateway.lms.holding(lm))
-        weight = lm.weight if weight is None else weight
-        bonus = lm.word_bonus if bonus is None else bonus
-    return DecodeOptions(
-        lm=lm.ref if lm else None,
-        lm_weight=weight,
-        word_bonus=bonus,
-        beam_size=fields.beam_size,
-        n_best=n_best,
-        keywords=tuple(fields.keywords),
-        keyword_weights=fields.keyword_weights,
-        prompt=fields.prompt,
+    options = msgspec.convert(dict(fields) | {"lm": None}, DecodeOptions)
+    _check_limits(options, gateway.limits)
+    if (name := fields.lm or model.default_lm or NO_LM) == NO_LM:
+        return options
+    lm = gateway.lms.get(name)
+    held.enter_context(gateway.lms.holding(lm))
+    return replace(
+        options,
+        lm=lm.ref,
+        lm_weight=lm.weight if options.lm_weight is None else options.lm_weight,
+        word_bonus=lm.word_bonus if options.word_bonus is None else options.word_bonus,
     )
 
 
@@ -63,7 +58,8 @@ def spoken_language(fields: DecodingFields, model: ModelInfo) -> str:
     return _LANGUAGE_NAMES.get(code, code)
 
 
-def _check_limits(fields: DecodingFields, n_best: int, limits: Limits) -> None:
+def _check_limits(fields: DecodeOptions, limits: Limits) -> None:
+    n_best = fields.n_best
     phrases = {*fields.keywords, *fields.keyword_weights}
     longest = max(map(len, phrases), default=0)
     items = sum(map((fields.prompt or "").count, ",;\n\t|•、，；"))

@@ -4,32 +4,20 @@ import asyncio
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
 from antiphon.config import Limits, Settings
 from antiphon.errors import InvalidRequest, NotFound, Overloaded, Unavailable
 from antiphon.gateway import metrics
 from antiphon.gateway.workers.crash_guard import CrashGuard
 from antiphon.gateway.workers.replica import Replica
+from antiphon.kinds import KINDS
 from antiphon.link.messages import ModelInfo
-
-Kind = Literal["speech", "chat"]
-
-# Clients with OpenAI's names built in get the first speech model, unless a model claims the name.
-OPENAI_SPEECH_NAMES = (
-    "whisper-1",
-    "gpt-4o-transcribe",
-    "gpt-4o-mini-transcribe",
-    "gpt-transcribe",
-    "gpt-live-transcribe",
-    "gpt-realtime-whisper",
-)
 
 
 @dataclass
 class ServedModel:
     name: str
-    kind: Kind
+    kind: str
     aliases: tuple[str, ...] = ()
     adapters: tuple[str, ...] = ()
     required: bool = False  # named in the configuration, so the service is not ready without it
@@ -63,15 +51,11 @@ class Catalog:
     def __init__(self, settings: Settings) -> None:
         self._limits: Limits = settings.limits
         self.crash_guard = CrashGuard()
-        self._models: dict[tuple[Kind, str], ServedModel] = {}
-        for name, speech in settings.speech.items():
-            self._models["speech", name] = ServedModel(
-                name, "speech", speech.aliases, required=True
-            )
-        for name, chat in settings.chat.items():
-            adapters = tuple(chat.adapters)
-            self._models["chat", name] = ServedModel(
-                name, "chat", chat.aliases, adapters, required=True
+        self._models: dict[tuple[str, str], ServedModel] = {}
+        for kind, name, spec in settings.models():
+            adapters = tuple(KINDS[kind].adapters(spec))
+            self._models[kind, name] = ServedModel(
+                name, kind, spec.aliases, adapters, required=True
             )
 
     def __iter__(self) -> Iterator[ServedModel]:
@@ -110,18 +94,18 @@ class Catalog:
         if not model.replicas:
             model.serving.clear()
 
-    def first(self, kind: Kind) -> ServedModel | None:
+    def first(self, kind: str) -> ServedModel | None:
         """What `default` means. A model whose workers have all left gives way to the next."""
         models = [model for model in self if model.kind == kind]
         return next(iter([m for m in models if m.required or m.replicas] or models), None)
 
-    def find(self, kind: Kind, name: str) -> ServedModel:
+    def find(self, kind: str, name: str) -> ServedModel:
         if name != "default" and (named := [model for model in self if model.answers_to(name)]):
             if model := next((model for model in named if model.kind == kind), None):
                 return model
             message = f"{name!r} is a {named[0].kind} model, and this route needs a {kind} model"
             raise InvalidRequest(message, param="model")
-        means_first = name == "default" or (kind == "speech" and name in OPENAI_SPEECH_NAMES)
+        means_first = name == "default" or name in KINDS[kind].openai_names
         if means_first and (model := self.first(kind)):
             return model
         names = _listed(n for m in self if m.kind == kind for n in (m.name, *m.adapters))
@@ -140,7 +124,7 @@ class Catalog:
                     f"{queued} requests are waiting for {model.name!r} (limits.queued_requests)"
                 )
 
-    def check_any_room(self, kind: Kind) -> None:
+    def check_any_room(self, kind: str) -> None:
         """Refuse before a body is read, if no model that it could name would take it."""
         refusals = []
         for model in (model for model in self if model.kind == kind):

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import assert_never
 
 import msgspec
@@ -14,6 +15,7 @@ import zmq.asyncio
 from antiphon.errors import InvalidRequest, StartupError
 from antiphon.gateway.workers.catalog import Catalog
 from antiphon.gateway.workers.replica import Replica
+from antiphon.kinds import KINDS
 from antiphon.link import messages as m
 from antiphon.link.flow_control import open_socket, send_now
 
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 # Reads a piece of the LM with a digest, from an offset. Gives None if there is no such LM.
 LmReader = Callable[[str, int], bytes | None]
+_ANY_EVENT = reduce(or_, (kind.messages.Event for kind in KINDS.values()))
 
 
 class _Greeting(msgspec.Struct):
@@ -29,14 +32,14 @@ class _Greeting(msgspec.Struct):
     version: int
 
 
-class Hub:
+class WorkerListener:
     def __init__(self, catalog: Catalog, secret: str, timeout: float, read_lm: LmReader) -> None:
         self._catalog, self._read_lm = catalog, read_lm
         self._secret, self._timeout = secret, timeout
         self._context = zmq.asyncio.Context()
         self._socket = open_socket(self._context, zmq.ROUTER, "")
         self._socket.router_mandatory = True  # sending to a closed connection raises
-        self._decoder = msgspec.msgpack.Decoder(m.ToGateway)
+        self._decoder = m.message_decoder(m.ToGateway, {m.JobEvent: _ANY_EVENT})
         self._replicas: dict[bytes, Replica] = {}
         self._changed = asyncio.Event()
 
@@ -95,11 +98,11 @@ class Hub:
             if isinstance(message, m.Hello):
                 self._admit(identity, message)
             elif isinstance(message, m.Heartbeat):
-                self._send(identity, m.Unknown())
+                self._send(identity, m.UnknownWorker())
             return
         replica.silent_beats = 0
         match message:
-            case m.Emit() | m.Credit() | m.Finish():
+            case m.JobEvent() | m.Credit() | m.JobFinished():
                 replica.receive(message)
             case m.Heartbeat() | m.Hello():
                 replica.report(message.ranks)
@@ -142,7 +145,7 @@ class Hub:
 
     def _refuse(self, identity: bytes, reason: str) -> None:
         log.warning("refused a worker: %s", reason)
-        self._send(identity, m.Refused(reason))
+        self._send(identity, m.WorkerRefused(reason))
 
     async def _watch(self) -> None:
         # Silence is counted in beats, so a pause of the gateway itself condemns no worker.

@@ -4,12 +4,13 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import assert_never
+from typing import Any, assert_never
 
 from antiphon.errors import Unavailable, error_for_status
 from antiphon.gateway import metrics
 from antiphon.link import messages as m
-from antiphon.link.flow_control import Credits, Inbox
+from antiphon.link.flow_control import ReceiveQueue, SendCredits
+from antiphon.speech.messages import TranscribeLive
 from antiphon.system.logs import request_id
 from antiphon.system.rank_status import RankStatus
 
@@ -18,21 +19,21 @@ class WorkerLost(Unavailable):
     pass
 
 
-class _Call:
-    def __init__(self, job: m.Job, send: Callable[[m.ToWorker], None]) -> None:
+class _RunningJob:
+    def __init__(self, job: object, send: Callable[[m.ToWorker], None]) -> None:
         self.id = secrets.token_hex(8)
-        self.is_live = isinstance(job, m.Listen)
-        self.events = Inbox[m.Event](lambda pieces: send(m.Credit(self.id, pieces)))
-        self.credits = Credits()
+        self.is_live = isinstance(job, TranscribeLive)
+        self.events = ReceiveQueue[Any](lambda pieces: send(m.Credit(self.id, pieces)))
+        self.credits = SendCredits()
         self._send = send
 
-    async def feed(self, inputs: AsyncIterable[m.Input]) -> None:
+    async def feed(self, inputs: AsyncIterable[object]) -> None:
         """Pass on input as fast as the worker takes it. A failure here fails the call."""
         try:
             async for piece in inputs:
                 await self.credits.take()
-                self._send(m.Feed(self.id, piece))
-            self._send(m.Feed(self.id, None))
+                self._send(m.JobInput(self.id, piece))
+            self._send(m.JobInput(self.id, None))
         except Exception as error:
             self.events.close(error)
 
@@ -46,7 +47,7 @@ class Replica:
         self.silent_beats = 0
         self.last_chosen = 0.0
         self.gone: str | None = None  # why it no longer serves
-        self._calls: dict[str, _Call] = {}
+        self._calls: dict[str, _RunningJob] = {}
 
     @property
     def load(self) -> int:
@@ -58,20 +59,20 @@ class Replica:
 
     @asynccontextmanager
     async def call(
-        self, job: m.Job, inputs: AsyncIterable[m.Input] | None = None
-    ) -> AsyncIterator[AsyncIterator[m.Event]]:
+        self, job: object, inputs: AsyncIterable[object] | None = None
+    ) -> AsyncIterator[AsyncIterator[Any]]:
         """Run a job and give its events. Leaving the block early aborts it."""
         if self.gone is not None:
             raise self._lost()
-        call = _Call(job, self.send)
-        self.send(m.Start(call.id, job, request_id.get()))
+        call = _RunningJob(job, self.send)
+        self.send(m.StartJob(call.id, job, request_id.get()))
         self._calls[call.id] = call
         feeding = asyncio.create_task(call.feed(inputs)) if inputs is not None else None
         try:
             yield call.events
         finally:
             if self._calls.pop(call.id, None):
-                self.send(m.Abort(call.id))
+                self.send(m.AbortJob(call.id))
             if feeding:
                 feeding.cancel()
                 await asyncio.wait([feeding])
@@ -86,15 +87,15 @@ class Replica:
                 metrics.BATCH_SIZE.labels(self.info.name).set(items / batches)
         self.ranks = ranks
 
-    def receive(self, message: m.Emit | m.Credit | m.Finish) -> None:
+    def receive(self, message: m.JobEvent[Any] | m.Credit | m.JobFinished) -> None:
         if (call := self._calls.get(message.request)) is None:
             return  # it crossed with our abort
         match message:
-            case m.Emit(event=event):
+            case m.JobEvent(event=event):
                 call.events.put(event)
             case m.Credit(pieces=pieces):
                 call.credits.add(pieces)
-            case m.Finish(failure=failure):
+            case m.JobFinished(failure=failure):
                 del self._calls[call.id]
                 call.events.close(_as_error(failure) if failure else None)
             case _:

@@ -23,7 +23,7 @@ _INT16_TOLERANCE = 0.01
 _ROUNDED_TOLERANCE = 0.1
 
 
-def open_cpu_runtime(network: Network, wanted: types.Runtime) -> tuple[Runtime, list[str]]:
+def open_cpu_runtime(network: Network, wanted: types.RuntimeName) -> tuple[Runtime, list[str]]:
     """The runtime that was asked for, or else the next best, and notes on what went wrong."""
     plain = TorchRuntime(network)
     notes: list[str] = []

@@ -1,0 +1,99 @@
+"""Streams an uploaded file through the speech workers, one job for each channel."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, ExitStack
+from dataclasses import dataclass, field
+
+from antiphon.audio import AudioReader
+from antiphon.errors import InvalidRequest
+from antiphon.gateway.state import Gateway
+from antiphon.gateway.transcription.form import Upload
+from antiphon.gateway.transcription.options import decode_options, spoken_language
+from antiphon.gateway.transcription.response_builder import TranscriptionBuilder
+from antiphon.gateway.workers.catalog import ServedModel
+from antiphon.link.messages import ModelInfo
+from antiphon.speech import messages as m
+from antiphon.speech.types import Segment
+from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone
+
+
+@dataclass
+class _Channel:
+    number: int | None  # None for the mix
+    events: AsyncIterator[m.Event]
+    waiting: deque[Segment] = field(default_factory=deque)
+    seconds_done: float = 0
+    finished: bool = False
+
+
+async def recognise(
+    upload: Upload, model: ServedModel, gateway: Gateway
+) -> AsyncGenerator[TranscriptDelta | TranscriptDone, None]:
+    """Deltas as the work proceeds, then the whole result."""
+    fields = upload.fields
+    info = model.serving_info()
+    transcript = TranscriptionBuilder(fields, spoken_language(fields, info), upload.warnings)
+    async with AsyncExitStack() as stack:
+        options = decode_options(fields, info, gateway, stack.enter_context(ExitStack()))
+        readers = await _open_readers(upload, info, gateway, stack)
+        channels = []
+        for number, reader in readers.items():
+            call = gateway.catalog.choose(model).call(m.TranscribeFile(options), _audio(reader))
+            channels.append(_Channel(number, await stack.enter_async_context(call)))
+        while unfinished := [channel for channel in channels if not channel.finished]:
+            # Each channel has its own reader, so waiting for one never blocks another's input.
+            await _advance(next(c for c in unfinished if not c.waiting), transcript)
+            seconds_done = min(channel.seconds_done for channel in channels)
+            yield transcript.extend(_in_order(channels), seconds_done, reader.stated_duration)
+    yield transcript.finish(reader.duration, reader.warnings)
+
+
+async def _open_readers(
+    upload: Upload, info: ModelInfo, gateway: Gateway, stack: AsyncExitStack
+) -> dict[int | None, AudioReader]:
+    limits, loop = gateway.limits, asyncio.get_running_loop()
+
+    async def open_reader(channel: int | None) -> AudioReader:
+        assert info.sample_rate
+        reader = await asyncio.to_thread(
+            AudioReader, upload.file, info.sample_rate, channel, limits.audio_seconds
+        )
+        stack.callback(loop.run_in_executor, None, reader.close)
+        return reader
+
+    if upload.fields.channels == "mix":
+        return {None: await open_reader(None)}
+    first = await open_reader(0)
+    if first.channels > limits.separate_channels:
+        raise InvalidRequest(
+            f"the file has {first.channels} channels, and at most {limits.separate_channels} "
+            "are transcribed apart (limits.separate_channels)",
+            param="channels",
+        )
+    return {n: await open_reader(n) if n else first for n in range(first.channels)}
+
+
+async def _audio(reader: AudioReader) -> AsyncIterator[m.Input]:
+    while (piece := await asyncio.to_thread(reader.read)) is not None:
+        yield m.Audio(piece.tobytes())
+
+
+async def _advance(channel: _Channel, transcript: TranscriptionBuilder) -> None:
+    event = await anext(channel.events)
+    if isinstance(event, m.FinalSegments):
+        channel.waiting.extend(event.segments)
+        channel.seconds_done = event.seconds_done
+    elif isinstance(event, m.FileSummary):
+        transcript.note(event, channel.number)
+        channel.finished = True
+
+
+def _in_order(channels: list[_Channel]) -> list[tuple[Segment, int | None]]:
+    """Take the waiting segments before which no channel can still bring an earlier one."""
+    taken = []
+    while all(c.waiting or c.finished for c in channels) and any(c.waiting for c in channels):
+        earliest = min((c for c in channels if c.waiting), key=lambda c: c.waiting[0].start)
+        taken.append((earliest.waiting.popleft(), earliest.number))
+    return taken

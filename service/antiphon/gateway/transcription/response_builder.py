@@ -1,0 +1,135 @@
+"""Gathers recognised segments into the bodies of a response."""
+
+import math
+import zlib
+from collections.abc import Iterable
+
+from antiphon.speech.messages import FileSummary
+from antiphon.speech.types import Segment, Word
+from antiphon_client.types import transcription as wire
+
+
+class TranscriptionBuilder:
+    def __init__(
+        self, fields: wire.TranscriptionRequest, language: str, warnings: list[str]
+    ) -> None:
+        self._fields = fields
+        self._language = language
+        self._warnings = list(warnings)
+        self._segments: list[tuple[Segment, int | None]] = []
+        self._text: list[str] = []
+        self._alternatives: list[wire.Alternative] = []
+        self._unspellable: tuple[str, ...] = ()
+
+    def extend(
+        self,
+        segments: list[tuple[Segment, int | None]],
+        seconds_done: float,
+        duration: float | None,
+    ) -> wire.TranscriptDelta:
+        """Add segments, each with its channel. A change of channel starts a labelled line."""
+        known = len(self._segments)
+        for segment, channel in segments:
+            previous = self._segments[-1][1] if self._segments else None
+            gap = " " if channel == previous else "\n"
+            label = "" if channel == previous else f"[channel {channel}] "
+            self._text.append((gap if self._text else "") + label + segment.text)
+            self._segments.append((segment, channel))
+        delta = wire.TranscriptDelta(
+            delta="".join(self._text[known:]),
+            logprobs=self._logprobs(segments),
+            seconds_done=round(seconds_done, 3),
+            duration=duration,
+        )
+        if self._fields.response_format == "verbose_json":
+            delta.segments, delta.words = self._timed(known, math.inf)
+        return delta
+
+    def note(self, summary: FileSummary, channel: int | None) -> None:
+        self._unspellable = summary.unspellable
+        self._warnings += summary.warnings
+        self._alternatives += (
+            wire.Alternative(text=entry.text, score=entry.score, channel=channel)
+            for entry in summary.alternatives
+        )
+
+    def finish(self, duration: float, warnings: list[str]) -> wire.TranscriptDone:
+        duration = round(duration, 6)
+        result = wire.Transcription(
+            text="".join(self._text),
+            usage=wire.DurationUsage(seconds=duration),
+            logprobs=self._logprobs(self._segments),
+            alternatives=self._alternatives or None,
+            unspellable_keywords=list(self._unspellable) or None,
+            warnings=list(dict.fromkeys(self._warnings + warnings)) or None,
+        )
+        if self._fields.response_format not in ("json", "text"):
+            segments, words = self._timed(0, duration)
+            result = wire.VerboseTranscription(
+                **dict(result),
+                language=self._language,
+                duration=duration,
+                segments=segments,
+                words=words,
+            )
+        return wire.TranscriptDone(text=result.text, logprobs=result.logprobs, result=result)
+
+    def _timed(self, first: int, duration: float) -> tuple[list[wire.Segment], list[wire.Word]]:
+        """The segments from number `first` on, and their words."""
+        entries = self._segments[first:]
+        segments = [_segment(n, *entry, duration) for n, entry in enumerate(entries, first)]
+        words = [
+            wire_word(word, channel, duration)
+            for segment, channel in entries
+            for word in segment.words
+        ]
+        return segments, words
+
+    def _logprobs(self, segments: list[tuple[Segment, int | None]]) -> list[wire.Logprob] | None:
+        if "logprobs" not in self._fields.include:
+            return None
+        return word_logprobs(word for segment, _ in segments for word in segment.words)
+
+
+def word_logprobs(words: Iterable[Word]) -> list[wire.Logprob]:
+    return [
+        wire.Logprob(
+            token=word.text,
+            bytes=list(word.text.encode()),
+            logprob=math.log(max(word.confidence, 1e-9)),
+        )
+        for word in words
+    ]
+
+
+def wire_word(
+    word: Word, channel: int | None = None, duration: float = math.inf, offset: float = 0
+) -> wire.Word:
+    return wire.Word(
+        word=word.text,
+        start=_time(word.start + offset, duration),
+        end=_time(word.end + offset, duration),
+        confidence=round(word.confidence, 4),
+        channel=channel,
+    )
+
+
+def _segment(number: int, segment: Segment, channel: int | None, duration: float) -> wire.Segment:
+    encoded = segment.text.encode()
+    return wire.Segment(
+        id=number,
+        seek=round(segment.start * 100),
+        start=_time(segment.start, duration),
+        end=_time(segment.end, duration),
+        text=segment.text,
+        tokens=[token for word in segment.words for token in word.tokens],
+        temperature=0,
+        avg_logprob=segment.avg_logprob,
+        compression_ratio=round(len(encoded) / len(zlib.compress(encoded)), 4),
+        no_speech_prob=0,  # a segment exists only where there are words
+        channel=channel,
+    )
+
+
+def _time(seconds: float, duration: float) -> float:
+    return min(round(seconds, 3), duration)

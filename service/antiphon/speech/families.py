@@ -1,0 +1,113 @@
+"""The table of speech model families, and loading a model through it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from antiphon.errors import StartupError
+from antiphon.speech.ctc import family as ctc
+from antiphon.speech.recognizer import ModelDescription, Recognizer
+from antiphon.speech.types import DEFAULT_SPEECH_MODEL, SpeechSpec
+from antiphon_kernels import Vocabulary
+from antiphon_kernels.files import read_text
+
+
+class SpeechFamily(Protocol):
+    """The `family` module of a family's folder. `config` and `tokenizer` are transformers'."""
+
+    NAME: str
+
+    def supports(self, config: Any) -> bool: ...
+
+    def vocabulary(self, config: Any, tokenizer: Any) -> Vocabulary: ...
+
+    def load(self, spec: SpeechSpec, description: ModelDescription, device: str) -> Recognizer: ...
+
+
+FAMILIES: tuple[SpeechFamily, ...] = (ctc,)
+
+
+def load_recognizer(spec: SpeechSpec) -> Recognizer:
+    """Load a model on its first device, or raise `StartupError`."""
+    import torch
+
+    gpu_count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    device = _checked_device(spec.devices[0], gpu_count)
+    if spec.threads:
+        torch.set_num_threads(spec.threads)
+    description = describe_model(spec.model, spec.trust_remote_code)
+    description = replace(description, languages=spec.languages or description.languages)
+    with _loading(spec.model):
+        return _family_of(spec.model, spec.trust_remote_code)[0].load(spec, description, device)
+
+
+def describe_model(source: str, trust_remote_code: bool = False) -> ModelDescription:
+    """Describe the model at a hub id or in a folder. Loads no weights."""
+    from transformers import AutoFeatureExtractor, AutoTokenizer
+
+    with _loading(source):
+        family, config = _family_of(source, trust_remote_code)
+        tokenizer, extractor = (
+            part.from_pretrained(source, trust_remote_code=trust_remote_code)
+            for part in (AutoTokenizer, AutoFeatureExtractor)
+        )
+        vocab = family.vocabulary(config, tokenizer)
+    return ModelDescription(vocab, int(extractor.sampling_rate), _card_languages(source))
+
+
+def _family_of(source: str, trust_remote_code: bool) -> tuple[SpeechFamily, Any]:
+    from transformers import AutoConfig
+
+    if source.startswith(("/", ".")) and not Path(source).is_dir():
+        raise FileNotFoundError("there is no such folder")
+    config = AutoConfig.from_pretrained(source, trust_remote_code=trust_remote_code)
+    for family in FAMILIES:
+        if family.supports(config):
+            return family, config
+    names = " or ".join(family.NAME for family in FAMILIES)
+    raise ValueError(f"it is a {config.model_type} model, not a {names} one")
+
+
+@contextmanager
+def _loading(source: str) -> Iterator[None]:
+    """Sums up the many errors, often pages long, that loading a model can raise."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise StartupError(f"cannot load the speech model {source!r}: {cause}") from error
+
+
+def _card_languages(source: str) -> tuple[str, ...]:
+    """The two-letter codes in the header of the model's card."""
+    if source == DEFAULT_SPEECH_MODEL:
+        return ("en",)
+    from huggingface_hub import RepoCard
+    from transformers.utils.hub import cached_file
+
+    listed: Any = []
+    with suppress(Exception):  # a model needs no card, and its header may be any YAML or none
+        if (text := read_text(Path(cached_file(source, "README.md") or ""))).startswith("---"):
+            listed = RepoCard(text).data.get("language", [])
+    names = listed if isinstance(listed, list) else [listed]
+    codes = [  # YAML reads Norwegian's `no` as false
+        "no" if name is False else str(name).lower().replace("_", "-").partition("-")[0]
+        for name in names
+    ]
+    # A list that cannot be read in full must not make a request's language an error.
+    return tuple(dict.fromkeys(codes)) if all(len(code) == 2 for code in codes) else ()
+
+
+def _checked_device(name: str, gpu_count: int) -> str:
+    if name == "auto":
+        return "cuda:0" if gpu_count else "cpu"
+    kind, _, index = name.partition(":")
+    if kind == "cpu":
+        return "cpu"
+    if kind != "cuda" or not (index or "0").isdecimal():
+        raise StartupError(f"a speech model's device is auto, cpu or cuda:N, not {name!r}")
+    if int(index or 0) >= gpu_count:
+        raise StartupError(f"there is no device {name}: torch finds {gpu_count} CUDA devices here")
+    return f"cuda:{int(index or 0)}"

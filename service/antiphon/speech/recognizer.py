@@ -1,0 +1,137 @@
+"""What a family of speech models provides, so that the rest can turn audio into timed words.
+
+A recording is cut into windows, each window is encoded in a batch with those of other requests,
+and the encodings are decoded in order. An encoding means something only to its own family.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from antiphon.speech.arrays import Samples
+from antiphon.speech.types import DecodeOptions, Word
+from antiphon_kernels import Keywords, NGramLM, Vocabulary
+
+Encoding: TypeAlias = Any  # an array, unless the window was decoded on the device as well
+
+
+@dataclass(frozen=True)
+class ModelDescription:
+    """What a model's small files say about it."""
+
+    vocab: Vocabulary
+    sample_rate: int
+    languages: tuple[str, ...]  # ISO 639-1; empty if the model does not say
+
+
+@dataclass(frozen=True, eq=False)
+class DecodeConfig:
+    """A request's options, compiled. It keeps its version of the LM alive."""
+
+    options: DecodeOptions
+    decoder: Any  # from `Recognizer.make_decoder`
+    lm: NGramLM | None
+    keywords: Keywords | None
+
+    @property
+    def unspellable(self) -> tuple[str, ...]:
+        return () if self.keywords is None else self.keywords.unspellable
+
+
+@dataclass(frozen=True)
+class BatchLimits:
+    rows: int
+    padded_seconds: float  # for the whole batch; one clip may exceed it alone
+    waste: float  # the share of a batch that may be padding
+
+
+class Window(NamedTuple):
+    """A stretch of a recording. Its places count samples, and are negative in a lead-in."""
+
+    samples: Samples  # empty if there is nothing in it to encode
+    start: int
+    end: int
+    next_start: int | None  # where the next window starts; None if this is the last
+
+
+class Hypothesis(NamedTuple):
+    words: Sequence[Word]
+    score: float
+
+
+class DecodedWords(NamedTuple):
+    final: list[Word]  # in the model's own letter case
+    # After the last window, the n best ways to end. The first is how `final` does end.
+    endings: Sequence[Hypothesis] = ()
+
+
+class Windower(Protocol):
+    """Fed samples, then finished. How the samples are split into pieces changes nothing."""
+
+    def feed(self, samples: Samples) -> list[Window]: ...
+
+    def finish(self) -> list[Window]:
+        """The remaining windows: at least one."""
+
+
+class WindowDecoder(Protocol):
+    """One search, and so one LM context, from a recording's first window to its last."""
+
+    def decode(self, window: Window, encoding: Encoding, config: DecodeConfig) -> DecodedWords:
+        """`encoding` is None for a window with no samples. `config` may change between calls."""
+
+
+class Previewer(Protocol):
+    """Early words for an utterance that is still being spoken."""
+
+    @property
+    def is_due(self) -> bool:
+        """Whether enough new audio has come for another preview."""
+
+    def feed(self, samples: Samples) -> None:
+        """May be called while `decode` runs on another thread."""
+
+    def next_clip(self) -> tuple[Samples, float | None]:
+        """The audio to encode and, if some was skipped, the second at which previews resume."""
+
+    def decode(
+        self, encoding: Encoding, config: DecodeConfig, with_tentative: bool
+    ) -> tuple[list[Word], list[Word]]:
+        """The words that have become stable with that clip, and the tentative ones after them."""
+
+
+class Recognizer(Protocol):
+    """A speech model, loaded on its device. `encode` is for the thread that loaded it."""
+
+    description: ModelDescription
+    device: str
+    batch_limits: BatchLimits
+    windows_ahead: int  # of one recording, that are worth encoding while an earlier is decoded
+    decodes_on_device: bool  # whether `encode` has a use for `configs`
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """The code that runs each part, for the status page."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Why a faster way of running was passed over."""
+
+    def make_decoder(self, lm: NGramLM | None, options: DecodeOptions) -> Any:
+        """The kernels' decoder for this family. Quick, except the first time with an LM."""
+
+    def encode(
+        self, clips: Sequence[Samples], configs: Sequence[DecodeConfig] = ()
+    ) -> Sequence[Encoding]:
+        """Run one batch. With `configs`, each clip is a whole recording, and may be decoded too."""
+
+    def probe_clip(self) -> Samples:
+        """A short clip, to check that the model runs."""
+
+    def windower(self, lead_in: Samples) -> Windower:
+        """`lead_in` came just before the recording: it is context, and is not transcribed."""
+
+    def window_decoder(self, offset: float) -> WindowDecoder:
+        """`offset` is added to the times of the words, in seconds."""
+
+    def previewer(self, offset: float) -> Previewer: ...

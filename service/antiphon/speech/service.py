@@ -1,0 +1,138 @@
+"""The worker's service for a speech model."""
+
+import asyncio
+import os
+import socket
+from collections.abc import AsyncGenerator, AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from antiphon.errors import AntiphonError, InvalidRequest, StartupError
+from antiphon.link.messages import ModelInfo
+from antiphon.link.service import LmFetcher
+from antiphon.speech import messages as m
+from antiphon.speech.arrays import read_samples
+from antiphon.speech.batcher import Batcher
+from antiphon.speech.decode_config import DecodeConfigBuilder
+from antiphon.speech.families import load_recognizer
+from antiphon.speech.live.session import LiveSession
+from antiphon.speech.recognizer import Recognizer
+from antiphon.speech.stream import RecognitionStream
+from antiphon.speech.types import BUILTIN_LM, DecodeOptions, LmRef, SpeechSpec
+from antiphon.speech.vad import VoiceActivityDetector
+from antiphon.system.rank_status import RankStatus
+
+
+async def open_service(name: str, spec: SpeechSpec, fetch_lm: LmFetcher) -> "SpeechService":
+    """Load a model and warm it up, or raise `StartupError`."""
+    # By default an OpenMP thread spins for milliseconds on one that has lost its core, which
+    # makes a batch three times slower on a busy machine. torch reads this as it is imported.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    thread = ThreadPoolExecutor(1, "speech-model")
+    try:
+        recognizer = await asyncio.get_running_loop().run_in_executor(thread, load_recognizer, spec)
+    except BaseException:
+        thread.shutdown(wait=False)
+        raise
+    service = SpeechService(name, spec, recognizer, thread, fetch_lm)
+    try:
+        await service.warm_up()
+    except AntiphonError as error:
+        await service.close()
+        raise StartupError(f"cannot start the speech model {spec.model!r}: {error}") from error
+    return service
+
+
+class SpeechService:
+    def __init__(
+        self,
+        name: str,
+        spec: SpeechSpec,
+        recognizer: Recognizer,
+        thread: ThreadPoolExecutor,
+        fetch_lm: LmFetcher,
+    ) -> None:
+        """`thread` is the one that loaded the model. The service shuts it down."""
+        self._recognizer, description = recognizer, recognizer.description
+        self._batcher = Batcher(
+            recognizer.encode,
+            recognizer.batch_limits,
+            description.sample_rate,
+            recognizer.probe_clip(),
+            thread,
+        )
+        self._configs = DecodeConfigBuilder(recognizer, spec.beam_size, fetch_lm)
+        self._vad = VoiceActivityDetector()
+        self.info = ModelInfo(
+            name=name,
+            kind="speech",
+            source=spec.model,
+            aliases=spec.aliases,
+            sample_rate=description.sample_rate,
+            languages=description.languages,
+            default_lm=spec.default_lm,
+            tokens=description.vocab.tokens,
+            blank=description.vocab.blank,
+        )
+
+    async def warm_up(self) -> None:
+        """Compile the decoder, and the built-in LM if it is the default, and run a clip."""
+        options = DecodeOptions(keywords=("antiphon",))
+        if self.info.default_lm == BUILTIN_LM:
+            options = DecodeOptions(LmRef(BUILTIN_LM), prompt="This is what Antiphon has heard.")
+        config = await self._configs.build(options)
+        await asyncio.to_thread(config.decoder.warm_up)
+        stream = RecognitionStream(self._recognizer, self._batcher, config)
+        await stream.feed(self._recognizer.probe_clip())
+        await stream.finish()
+
+    def run(self, job: m.Job, inputs: AsyncIterator[m.Input]) -> AsyncGenerator[m.Event, None]:
+        match job:
+            case m.TranscribeFile(options):
+                return self._transcribe(options, inputs)
+            case m.TranscribeLive():
+                session = LiveSession(self._recognizer, self._batcher, self._configs, self._vad)
+                return session.run(inputs)
+            case m.PrepareLm(lm):
+                return self._prepare_lm(lm)
+
+    def ranks(self) -> list[RankStatus]:
+        status = RankStatus(
+            rank=0,
+            pid=os.getpid(),
+            host=socket.gethostname(),
+            device=self._recognizer.device,
+            paths=self._recognizer.paths,
+            notes=self._recognizer.notes,
+            batches=self._batcher.batches,
+            batch_items=self._batcher.batch_items,
+        )
+        return [status]
+
+    def check(self) -> None:
+        self._batcher.check()
+
+    async def close(self) -> None:
+        self._configs.close()
+        await self._batcher.close()
+
+    async def _prepare_lm(self, ref: LmRef) -> AsyncGenerator[m.Event, None]:
+        lm = await self._configs.load_lm(ref)
+        yield m.LmInfo(lm.unit, lm.order, lm.num_ngrams)
+
+    async def _transcribe(
+        self, options: DecodeOptions, inputs: AsyncIterator[m.Input]
+    ) -> AsyncGenerator[m.Event, None]:
+        config = await self._configs.build(options)
+        with closing(RecognitionStream(self._recognizer, self._batcher, config)) as stream:
+            async for piece in inputs:
+                if not isinstance(piece, m.Audio):
+                    raise InvalidRequest(f"a file's input is audio, not {type(piece).__name__}")
+                before = stream.seconds_done
+                segments = await stream.feed(read_samples(piece.samples))
+                if stream.seconds_done > before:
+                    yield m.FinalSegments(tuple(segments), stream.seconds_done)
+            segments = await stream.finish()
+        yield m.FinalSegments(tuple(segments), stream.seconds_done)
+        yield m.FileSummary(stream.alternatives, config.unspellable)

@@ -1,0 +1,101 @@
+"""One recording, of any length and for any family, from samples to segments."""
+
+import asyncio
+from collections import deque
+from dataclasses import replace
+
+from antiphon.speech.arrays import NO_SAMPLES, Samples
+from antiphon.speech.batcher import LIVE_FINAL_SLACK, Batcher, file_slack
+from antiphon.speech.recognizer import DecodeConfig, Encoding, Hypothesis, Recognizer, Window
+from antiphon.speech.segments import Segmenter, SentenceCaser
+from antiphon.speech.types import Alternative, Segment, Word
+
+
+class RecognitionStream:
+    """Fed samples, then finished, and closed in any case.
+
+    It keeps a few windows in the batcher, so that the model works while earlier ones are decoded.
+    `config` may be changed, and applies to the audio that has not been decoded yet.
+    """
+
+    def __init__(
+        self,
+        recognizer: Recognizer,
+        batcher: Batcher,
+        config: DecodeConfig,
+        *,
+        live_since: float | None = None,
+        lead_in: Samples = NO_SAMPLES,
+    ) -> None:
+        """`live_since` is where a live utterance starts in its stream, in seconds."""
+        self.config = config
+        self.seconds_done = 0.0
+        self.alternatives: tuple[Alternative, ...] = ()
+        self._recognizer, self._batcher = recognizer, batcher
+        self._rate = recognizer.description.sample_rate
+        self._is_live, self._offset = live_since is not None, live_since or 0.0
+        self._windower = recognizer.windower(lead_in)
+        self._decoder = recognizer.window_decoder(self._offset)
+        self._caser = SentenceCaser.for_model(recognizer.description)
+        self._segmenter = Segmenter(self._caser)
+        self._encoding: deque[tuple[Window, asyncio.Future[Encoding]]] = deque()
+        self._seconds_served = 0.0
+        self._wants_alternatives = config.options.n_best > 1 and not self._is_live
+        self._words: list[Word] = []  # all so far, only if alternatives are wanted
+
+    async def feed(self, samples: Samples) -> list[Segment]:
+        """Take more audio, and return the segments that can no longer change."""
+        segments = await self._submit(self._windower.feed(samples))
+        while self._encoding and self._encoding[0][1].done():
+            segments += await self._decode_oldest()
+        return segments
+
+    async def finish(self) -> list[Segment]:
+        segments = await self._submit(self._windower.finish())
+        while self._encoding:
+            segments += await self._decode_oldest()
+        return segments
+
+    def close(self) -> None:
+        for _, future in self._encoding:
+            if not future.cancel() and not future.cancelled():
+                future.exception()  # no one is left to report it to
+
+    async def _submit(self, windows: list[Window]) -> list[Segment]:
+        segments = []
+        for window in windows:
+            self._seconds_served += (window.end - window.start) / self._rate
+            slack = LIVE_FINAL_SLACK if self._is_live else file_slack(self._seconds_served)
+            is_whole = window.start == 0 and window.next_start is None
+            config = self.config if is_whole and self._recognizer.decodes_on_device else None
+            self._encoding.append((window, self._batcher.submit(window.samples, slack, config)))
+            while len(self._encoding) > self._recognizer.windows_ahead:
+                segments += await self._decode_oldest()
+        return segments
+
+    async def _decode_oldest(self) -> list[Segment]:
+        window, future = self._encoding.popleft()
+        encoding = await future
+        words, endings = await asyncio.to_thread(
+            self._decoder.decode, window, encoding, self.config
+        )
+        if window.next_start is not None:
+            self.seconds_done = window.next_start / self._rate
+            return self._remembered(self._segmenter.feed(words))
+        self.seconds_done = window.end / self._rate
+        end = self._offset + self.seconds_done  # which a model's last step may reach past
+        words = [replace(word, end=min(word.end, end)) for word in words]
+        segments = self._remembered(self._segmenter.feed(words) + self._segmenter.finish())
+        if self._wants_alternatives:
+            shared = self._words[: len(self._words) - len(endings[0].words)]
+            self.alternatives = tuple(self._whole(shared, ending) for ending in endings)
+        return segments
+
+    def _remembered(self, segments: list[Segment]) -> list[Segment]:
+        if self._wants_alternatives:
+            self._words += (word for segment in segments for word in segment.words)
+        return segments
+
+    def _whole(self, shared: list[Word], ending: Hypothesis) -> Alternative:
+        words = shared + self._caser.apply(ending.words, after=shared[-1] if shared else None)
+        return Alternative(" ".join(word.text for word in words), float(ending.score))

@@ -1,0 +1,67 @@
+"""Keeps one replica running."""
+
+import asyncio
+import logging
+import time
+from typing import Any, Protocol
+
+from antiphon.errors import StartupError
+from antiphon.supervisor.replica_processes import ReplicaProcesses
+from antiphon.system.concurrency import first_of
+from antiphon.worker.assignment import WorkerAssignment
+
+log = logging.getLogger(__name__)
+
+_STOP_GRACE_SECONDS = 5
+_LONGEST_BACKOFF_SECONDS = 30
+_STEADY_SECONDS = 60  # a replica that served this long starts again without delay
+
+
+class WorkerRegistry(Protocol):
+    """Where workers join: the gateway's listener. A replica is whatever `joined` gives."""
+
+    async def joined(self, worker_id: str) -> Any: ...
+
+    async def left(self, replica: Any) -> str: ...
+
+    def drop(self, replica: Any, reason: str) -> None: ...
+
+
+class ReplicaSupervisor:
+    def __init__(self, assignment: WorkerAssignment, registry: WorkerRegistry) -> None:
+        self._assignment, self._registry = assignment, registry
+        self.has_served = asyncio.Event()
+
+    async def run(self) -> None:
+        """Run until cancelled. Only a failure of the very first start is fatal."""
+        backoff = 0.0
+        while True:
+            reason, served = await self._run_once()
+            if not self.has_served.is_set():
+                raise StartupError(f"the model {self._assignment.name!r} did not start: {reason}")
+            backoff = (
+                0 if served > _STEADY_SECONDS else min(2 * backoff + 0.5, _LONGEST_BACKOFF_SECONDS)
+            )
+            log.warning("restarting %s in %g s: %s", self._assignment.name, backoff, reason)
+            await asyncio.sleep(backoff)
+
+    async def _run_once(self) -> tuple[str, float]:
+        """One life of the group: why it ended, and how many seconds it served."""
+        group = ReplicaProcesses(self._assignment)
+        grace = _STOP_GRACE_SECONDS
+        try:
+            await group.start()
+            replica = await first_of(self._registry.joined(group.worker_id), group.failure())
+            if isinstance(replica, str):
+                grace = 0
+                return replica, 0
+            self.has_served.set()
+            began = time.monotonic()
+            reason = await first_of(group.failure(), self._registry.left(replica))
+            self._registry.drop(replica, reason)
+            grace = 0
+            return reason, time.monotonic() - began
+        except StartupError as error:
+            return error.message, 0
+        finally:
+            await group.stop(grace)

@@ -1,0 +1,129 @@
+"""Models loaded from their folders, as a worker loads them."""
+
+import asyncio
+import itertools
+import json
+from dataclasses import replace
+
+import pytest
+import tokenizers
+import torch
+import transformers
+
+from antiphon.errors import StartupError
+from antiphon.speech import messages
+from antiphon.speech.families import describe_model
+from antiphon.speech.service import open_service
+from antiphon.speech.types import SpeechSpec
+from tests.service.speech.harness import text_of, transcribe, words_of
+from tests.service.speech.tiny import LETTERS, PIECES, save_parakeet, save_wav2vec2
+
+pytestmark = pytest.mark.usefixtures("empty_cache")
+
+
+def served(spec, clips, device="cpu"):
+    async def main():
+        service = await open_service("tiny", replace(spec, devices=(device,)), None)
+        try:
+            return service, await asyncio.gather(*(transcribe(service, clip) for clip in clips))
+        finally:
+            await service.close()
+
+    return asyncio.run(main())
+
+
+def greedy_text(folder, clip):
+    model = transformers.AutoModelForCTC.from_pretrained(folder)
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
+    with torch.inference_mode():
+        labels = model(**extractor(clip, sampling_rate=16_000, return_tensors="pt")).logits[0]
+    return describe_model(folder).vocab.text(
+        [k for k, _ in itertools.groupby(labels.argmax(1).tolist())]
+    )
+
+
+@pytest.mark.parametrize(
+    ("save", "tokens", "blank", "frame_seconds", "path"),
+    [
+        (save_wav2vec2, LETTERS, 0, 0.02, "onnx-fp32"),
+        (save_parakeet, PIECES, len(PIECES) - 1, 0.08, "onnx-fp32"),
+        (lambda folder: save_wav2vec2(folder, "WavLM"), LETTERS, 0, 0.02, "torch-fp32"),
+    ],
+    ids=["wav2vec2", "parakeet", "wavlm"],
+)
+def test_a_model_is_served_as_its_own_files_describe_it(
+    tmp_path, noises, save, tokens, blank, frame_seconds, path
+):
+    folder = save(tmp_path)
+    clips = [noises[0][:48_200], noises[0][2000:49_700], noises[3][:31_000]]
+    service, results = served(SpeechSpec(folder, runtime="onnx"), clips)
+    info, [rank] = service.info, service.ranks()
+    assert (info.tokens, info.blank, info.sample_rate) == (tuple(tokens), blank, 16_000)
+    assert (info.default_lm, info.languages) == ("none", ())
+    assert (rank.device, rank.paths) == ("cpu", {"acoustic": path, "decoder": "cpu"})
+    assert bool(rank.notes) == (path == "torch-fp32")
+    for clip, events in zip(clips, results, strict=True):
+        assert text_of(events).lower() == greedy_text(folder, clip).lower() != ""
+        assert isinstance(events[-1], messages.FileSummary)
+        for word in words_of(events):
+            assert word.start / frame_seconds == pytest.approx(round(word.start / frame_seconds))
+            assert word.start < word.end <= len(clip) / 16_000
+            assert 0 < word.confidence <= 1
+
+
+@pytest.mark.parametrize(
+    ("card", "languages"),
+    [
+        ("---\nlanguage: de\n---\n# Model", ("de",)),
+        ("\ufeff---\r\nlanguage:\r\n- no\r\n- sv-SE\r\n- SV\r\n---\r\n", ("no", "sv")),
+        ("---\nlanguage: [en, multilingual]\n---\n", ()),
+        ("---\nlanguage: [\n---\n", ()),
+        ("No header.", ()),
+    ],
+)
+def test_languages_come_from_the_models_card(tmp_path, card, languages):
+    (tmp_path / "README.md").write_bytes(card.encode())
+    assert describe_model(save_wav2vec2(tmp_path)).languages == languages
+
+
+def test_the_vocabulary_needs_no_weights_and_has_a_token_for_every_output(tmp_path):
+    folder = save_wav2vec2(tmp_path)
+    (tmp_path / "model.safetensors").unlink()
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"vocab_size": 34}))
+    assert describe_model(folder).vocab.spellings[-3:] == ("Z", "", "")
+
+
+def test_byte_level_tokens_are_read_as_text_and_a_named_blank_beats_the_padding_token(tmp_path):
+    tokens = ["<s>", "<pad>", "Ġthe", "Ã©", "Ġ"]
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({t: i for i, t in enumerate(tokens)}, []))
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    transformers.ParakeetTokenizer(tokenizer_object=backend).save_pretrained(tmp_path)
+    config = transformers.ParakeetCTCConfig(vocab_size=5, pad_token_id=1, blank_token_id=0)
+    config.save_pretrained(tmp_path)
+    transformers.ParakeetFeatureExtractor().save_pretrained(tmp_path)
+    vocab = describe_model(str(tmp_path)).vocab
+    assert (vocab.spellings, vocab.blank) == (("", "", " the", "é", " "), 0)
+
+
+def without_head(folder):
+    transformers.AutoModel.from_pretrained(folder).save_pretrained(folder)
+
+
+@pytest.mark.parametrize(
+    ("damage", "device", "cause"),
+    [
+        (lambda folder: folder.rename(folder.with_name("moved")), "cpu", "no such folder"),
+        (lambda folder: (folder / "model.safetensors").write_text("cut"), "cpu", "header"),
+        (lambda folder: transformers.GPT2Config().save_pretrained(folder), "cpu", "not a CTC"),
+        (without_head, "cpu", "not fine-tuned for CTC"),
+        (lambda folder: None, "cuda:99", "no device cuda:99"),
+        (lambda folder: None, "gpu", "auto, cpu or cuda:N"),
+    ],
+)
+def test_a_model_that_cannot_load_gives_one_clear_line(tmp_path, damage, device, cause):
+    folder = save_wav2vec2(tmp_path / "model")
+    damage(tmp_path / "model")
+    with pytest.raises(StartupError, match=cause) as caught:
+        served(SpeechSpec(folder), [], device)
+    assert "\n" not in caught.value.message
