@@ -8,8 +8,7 @@ from antiphon_kernels.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from antiphon_kernels.ctc.decoder import CtcDecoder
-    from antiphon_kernels.decoding.result import Result
-    from antiphon_kernels.decoding.words import Word
+    from antiphon_kernels.decoding.result import Result, Word
     from antiphon_kernels.fusion.keywords import Keywords
     from antiphon_kernels.lm import NGramLM
 
@@ -30,7 +29,7 @@ _LAZY = {
     "Keywords": "fusion.keywords",
     "NGramLM": "lm",
     "Result": "decoding.result",
-    "Word": "decoding.words",
+    "Word": "decoding.result",
 }
 
 

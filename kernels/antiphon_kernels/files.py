@@ -5,6 +5,7 @@ The libraries are imported where they are used, so that models can be tested wit
 
 import math
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,32 +14,58 @@ from typing import BinaryIO
 
 from antiphon_kernels.errors import TextError
 
-# What editors and spreadsheets save. A wider choice would misread short files, in silence.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# What editors save. A wider choice would misread short files, in silence.
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+# Not for xopen: text that only begins as bzip2 does, and Zstandard, whose memory has no bound.
+_LEFT_AS_IT_IS = re.compile(rb"BZh(?!.(1AY&SY|\x17rE8P\x90))|\x28\xb5\x2f\xfd")
+_BLOCK = 1 << 20
+
+
+def decode_lines(data: bytes) -> str:
+    """UTF-8, but Windows-1252 for any line that is not: files that were joined can hold both."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        lines = data.split(b"\n")
+        return (
+            "\n".join(map(decode_lines, lines)) if lines[1:] else data.decode("cp1252", "replace")
+        )
 
 
 def decode_text(data: bytes, name: object) -> str:
     """The text with no byte-order mark, and with every line end as LF. `name` is for errors."""
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best()
-    if match is None or "\0" in str(match):
+    match = from_bytes(data, cp_isolation=_UNICODE, threshold=math.inf).best()
+    text = decode_lines(data).removeprefix("\ufeff") if match is None else str(match)
+    if "\0" in text or (match is None and "\ufffd" in text):
         raise TextError(f"{name} is not text in a known encoding; save it as UTF-8")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_blocks(path: Path) -> Iterator[tuple[bytes, int]]:
+    """Unpacked bytes, each with how much of the file itself has been read. Raises `OSError`."""
+    from xopen import xopen
+
+    # xopen goes by a file's name if it has one, and by its content if not.
+    with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as raw:
+        try:
+            stream = raw if _LEFT_AS_IT_IS.match(raw.peek(10)) else xopen(raw, "rb", threads=0)
+            while block := stream.read(_BLOCK):
+                yield block, raw.tell() if raw.seekable() else 0
+        except EOFError:
+            raise OSError(0, "the compressed data is cut off") from None
+        except Exception as error:  # each decompressor has errors of its own
+            cause = getattr(error, "strerror", None) or f"the compressed data is damaged ({error})"
+            raise OSError(0, cause) from None
 
 
 def read_text(path: Path) -> str:
     """A text file, which may be compressed. Raises `TextError`, which names it and the cause."""
-    from xopen import xopen
-
     try:
-        with xopen(path, "rb", threads=0) as file:
-            data = file.read()
-    except Exception as error:  # each decompressor has errors of its own
-        raise TextError(
-            f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
-        ) from None
-    return decode_text(data, path)
+        return decode_text(b"".join(block for block, _ in read_blocks(path)), path)
+    except OSError as error:
+        raise TextError(f"cannot read {path}: {error.strerror}") from None
 
 
 @contextmanager

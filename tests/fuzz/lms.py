@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from antiphon_kernels import CtcDecoder, DecodeError, LmError, NGramLM
-from antiphon_kernels.lm import store
-from antiphon_kernels.lm.sphinx import MAGIC as SPHINX_MAGIC
+from antiphon_kernels.lm.formats import compiled as store
+from antiphon_kernels.lm.formats.sphinx import MAGIC as SPHINX_MAGIC
 from tests.fuzz.mutation import FLOATS, INTEGERS, NOT_FINITE, mutate_bytes, mutate_json, mutate_text
 from tests.fuzz.runner import Target
 from tests.kernels.ctc.speaking import say

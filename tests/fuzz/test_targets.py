@@ -3,7 +3,7 @@
 import pytest
 
 from antiphon_kernels import NGramLM
-from antiphon_kernels.lm.sphinx import MAGIC
+from antiphon_kernels.lm.formats.sphinx import MAGIC
 from tests.fuzz import lms, model_output
 from tests.fuzz.runner import Target, run
 from tests.kernels.lm.plain import random_model

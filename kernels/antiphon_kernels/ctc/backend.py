@@ -1,13 +1,9 @@
 """What a back end is given, and what it returns. `reference/` defines what lies between."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
-from antiphon_kernels.decoding.inputs import LogProbs
+from antiphon_kernels.decoding.inputs import Lengths, LogProbs
 from antiphon_kernels.decoding.paths import DecodedPath
 from antiphon_kernels.fusion.options import FusionOptions
 
@@ -41,8 +37,8 @@ class CtcBackend(Protocol):
     def decode(
         self,
         log_probs: LogProbs,  # [batch, frames, vocab], any float dtype, layout and device
-        lengths: NDArray[np.int64],  # [batch], each from 0 to frames
-        rows: Sequence[RowOptions],
+        lengths: Lengths,  # [batch], each from 0 to frames
+        rows: list[RowOptions],
         search: SearchOptions,
     ) -> list[list[DecodedPath]]:
         """For each row, up to `n_best` paths, best first. Raises `unusable_frame`'s error."""

@@ -6,17 +6,30 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
+from antiphon_kernels.ctc import defaults
 from antiphon_kernels.ctc.backend import CtcBackend, RowOptions, SearchOptions
 from antiphon_kernels.ctc.cpu import CpuBackend
-from antiphon_kernels.ctc.settings import CtcSettings
 from antiphon_kernels.ctc.stream import CtcStream
-from antiphon_kernels.decoding.inputs import LogProbs, check_count, check_lengths, check_log_probs
+from antiphon_kernels.decoding.inputs import (
+    Lengths,
+    LogProbs,
+    check_count,
+    check_lengths,
+    check_log_probs,
+    check_threshold,
+)
 from antiphon_kernels.decoding.paths import DecodedPath
 from antiphon_kernels.decoding.result import Result
 from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.keywords import Keywords, weigh_phrases
 from antiphon_kernels.fusion.models import prepare_fusion
-from antiphon_kernels.fusion.options import KeywordList, PerRowWeight
+from antiphon_kernels.fusion.options import (
+    FusionOptions,
+    KeywordList,
+    PerRowWeight,
+    check_weight,
+    options_for_rows,
+)
 from antiphon_kernels.fusion.prompt import prompt_keywords
 from antiphon_kernels.lm import NGramLM
 from antiphon_kernels.vocabulary import Vocabulary
@@ -60,20 +73,24 @@ class CtcDecoder:
             names = ", ".join(get_args(BackendName))
             raise DecodeError(f"backend must be one of {names}, not {backend!r}")
         self.fusion = prepare_fusion(vocab, lm)
-        self._settings = CtcSettings(
-            self.fusion, lm_weight, word_bonus, beam_size, token_threshold, beam_threshold
-        )
+        tuned_weight, tuned_bonus = defaults.default_weights(lm, greedy=beam_size == 1)
+        lm_weight = check_weight("lm_weight", lm_weight, tuned_weight)
+        word_bonus = check_weight("word_bonus", word_bonus, tuned_bonus)
+        self._defaults = FusionOptions(lm_weight, word_bonus, keywords=None)
+        self._beam_size = None if beam_size is None else check_count("beam_size", beam_size)
+        self._token_threshold = check_threshold("token_threshold", token_threshold)
+        self._beam_threshold = check_threshold("beam_threshold", beam_threshold)
         self._backend = backend
         threads = None if threads is None else check_count("threads", threads)
         self._cpu = CpuBackend(self.fusion, threads)
 
     @property
     def lm_weight(self) -> float:
-        return self._settings.defaults.lm_weight
+        return self._defaults.lm_weight
 
     @property
     def word_bonus(self) -> float:
-        return self._settings.defaults.word_bonus
+        return self._defaults.word_bonus
 
     def compile_keywords(
         self,
@@ -116,18 +133,22 @@ class CtcDecoder:
     def decode_with(
         self,
         search_rows: SearchRows,
-        lengths: "NDArray[np.int64]",
+        lengths: Lengths,
         keywords: KeywordList | Sequence[KeywordList],
         lm_weight: PerRowWeight,
         word_bonus: PerRowWeight,
         n_best: int,
     ) -> list[Result]:
         """`decode` for scores that are yet to be computed, as in one CUDA graph with the search."""
-        plans = self._settings.plan(len(lengths), keywords, lm_weight, word_bonus, n_best)
+        n_best = check_count("n_best", n_best)
+        given = options_for_rows(
+            self.fusion, self._defaults, len(lengths), keywords, lm_weight, word_bonus
+        )
+        plans = {row: self._plan_row(row, n_best) for row in set(given)}
         groups: dict[SearchOptions, list[int]] = {}
-        for index, (search, _) in enumerate(plans):
-            groups.setdefault(search, []).append(index)
-        rows, paths = [row for _, row in plans], {}
+        for index, row in enumerate(given):
+            groups.setdefault(plans[row][0], []).append(index)
+        rows, paths = [plans[row][1] for row in given], {}
         for search, indices in groups.items():
             for index, found in zip(indices, search_rows(indices, rows, search), strict=True):
                 paths[index] = found[: search.n_best]
@@ -151,7 +172,10 @@ class CtcDecoder:
         With `forget`, results leave out the words that `feed` has returned, so memory stays flat.
         With `max_undecided`, the best hypothesis settles any token that is that many frames old.
         """
-        [(search, row)] = self._settings.plan(1, [keywords], lm_weight, word_bonus, n_best)
+        [given] = options_for_rows(
+            self.fusion, self._defaults, 1, [keywords], lm_weight, word_bonus
+        )
+        search, row = self._plan_row(given, check_count("n_best", n_best))
         bound = 0 if max_undecided is None else check_count("max_undecided", max_undecided)
         return CtcStream(
             self._cpu.open(row, search, bound), self.fusion.vocab, row.keywords, forget
@@ -163,6 +187,22 @@ class CtcDecoder:
         noise = np.random.default_rng(0).normal(size=(512, len(vocab))).astype(np.float32)
         for beam_size in (1, 4):  # enough frames to fill the beam's history
             CtcDecoder(vocab, beam_size=beam_size).stream(keywords=["ab"]).feed(noise)
+
+    def _plan_row(self, row: FusionOptions, n_best: int) -> tuple[SearchOptions, RowOptions]:
+        """Searches differ between rows only where keywords call for the default beam."""
+        beam_size = self._beam_size
+        if beam_size is None:
+            searches = self.fusion.lm is not None or row.keywords or n_best > 1
+            beam_size = max(defaults.DEFAULT_BEAM_SIZE, 2 * n_best) if searches else 1
+        if beam_size == 1 and self.fusion.lexicon is not None:
+            beam_size = defaults.MIN_WORD_LM_BEAM
+        max_tokens = min(max(8, beam_size // 4), 64, len(self.fusion.vocab) - 1)
+        token_threshold, beam_threshold = defaults.default_thresholds(beam_size, n_best, row)
+        return SearchOptions(beam_size, min(n_best, beam_size), max_tokens), RowOptions(
+            **vars(row),
+            token_threshold=self._token_threshold or token_threshold,
+            beam_threshold=self._beam_threshold or beam_threshold,
+        )
 
     def _choose_backend(self, scores: LogProbs) -> CtcBackend:
         on_gpu = getattr(scores, "is_cuda", False)

@@ -7,8 +7,7 @@ from antiphon_kernels.ctc.cpu.beam import BeamSearch
 from antiphon_kernels.ctc.cpu.greedy import GreedySearch
 from antiphon_kernels.decoding.inputs import LogProbs, as_float32, check_frames, check_log_probs
 from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
-from antiphon_kernels.decoding.result import Result
-from antiphon_kernels.decoding.words import Word, final_words
+from antiphon_kernels.decoding.result import Result, Word, final_words
 from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.vocabulary import Vocabulary

@@ -1,6 +1,6 @@
-"""Checks a decoder's log-probabilities, lengths and counts, without importing torch."""
+"""Checks a decoder's log-probabilities, lengths and limits, without importing torch."""
 
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     import torch
 
 LogProbs: TypeAlias = "NDArray[np.floating] | torch.Tensor"
+Lengths: TypeAlias = NDArray[np.int64]  # [batch], in frames
 
+_MAX_THRESHOLD = 1e30  # finite, so that what is impossible is still pruned
 _MAX_COUNT = 1 << 16
 
 
@@ -71,3 +73,21 @@ def as_float32(scores: LogProbs) -> NDArray[np.float32]:
     if not isinstance(scores, np.ndarray):
         scores = scores.detach().cpu().float().numpy()
     return np.ascontiguousarray(scores, np.float32)
+
+
+def as_tensor(scores: LogProbs) -> "torch.Tensor":
+    """Scores as a tensor of half or single precision, where they are."""
+    import torch
+
+    if not isinstance(scores, torch.Tensor):
+        return torch.from_numpy(as_float32(scores).copy())
+    halves = torch.float16, torch.bfloat16
+    return scores.detach() if scores.dtype in halves else scores.detach().float()
+
+
+def check_threshold(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, Real) or not float(value) > 0:
+        raise DecodeError(f"{name} must be a number above 0, not {value!r}")
+    return min(float(value), _MAX_THRESHOLD)

@@ -1,8 +1,8 @@
 """Which static shape serves a request, and which captured shapes are kept."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
 
 
 def bucket(size: int, smallest: int = 1, steps_per_doubling: int = 1) -> int:
@@ -22,22 +22,19 @@ def bucket_frames(frames: int) -> int:
     return bucket(frames, 128)
 
 
-class HoldsMemory(Protocol):
-    @property
-    def memory(self) -> Mapping[int, int]:
-        """Bytes by address, so that what several entries hold, such as an LM, counts once."""
+Entry = TypeVar("Entry")
 
 
-Entry = TypeVar("Entry", bound=HoldsMemory)
+class GraphCache:
+    """Keeps the entries used most recently, up to a count and a size. The newest always stays.
 
-
-class GraphCache(Generic[Entry]):
-    """Keeps the entries used most recently, up to a count and a size. The newest always stays."""
+    An entry's `memory` has bytes by address, so that what several hold, such as an LM, counts once.
+    """
 
     def __init__(self, max_entries: int, max_bytes: int) -> None:
         self._max_entries = max_entries
         self._max_bytes = max_bytes
-        self._entries: OrderedDict[Hashable, Entry] = OrderedDict()
+        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -51,7 +48,7 @@ class GraphCache(Generic[Entry]):
         """The entry for `key`, which is built if it is not there."""
         if key in self._entries:
             self._entries.move_to_end(key)
-            return self._entries[key]
+            return cast(Entry, self._entries[key])
         entry = self._entries[key] = build()
         while len(self) > 1 and (len(self) > self._max_entries or self.nbytes > self._max_bytes):
             self._entries.popitem(last=False)

@@ -4,17 +4,14 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import torch
 
-from antiphon_kernels.decoding.inputs import LogProbs, as_float32
 from antiphon_kernels.gpu.buckets import GraphCache
 
 MAX_GRAPHS = 256  # on each device
 MAX_HELD_BYTES = 2 << 30  # of static buffers and LMs that those graphs keep alive
 
-_HALVES = (torch.float16, torch.bfloat16)
 _capture_lock = threading.Lock()  # PyTorch allows one capture at a time in a process
 _registry_lock = threading.Lock()
 _graphs_by_device: dict[torch.device, "DeviceGraphs"] = {}
@@ -26,13 +23,6 @@ def resolve_device(device: torch.device | str) -> torch.device:
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     return device
-
-
-def as_tensor(scores: LogProbs) -> torch.Tensor:
-    """Scores as a tensor of half or single precision, where they are."""
-    if not isinstance(scores, torch.Tensor):
-        return torch.from_numpy(as_float32(scores).copy())
-    return scores.detach() if scores.dtype in _HALVES else scores.detach().float()
 
 
 def graphs_on(device: torch.device) -> "DeviceGraphs":
@@ -51,7 +41,7 @@ class DeviceGraphs:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.cache: GraphCache[Any] = GraphCache(MAX_GRAPHS, MAX_HELD_BYTES)
+        self.cache = GraphCache(MAX_GRAPHS, MAX_HELD_BYTES)
         self._lock = threading.RLock()
         self._stream = torch.cuda.CtcStream(device) if device.type == "cuda" else None
         self._sharing: weakref.WeakSet[torch.cuda.CUDAGraph] = weakref.WeakSet()

@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon_kernels.errors import LmError
-from antiphon_kernels.lm.automaton import Automaton
-from antiphon_kernels.lm.cache import cached
-from antiphon_kernels.lm.construct import word_automaton
-from antiphon_kernels.lm.files import Source
-from antiphon_kernels.lm.formats import compile_ngrams
-from antiphon_kernels.lm.lookup import score_rows
+from antiphon_kernels.lm.automaton.from_ngrams import word_automaton
+from antiphon_kernels.lm.automaton.layout import Automaton
+from antiphon_kernels.lm.automaton.lookup import score_rows
+from antiphon_kernels.lm.formats.compiled import CompiledLm
+from antiphon_kernels.lm.formats.compiled_cache import load_cached
+from antiphon_kernels.lm.formats.detection import compile_ngrams
+from antiphon_kernels.lm.formats.input_file import InputFile
+from antiphon_kernels.lm.formats.sphinx import read_sphinx
 from antiphon_kernels.lm.model import NGramLM
-from antiphon_kernels.lm.ngrams import MARKERS, UNKNOWN, NGrams, Table, link
-from antiphon_kernels.lm.sphinx import read_sphinx
-from antiphon_kernels.lm.store import Contents
+from antiphon_kernels.lm.ngrams import MARKERS, UNKNOWN, NGrams, NGramTable, link_ngrams
 
 NAME = "en-us"
 _REVISION = 1  # raise it with any change here, so that caches are made again
@@ -56,11 +56,11 @@ def load_builtin() -> NGramLM:
         path = Path(str(metadata.distribution("pocketsphinx").locate_file(_FILE)))
     except metadata.PackageNotFoundError:
         raise LmError(f"the {NAME} LM needs the pocketsphinx package: install it") from None
-    return NGramLM(cached(path, f"{NAME} {_REVISION}", lambda: _compile(path)))
+    return NGramLM(load_cached(path, f"{NAME} {_REVISION}", lambda: _compile(path)))
 
 
-def _compile(path: Path) -> Contents:
-    ngrams = add_spoken_forms(read_sphinx(Source(path)), _WRITTEN_FORMS)
+def _compile(path: Path) -> CompiledLm:
+    ngrams = add_spoken_forms(read_sphinx(InputFile(path)), _WRITTEN_FORMS)
     unigrams = ngrams.levels[0].log_probs
     unigrams[UNKNOWN] = unigrams[len(MARKERS) :].min()  # the file has no <unk>
     return replace(compile_ngrams(ngrams, None, "word", NAME), name=NAME)
@@ -96,10 +96,10 @@ def add_spoken_forms(ngrams: NGrams, written_forms: dict[str, str]) -> NGrams:
         spoken_rows = as_spoken[rows[changed]]
         log_probs = _pooled(original, spellings, spoken_rows)
         log_probs -= _pooled(original, spellings, spoken_rows[:, :-1])
-        spoken = Table(spoken_rows, log_probs.astype(np.float32), level.backoffs[changed])
-        written = Table(rows, level.log_probs, level.backoffs)
-        tables.append(Table.join([spoken, written]).without_repeats())
-    return link(list(ids), tables)
+        spoken = NGramTable(spoken_rows, log_probs.astype(np.float32), level.backoffs[changed])
+        written = NGramTable(rows, level.log_probs, level.backoffs)
+        tables.append(NGramTable.join([spoken, written]).without_repeats())
+    return link_ngrams(list(ids), tables)
 
 
 def _pooled(

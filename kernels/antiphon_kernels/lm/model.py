@@ -9,21 +9,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from antiphon_kernels.errors import LmError
-from antiphon_kernels.lm import store
-from antiphon_kernels.lm.arpa_writer import names_arpa, write_arpa
-from antiphon_kernels.lm.cache import cached
-from antiphon_kernels.lm.files import MAX_BYTES, File, Source
-from antiphon_kernels.lm.formats import compile_file, detect_format
-from antiphon_kernels.lm.lookup import advance_all
+from antiphon_kernels.lm.automaton.lookup import advance_all
+from antiphon_kernels.lm.automaton.to_ngrams import to_ngrams
+from antiphon_kernels.lm.formats import compiled
+from antiphon_kernels.lm.formats.arpa_writer import has_arpa_suffix, write_arpa
+from antiphon_kernels.lm.formats.compiled import CompiledLm
+from antiphon_kernels.lm.formats.compiled_cache import load_cached
+from antiphon_kernels.lm.formats.detection import compile_file, detect_format
+from antiphon_kernels.lm.formats.input_file import MAX_BYTES, File, InputFile
 from antiphon_kernels.lm.ngrams import UNKNOWN
-from antiphon_kernels.lm.unfold import unfold
 from antiphon_kernels.lm.units import Unit, check_unit, letter_case
 from antiphon_kernels.vocabulary import LetterCase, Vocabulary
 
 if TYPE_CHECKING:
     import torch
 
-    from antiphon_kernels.lm.tensors import TorchAutomaton
+    from antiphon_kernels.lm.gpu.torch_lookup import TorchAutomaton
 
 
 class NGramLM:
@@ -34,9 +35,9 @@ class NGramLM:
     logarithms. A model never changes, so threads can share it.
     """
 
-    def __init__(self, contents: store.Contents) -> None:
+    def __init__(self, contents: CompiledLm) -> None:
         """Use `load` or `build_lm` to get a model."""
-        self._contents = contents
+        self.compiled = contents
         self._tensors: dict[torch.device, TorchAutomaton] = {}
         self.automaton = contents.automaton
         self.name = contents.name  # "en-us" if it is the built-in model or is built on it
@@ -66,13 +67,15 @@ class NGramLM:
         limits its unpacked size. With `cache`, the compiled form is kept for the next time.
         """
         check_unit(unit)
-        source = Source(path, name, max_bytes)
+        source = InputFile(path, name, max_bytes)
         kind = detect_format(source)
         make = partial(compile_file, source, kind, vocab, unit)
         if kind == "compiled":
-            lm = cls(store.read(source))
+            lm = cls(compiled.read(source))
         elif cache:
-            lm = cls(cached(source.path, f"{unit} {vocab and vocab.fingerprint} {max_bytes}", make))
+            lm = cls(
+                load_cached(source.path, f"{unit} {vocab and vocab.fingerprint} {max_bytes}", make)
+            )
         else:
             lm = cls(make())
         if unit not in (None, lm.unit):
@@ -86,10 +89,13 @@ class NGramLM:
 
     def save(self, path: File) -> None:
         """Write the compiled form, or ARPA if the name ends in .arpa[.gz|.bz2|.xz]. Atomic."""
-        if names_arpa(Path(path)):
-            write_arpa(unfold(self.automaton, self.order, self.words, self.vocab), Path(path))
-        else:
-            store.write(self._contents, Path(path))
+        try:
+            if has_arpa_suffix(path := Path(path)):
+                write_arpa(to_ngrams(self.automaton, self.order, self.words, self.vocab), path)
+            else:
+                compiled.write(self.compiled, path)
+        except OSError as error:
+            raise LmError(f"cannot write {path}: {error.strerror or error}") from None
 
     def __repr__(self) -> str:
         return f"NGramLM({self.unit} {self.order}-gram, {self.num_ngrams:,} n-grams)"
@@ -104,7 +110,7 @@ class NGramLM:
         """What each label stands for: words, or the vocabulary's tokens."""
         if self.vocab:
             return self.vocab.tokens
-        return tuple(self._contents.spellings.decode(errors="replace").split("\n")[:-1])
+        return tuple(self.compiled.spellings.decode(errors="replace").split("\n")[:-1])
 
     @cached_property
     def letter_case(self) -> LetterCase:
@@ -124,9 +130,9 @@ class NGramLM:
         """
         if _is_tensor(states) and states.device.type != "cpu":
             if states.is_cuda and importlib.util.find_spec("triton"):
-                from antiphon_kernels.lm import triton_advance
+                from antiphon_kernels.lm.gpu import triton_lookup
 
-                return triton_advance.advance(self, states)
+                return triton_lookup.advance(self.compiled, states)
             return self.tensors(states.device).advance(states)
         checked = self._checked(states)
         shape = (len(checked), int(self.automaton.states["arc_count"][0]))
@@ -148,7 +154,7 @@ class NGramLM:
         """The automaton in plain torch, copied to the device once."""
         import torch
 
-        from antiphon_kernels.lm.tensors import TorchAutomaton
+        from antiphon_kernels.lm.gpu.torch_lookup import TorchAutomaton
 
         device = torch.empty(0, device=device).device  # "cuda" becomes "cuda:0"
         if device not in self._tensors:

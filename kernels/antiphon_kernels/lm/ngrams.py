@@ -1,6 +1,6 @@
 """An n-gram model as a tree of plain arrays: what readers and the estimator make.
 
-Nothing here is sorted or tied to a speech model. `construct` turns it into an automaton.
+Nothing here is sorted or tied to a speech model. `automaton.from_ngrams` compiles it.
 """
 
 import math
@@ -23,7 +23,7 @@ NEVER = -99 * LN_10  # how ARPA files say "probability zero"
 MISSING_UNKNOWN = -100 * LN_10  # what KenLM gives <unk> in a model that lacks it
 
 
-class Level(NamedTuple):
+class NGramLevel(NamedTuple):
     """The n-grams of one order. Unigram `i` is word `i`, and its parent is 0."""
 
     parents: NDArray[np.int32]  # [n], the n-gram less its last word, in the level below
@@ -34,7 +34,7 @@ class Level(NamedTuple):
 
 class NGrams(NamedTuple):
     words: Sequence[str]  # begins with MARKERS
-    levels: list[Level]
+    levels: list[NGramLevel]
 
     @property
     def size(self) -> int:
@@ -50,7 +50,7 @@ class NGrams(NamedTuple):
         return np.stack(columns[::-1], axis=1)
 
 
-class Table(NamedTuple):
+class NGramTable(NamedTuple):
     """The n-grams of one order, spelled out as a file lists them."""
 
     rows: NDArray[np.int32]  # [n, order]
@@ -58,16 +58,16 @@ class Table(NamedTuple):
     backoffs: NDArray[np.float32]  # [n]
 
     @staticmethod
-    def join(tables: "Sequence[Table]") -> "Table":
-        return Table(*(np.concatenate(column) for column in zip(*tables, strict=True)))
+    def join(tables: "Sequence[NGramTable]") -> "NGramTable":
+        return NGramTable(*(np.concatenate(column) for column in zip(*tables, strict=True)))
 
-    def without_repeats(self) -> "Table":
+    def without_repeats(self) -> "NGramTable":
         """Of n-grams that are listed more than once, the first."""
         first = _first_matches(self.rows, self.rows) == np.arange(len(self.rows))
-        return Table(self.rows[first], self.log_probs[first], self.backoffs[first])
+        return NGramTable(self.rows[first], self.log_probs[first], self.backoffs[first])
 
 
-def link(words: Sequence[str], tables: list[Table]) -> NGrams:
+def link_ngrams(words: Sequence[str], tables: list[NGramTable]) -> NGrams:
     """Find each n-gram's parent, adding those that pruning removed. Empties `tables`.
 
     Where an n-gram is listed twice, the first counts.
@@ -79,27 +79,33 @@ def link(words: Sequence[str], tables: list[Table]) -> NGrams:
             parents = table.rows[:, 0].copy()
         else:
             parents, tables[-1] = _find_or_add_parents(table.rows, tables[-1])
-        levels.append(Level(parents, table.rows[:, -1].copy(), table.log_probs, table.backoffs))
+        levels.append(
+            NGramLevel(parents, table.rows[:, -1].copy(), table.log_probs, table.backoffs)
+        )
     levels.append(_unigrams(len(words), tables.pop()))
     return NGrams(words, levels[::-1])
 
 
-def _unigrams(count: int, table: Table) -> Level:
+def _unigrams(count: int, table: NGramTable) -> NGramLevel:
     log_probs = np.full(count, np.nan, np.float32)
     backoffs = np.zeros(count, np.float32)
     listed, first = np.unique(table.rows[:, 0], return_index=True)
     log_probs[listed] = table.log_probs[first]
     backoffs[listed] = table.backoffs[first]
-    return Level(np.zeros(count, np.int32), np.arange(count, dtype=np.int32), log_probs, backoffs)
+    return NGramLevel(
+        np.zeros(count, np.int32), np.arange(count, dtype=np.int32), log_probs, backoffs
+    )
 
 
-def _find_or_add_parents(rows: NDArray[np.int32], below: Table) -> tuple[NDArray[np.int32], Table]:
+def _find_or_add_parents(
+    rows: NDArray[np.int32], below: NGramTable
+) -> tuple[NDArray[np.int32], NGramTable]:
     parents = _first_matches(rows, below.rows)
     orphans = np.flatnonzero(parents < 0)
     if len(orphans):
         added, which = np.unique(rows[orphans, :-1], axis=0, return_inverse=True)
         parents[orphans] = len(below.rows) + which.ravel()
-        below = Table(
+        below = NGramTable(
             np.concatenate([below.rows, added]),
             np.concatenate([below.log_probs, np.full(len(added), np.nan, np.float32)]),
             np.concatenate([below.backoffs, np.zeros(len(added), np.float32)]),

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from antiphon_kernels.lm.corpus import Progress, read_corpus
-from antiphon_kernels.lm.files import MAX_BYTES, File, as_sources
-from antiphon_kernels.lm.lookup import score_sentences
+from antiphon_kernels.lm.automaton.lookup import score_sentences
+from antiphon_kernels.lm.estimation.corpus import Progress, read_corpus
+from antiphon_kernels.lm.formats.input_file import MAX_BYTES, File, input_files
 from antiphon_kernels.lm.model import NGramLM
 from antiphon_kernels.lm.ngrams import BEGIN, END
 from antiphon_kernels.lm.units import token_names
 from antiphon_kernels.text.normalizer import Normalizer
 
-_LISTED = 10
+_UNKNOWN_WORDS_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def score_text(
         normalizer = Normalizer(lm.vocab.alphabet, lm.letter_case, punctuation=True)
     elif normalize:
         normalizer = Normalizer.for_words(lm.words, lm.letter_case)
-    ids, words, _ = read_corpus(as_sources(texts, None, MAX_BYTES), normalizer, lm.vocab, progress)
+    ids, words, _ = read_corpus(input_files(texts, None, MAX_BYTES), normalizer, lm.vocab, progress)
     ids = ids[ids != BEGIN]
 
     names = token_names(lm.vocab) if lm.vocab else lm.words
@@ -54,7 +54,7 @@ def score_text(
 
     is_unknown = ((labels == lm.unknown) & (labels >= 0))[ids]
     counts = np.bincount(ids[is_unknown])
-    commonest = np.argsort(-counts, kind="stable")[:_LISTED]
+    commonest = np.argsort(-counts, kind="stable")[:_UNKNOWN_WORDS_LISTED]
     sentences = int(np.count_nonzero(ids == END))
     return TextScore(
         sentences=sentences,

@@ -13,7 +13,7 @@ from antiphon_kernels.vocabulary import WORD_MARKS, LetterCase, Vocabulary
 Unit = Literal["word", "token"]
 
 _NEMO_OFFSET = 100  # NeMo spells token i as chr(i + 100)
-_MOST = 0.9
+_MIN_MATCHED = 0.9
 _SPACE_NAMES = ("<space>", "<sp>", "<spc>", "_")
 
 
@@ -34,7 +34,7 @@ def token_names(vocab: Vocabulary) -> list[str]:
     return [token.replace(" ", "▁") for token in vocab.tokens]
 
 
-def bind(
+def match_tokens(
     words: Sequence[str], vocab: Vocabulary | None, unit: Unit | None, name: str
 ) -> NDArray[np.int32] | None:
     """Each word's token id (-1 for none) if the model is token-level; None if it is word-level."""
@@ -49,14 +49,14 @@ def bind(
 
     ids = _match(entries, vocab)
     matched = [index for index in ids if index >= 0]
-    if len(matched) < _MOST * len(entries):
+    if len(matched) < _MIN_MATCHED * len(entries):
         if must_be_tokens:
-            strangers = [entry for entry, index in zip(entries, ids, strict=False) if index < 0]
+            unmatched = [entry for entry, index in zip(entries, ids, strict=False) if index < 0]
             hint = "" if unit is None else "; if it holds words, its unit is 'word'"
             raise LmError(
                 f"{name}: this is not an LM over this speech model's tokens: only "
                 f"{len(matched):,} of its {len(entries):,} entries are among them (not "
-                f"{', '.join(map(repr, strangers[:3]))}){hint}"
+                f"{', '.join(map(repr, unmatched[:3]))}){hint}"
             )
         return None
     # A few short words can all be tokens by chance, but then no word boundary is among them.

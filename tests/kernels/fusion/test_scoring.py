@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from antiphon_kernels import DecodeError, Keywords, Vocabulary
-from antiphon_kernels.fusion.cpu.scorer import CpuScorer
-from antiphon_kernels.fusion.cpu.tables import CpuFusion
+from antiphon_kernels.fusion.cpu.scorer import CpuFusion, CpuScorer
 from antiphon_kernels.fusion.models import prepare_fusion
 from antiphon_kernels.fusion.options import FusionOptions
 from antiphon_kernels.fusion.reference.scorer import ReferenceScorer

@@ -9,8 +9,7 @@ import torch
 
 from antiphon_kernels.gpu.buckets import GraphCache, bucket
 from antiphon_kernels.gpu.graphs import DeviceGraphs
-from antiphon_kernels.gpu.program import GraphProgram
-from antiphon_kernels.gpu.staging import BufferSpec, StagingBuffers
+from antiphon_kernels.gpu.program import BufferSpec, GraphProgram, StagingBuffers
 
 CPU = torch.device("cpu")
 

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 from antiphon_kernels import LmError, NGramLM, Vocabulary
-from antiphon_kernels.lm import build_lm, corpus, files, score_text
+from antiphon_kernels.lm import build_lm, score_text
+from antiphon_kernels.lm.estimation import corpus
+from antiphon_kernels.lm.formats import input_file
 from tests.kernels.lm.plain import ARPA, LETTERS, total_probabilities, walk
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -90,7 +92,9 @@ def test_even_a_tiny_text_gives_a_sound_model(write, text, options):
 def test_a_written_model_reads_back_the_same(write, tmp_path, name, unit):
     lm = build_lm(write(PROSE), vocab=LETTERS, unit=unit)
     lm.save(tmp_path / name)
-    assert files.Source(tmp_path / name).head().startswith(b"\\data\\") == ("arpa" in name.lower())
+    assert input_file.InputFile(tmp_path / name).head().startswith(b"\\data\\") == (
+        "arpa" in name.lower()
+    )
     again = NGramLM.load(tmp_path / name, LETTERS)
     sentence = ["IT", "IS", "SAFE", "TOO", "NEW"] if unit == "word" else [*"IT|IS|QUITE", "<s>"]
     assert (again.unit, again.order) == (unit, lm.order)
@@ -117,14 +121,14 @@ def test_an_ordinary_variant_of_a_text_gives_the_same_model(write, content):
 def test_files_and_blocks_may_end_anywhere(write, monkeypatch, unit):
     lines = ["the cat sat", "", "a dog sat on the cat", "the end"] * 9
     expected = build_lm(write("\n".join(lines)), vocab=LETTERS, unit=unit)
-    monkeypatch.setattr(files, "_BLOCK", 13)
+    monkeypatch.setattr(input_file, "_BLOCK", 13)
     parts = [write("\n".join(part)) for part in (lines[:7], lines[7:])]
     found = build_lm(parts, vocab=LETTERS, unit=unit)
     assert all(map(np.array_equal, found.automaton, expected.automaton))
 
 
 def test_an_endless_line_without_spaces_is_cut_between_characters(write, monkeypatch):
-    monkeypatch.setattr(files, "_BLOCK", 13)
+    monkeypatch.setattr(input_file, "_BLOCK", 13)
     monkeypatch.setattr(corpus, "_LONGEST_LINE", 13)
     assert set("".join(build_lm(write("東京" * 20)).words[3:])) == {"東", "京"}
 

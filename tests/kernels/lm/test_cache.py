@@ -1,14 +1,14 @@
 import pytest
 
 from antiphon_kernels import NGramLM, Vocabulary
-from antiphon_kernels.lm import formats
+from antiphon_kernels.lm.formats import detection
 from tests.kernels.lm.plain import ARPA, as_arpa, random_model, walk
 
 
 @pytest.fixture
 def parses(own_cache, monkeypatch):
-    calls, read_arpa = [], formats.read_arpa
-    monkeypatch.setattr(formats, "read_arpa", lambda file: calls.append(file) or read_arpa(file))
+    calls, read_arpa = [], detection.read_arpa
+    monkeypatch.setattr(detection, "read_arpa", lambda file: calls.append(file) or read_arpa(file))
     return calls
 
 

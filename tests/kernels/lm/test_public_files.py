@@ -8,7 +8,7 @@ import pytest
 
 from antiphon_kernels import LmError, NGramLM
 from antiphon_kernels.lm import build_lm
-from antiphon_kernels.lm.files import Source
+from antiphon_kernels.lm.formats.input_file import InputFile
 from benchmarks.books_lms import PEERS
 from tests.kernels.lm.plain import LETTERS, walk
 
@@ -30,7 +30,7 @@ print(json.dumps({path: scores(path, each) for path, each in json.load(sys.stdin
 def models(test_data):
     """Each file as a word model, but for KenLM's binaries and the training text."""
     paths = [path for path in test_data.glob("arpa/*/*") if path.suffix != ".txt"]
-    readable = [path for path in paths if not Source(path).head().startswith(b"mmap lm")]
+    readable = [path for path in paths if not InputFile(path).head().startswith(b"mmap lm")]
     for path in set(paths) - set(readable):
         with pytest.raises(LmError, match="KenLM binary"):
             NGramLM.load(path)

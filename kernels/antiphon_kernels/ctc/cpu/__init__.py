@@ -1,20 +1,18 @@
 """The `cpu` back end: numba kernels that release the GIL, with the batch spread over threads."""
 
 import os
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
 from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
 from antiphon_kernels.ctc.cpu.beam import BeamBatch, BeamSearch
 from antiphon_kernels.ctc.cpu.greedy import GreedySearch, decode_greedily
-from antiphon_kernels.decoding.inputs import LogProbs, as_float32
+from antiphon_kernels.decoding.inputs import Lengths, LogProbs, as_float32
 from antiphon_kernels.decoding.paths import DecodedPath
-from antiphon_kernels.fusion.cpu.tables import CpuFusion
+from antiphon_kernels.fusion.cpu.scorer import CpuFusion
 from antiphon_kernels.fusion.models import FusionModels
 
 # Hypotheses times frames below which waking another thread costs more than it saves.
@@ -33,8 +31,8 @@ class CpuBackend:
     def decode(
         self,
         log_probs: LogProbs,
-        lengths: NDArray[np.int64],
-        rows: Sequence[RowOptions],
+        lengths: Lengths,
+        rows: list[RowOptions],
         search: SearchOptions,
     ) -> list[list[DecodedPath]]:
         scores = as_float32(log_probs)

@@ -12,9 +12,9 @@ from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
 from antiphon_kernels.ctc.cpu.beam_kernel import NBestPaths, search_rows
 from antiphon_kernels.ctc.cpu.beam_state import HYPOTHESIS, ROW_CURSOR, STAYED, BeamBuffers
 from antiphon_kernels.decoding import prefix_tree as prefix_tree
-from antiphon_kernels.decoding.inputs import unusable_frame
+from antiphon_kernels.decoding.inputs import Lengths, unusable_frame
 from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
-from antiphon_kernels.fusion.cpu.tables import CpuFusion
+from antiphon_kernels.fusion.cpu.scorer import CpuFusion
 from antiphon_kernels.jit import read_only
 
 _NODES_PER_HYPOTHESIS = 128  # the history's first size
@@ -27,7 +27,7 @@ class BeamBatch:
     def __init__(
         self,
         fusion: CpuFusion,
-        rows: Sequence[RowOptions],
+        rows: list[RowOptions],
         indices: Sequence[int],
         search: SearchOptions,
         max_undecided: int = 0,
@@ -60,13 +60,13 @@ class BeamBatch:
     def decode(
         self,
         log_probs: NDArray[np.float32],  # [batch, frames, vocab]
-        lengths: NDArray[np.int64],
+        lengths: Lengths,
     ) -> list[list[DecodedPath]]:
         """Each row's best paths with different words."""
         return self._advance(log_probs, lengths, self._n_best, log_probs.shape[1])
 
     def _advance(
-        self, log_probs: NDArray[np.float32], lengths: NDArray[np.int64], places: int, longest: int
+        self, log_probs: NDArray[np.float32], lengths: Lengths, places: int, longest: int
     ) -> list[list[DecodedPath]]:
         """Consume frames, and trace up to `places` paths of up to `longest` tokens in each row."""
         cursors, shape = self._cursors, (len(self._cursors), places)

@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 
 from antiphon_kernels.ctc.backend import RowOptions
 from antiphon_kernels.ctc.cpu.greedy_kernel import GREEDY_CURSOR, NON_BLANK_FRAME, search_rows
-from antiphon_kernels.decoding.inputs import unusable_frame
+from antiphon_kernels.decoding.inputs import Lengths, unusable_frame
 from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
+from antiphon_kernels.fusion.cpu.scorer import CpuFusion
 from antiphon_kernels.fusion.cpu.scoring import FusionTables
-from antiphon_kernels.fusion.cpu.tables import CpuFusion
 from antiphon_kernels.jit import read_only
 
 
 def decode_greedily(
     fusion: CpuFusion,
     log_probs: NDArray[np.float32],  # [batch, frames, vocab]
-    lengths: NDArray[np.int64],
-    rows: Sequence[RowOptions],
+    lengths: Lengths,
+    rows: list[RowOptions],
     indices: Sequence[int],  # the rows to decode, which share their keywords
 ) -> list[list[DecodedPath]]:
     tables = fusion.tables(rows[indices[0]].keywords)
@@ -55,11 +55,8 @@ class GreedySearch:
         self._emissions = room[0, : self._cursors["emitted"][0]]
 
     def paths(self) -> list[DecodedPath]:
-        return [
-            DecodedPath(
-                self._emissions, float(self._cursors["score"][0] + self._cursors["ending"][0])
-            )
-        ]
+        [cursor] = self._cursors
+        return [DecodedPath(self._emissions, float(cursor["score"] + cursor["ending"]))]
 
     def settled(self) -> NDArray[np.void]:
         return self._emissions
@@ -68,9 +65,7 @@ class GreedySearch:
         self._emissions = self._emissions[count:]
 
 
-def _start(
-    fusion: CpuFusion, rows: Sequence[RowOptions], indices: Sequence[int]
-) -> NDArray[np.void]:
+def _start(fusion: CpuFusion, rows: list[RowOptions], indices: Sequence[int]) -> NDArray[np.void]:
     """Cursors for rows that share their keywords."""
     cursors = np.zeros(len(rows), GREEDY_CURSOR)
     fusion.write_weights(cursors, rows)
@@ -83,7 +78,7 @@ def _start(
 def _run(
     tables: FusionTables,
     log_probs: NDArray[np.float32],
-    lengths: NDArray[np.int64],
+    lengths: Lengths,
     cursors: NDArray[np.void],
     emissions: NDArray[np.void],
 ) -> None:

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon_kernels.decoding import simd
+from antiphon_kernels.decoding.inputs import Lengths
 from antiphon_kernels.fusion.cpu import scoring
 from antiphon_kernels.fusion.cpu.bigram_filter import may_follow, shortest_context
 from antiphon_kernels.fusion.cpu.scoring import FusionTables
 from antiphon_kernels.jit import Record, helper, kernel, wide
-from antiphon_kernels.lm.automaton import Automaton
+from antiphon_kernels.lm.automaton.layout import Automaton
 
 _SHORTLIST = 12
 _USUAL_COST = np.float32(12.0)  # an LM seldom charges more; if it does, the frame is read again
@@ -173,7 +174,7 @@ def _visit(
 def search_rows(
     fusion: FusionTables,
     log_probs: NDArray[np.float32],  # [batch, frames, vocab]
-    lengths: NDArray[np.int64],  # [batch]
+    lengths: Lengths,  # [batch]
     cursors: NDArray[np.void],
     peaks: NDArray[np.void],  # [cursors, frames], room to work in
     emissions: NDArray[np.void],  # [cursors, enough]

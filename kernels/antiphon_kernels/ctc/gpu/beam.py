@@ -14,13 +14,13 @@ from antiphon_kernels.ctc.gpu.kernels.beam import BeamInputs, BeamOutputs, beam_
 from antiphon_kernels.ctc.gpu.kernels.beam_state import BeamSlots, PrefixHashes, PrefixScores
 from antiphon_kernels.ctc.gpu.kernels.candidates import Candidates, candidates_kernel
 from antiphon_kernels.ctc.gpu.rows import check_usable, device_rows, row_fields
+from antiphon_kernels.decoding.inputs import Lengths
 from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
 from antiphon_kernels.fusion.gpu.scoring import DeviceFusionState
 from antiphon_kernels.fusion.gpu.tables import device_tables, tensors_of
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.gpu.graphs import DeviceGraphs
-from antiphon_kernels.gpu.program import GraphProgram, LogProbSource, Tensors
-from antiphon_kernels.gpu.staging import BufferSpec
+from antiphon_kernels.gpu.program import BufferSpec, GraphProgram, LogProbSource, Tensors
 
 _WORDS = EMISSION.itemsize // 4
 _WARPS = {16: 1, 32: 4, 64: 4}  # by slots; they share the comparisons of all slots with all
@@ -129,7 +129,7 @@ class BeamProgress:
         self._shifts = np.zeros(batch)
         self._histories: list[dict[int, _EarlierPieces]] = [{} for _ in range(batch)]
 
-    def pause(self, program: GraphProgram, lengths: NDArray[np.int64]) -> None:
+    def pause(self, program: GraphProgram, lengths: Lengths) -> None:
         """Search a piece, whose rows have been loaded, and keep the beam for the next."""
         outputs = self._run(program, lengths)
         self._beam = {name: outputs[name].copy() for name in _BEAM_DTYPES}
@@ -142,7 +142,7 @@ class BeamProgress:
                 for slot in filled
             }
 
-    def finish(self, program: GraphProgram, lengths: NDArray[np.int64]) -> list[list[DecodedPath]]:
+    def finish(self, program: GraphProgram, lengths: Lengths) -> list[list[DecodedPath]]:
         """Search the last piece, and return each row's best paths."""
         outputs = self._run(program, lengths)
         # Whole arrays become lists at once: reading numpy item by item would cost as much as the
@@ -156,7 +156,7 @@ class BeamProgress:
         trails = np.ascontiguousarray(trails).view(EMISSION)[..., 0]
         return [_paths(*each) for each in zip(ends, trails, self._histories, strict=True)]
 
-    def _run(self, program: GraphProgram, lengths: NDArray[np.int64]) -> Mapping[str, NDArray[Any]]:
+    def _run(self, program: GraphProgram, lengths: Lengths) -> Mapping[str, NDArray[Any]]:
         host = program.inputs.host
         host["first_frame"][0] = self._frames
         host["beam_size"][0] = self._search.beam_size

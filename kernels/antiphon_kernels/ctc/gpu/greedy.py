@@ -3,19 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 import triton
 from numpy.typing import NDArray
 
 from antiphon_kernels.ctc.gpu.kernels.greedy import GreedyOutputs, greedy_kernel
 from antiphon_kernels.ctc.gpu.rows import check_usable, device_rows, row_fields
+from antiphon_kernels.decoding.inputs import Lengths
 from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
 from antiphon_kernels.fusion.gpu.tables import device_tables, tensors_of
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.gpu.graphs import DeviceGraphs
-from antiphon_kernels.gpu.program import GraphProgram, LogProbSource, Tensors
-from antiphon_kernels.gpu.staging import BufferSpec
+from antiphon_kernels.gpu.program import BufferSpec, GraphProgram, LogProbSource, Tensors
 
 _LANES_PER_WARP = 128
 _ARGMAX_PER_WARP = 512  # log-probabilities that are read at once
@@ -56,9 +55,7 @@ def greedy_program(
     )
 
 
-def greedy_paths(
-    outputs: Mapping[str, NDArray[Any]], lengths: NDArray[np.int64]
-) -> list[DecodedPath]:
+def greedy_paths(outputs: Mapping[str, NDArray[Any]], lengths: Lengths) -> list[DecodedPath]:
     check_usable(outputs["unusable"], lengths, 0)
     counts, scores = outputs["count"][: len(lengths)].tolist(), outputs["score"].tolist()
     emissions = outputs["emissions"][: len(lengths), : max(counts)].copy().view(EMISSION)

@@ -1,18 +1,15 @@
 """Each row's length and settings, on their way to the kernels, and its faults on the way back."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from antiphon_kernels.ctc.backend import RowOptions
 from antiphon_kernels.ctc.gpu.kernels.candidates import CtcRows
-from antiphon_kernels.decoding.inputs import unusable_frame
+from antiphon_kernels.decoding.inputs import Lengths, unusable_frame
 from antiphon_kernels.fusion.gpu import tables
 from antiphon_kernels.fusion.gpu.scoring import DeviceRows
-from antiphon_kernels.gpu.program import Tensors
-from antiphon_kernels.gpu.staging import BufferSpec, StagingBuffers
+from antiphon_kernels.gpu.program import BufferSpec, StagingBuffers, Tensors
 
 
 def row_fields(batch: int) -> dict[str, BufferSpec]:
@@ -29,8 +26,8 @@ def device_rows(inputs: Tensors) -> CtcRows:
 
 def load_rows(
     inputs: StagingBuffers,
-    lengths: NDArray[np.int64],
-    rows: Sequence[RowOptions],
+    lengths: Lengths,
+    rows: list[RowOptions],
     device: torch.device,
 ) -> None:
     """Write a batch's settings. The rows past it get no frames and no keywords."""
@@ -42,7 +39,7 @@ def load_rows(
     )
 
 
-def check_usable(unusable: NDArray[np.int32], lengths: NDArray[np.int64], first_frame: int) -> None:
+def check_usable(unusable: NDArray[np.int32], lengths: Lengths, first_frame: int) -> None:
     """Raise for the first row in which a kernel met a frame that it could not use."""
     for row in np.flatnonzero(unusable[: len(lengths)] < lengths).tolist():
         raise unusable_frame(row, first_frame + int(unusable[row]))

@@ -1,21 +1,19 @@
 """Greedy decoding by the reference's step, frame by frame. It needs no Triton."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Literal
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
 from antiphon_kernels.ctc.reference.greedy import GreedySteps
-from antiphon_kernels.decoding.inputs import LogProbs
+from antiphon_kernels.decoding.inputs import Lengths, LogProbs, as_tensor
 from antiphon_kernels.decoding.paths import DecodedPath
 from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.fusion.reference.keyword_tensors import KeywordTensors
 from antiphon_kernels.gpu.buckets import bucket, bucket_frames
-from antiphon_kernels.gpu.graphs import DeviceGraphs, as_tensor, graphs_on
+from antiphon_kernels.gpu.graphs import DeviceGraphs, graphs_on
 from antiphon_kernels.gpu.program import memory_of
 
 # The step inside a conditional while node; one graph replayed for each frame; no graphs.
@@ -35,8 +33,8 @@ class StepwiseBackend:
     def decode(
         self,
         log_probs: LogProbs,
-        lengths: NDArray[np.int64],
-        rows: Sequence[RowOptions],
+        lengths: Lengths,
+        rows: list[RowOptions],
         search: SearchOptions,
     ) -> list[list[DecodedPath]]:
         if refusal := self.refusal(search):

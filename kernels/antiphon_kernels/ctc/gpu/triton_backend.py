@@ -4,23 +4,26 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import triton
-from numpy.typing import NDArray
 
 from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
 from antiphon_kernels.ctc.gpu.beam import BeamProgress, BeamShape, beam_program
 from antiphon_kernels.ctc.gpu.greedy import greedy_paths, greedy_program
 from antiphon_kernels.ctc.gpu.rows import load_rows
-from antiphon_kernels.decoding.inputs import LogProbs
+from antiphon_kernels.decoding.inputs import Lengths, LogProbs, as_tensor
 from antiphon_kernels.decoding.paths import DecodedPath
 from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.gpu.buckets import bucket, bucket_frames
-from antiphon_kernels.gpu.graphs import DeviceGraphs, as_tensor, graphs_on, resolve_device
-from antiphon_kernels.gpu.program import GraphProgram, LogProbSource, Tensors
-from antiphon_kernels.gpu.staging import BufferSpec, StagingBuffers
+from antiphon_kernels.gpu.graphs import DeviceGraphs, graphs_on, resolve_device
+from antiphon_kernels.gpu.program import (
+    BufferSpec,
+    GraphProgram,
+    LogProbSource,
+    StagingBuffers,
+    Tensors,
+)
 
 MAX_BEAM_SIZE = 64  # a slot is a bit of one integer
 MAX_TOKENS = 256  # a candidate's rank is a byte of a key
@@ -74,8 +77,8 @@ class TritonBackend:
     def decode(
         self,
         log_probs: LogProbs,
-        lengths: NDArray[np.int64],
-        rows: Sequence[RowOptions],
+        lengths: Lengths,
+        rows: list[RowOptions],
         search: SearchOptions,
     ) -> list[list[DecodedPath]]:
         scores = as_tensor(log_probs)
@@ -98,8 +101,8 @@ class TritonBackend:
         device: torch.device,
         source: LogProbSource,
         load: Callable[[StagingBuffers], None],
-        lengths: NDArray[np.int64],
-        rows: Sequence[RowOptions],
+        lengths: Lengths,
+        rows: list[RowOptions],
         search: SearchOptions,
     ) -> list[list[DecodedPath]]:
         """Decode in the same graph as `source`, whose inputs `load` writes."""
@@ -108,15 +111,15 @@ class TritonBackend:
     def _decode(
         self,
         device: torch.device,
-        pieces: Sequence[tuple[LogProbSource, Callable[[StagingBuffers], None], NDArray[np.int64]]],
-        rows: Sequence[RowOptions],
+        pieces: Sequence[tuple[LogProbSource, Callable[[StagingBuffers], None], Lengths]],
+        rows: list[RowOptions],
         search: SearchOptions,
     ) -> list[list[DecodedPath]]:
         if refusal := self.refusal(search):
             raise DecodeError(f"{refusal}; try backend='auto' or 'cpu'")
         graphs = graphs_on(device)
 
-        def loaded(index: int, shape: BeamShape | None) -> tuple[GraphProgram, NDArray[np.int64]]:
+        def loaded(index: int, shape: BeamShape | None) -> tuple[GraphProgram, Lengths]:
             source, load, lengths = pieces[index]
             program = self._program(graphs, source, shape)
             load(program.inputs)
@@ -143,8 +146,7 @@ class TritonBackend:
             return beam_program(graphs, self._models, source, shape, self._captured)
 
         key = (self.name, self._models.vocab, self._models.lm, source, shape)
-        program: GraphProgram = graphs.cache.get(key, build)
-        return program
+        return graphs.cache.get(key, build)
 
 
 def _copy(log_probs: torch.Tensor, inputs: StagingBuffers) -> None:

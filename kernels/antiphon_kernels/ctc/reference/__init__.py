@@ -1,15 +1,12 @@
 """The `reference` back end: slow and plain, the definition that the others are tested against."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
 from antiphon_kernels.ctc.reference.beam import beam_search
 from antiphon_kernels.ctc.reference.greedy import GreedySteps
-from antiphon_kernels.decoding.inputs import LogProbs, as_float32, check_frames
+from antiphon_kernels.decoding.inputs import Lengths, LogProbs, as_float32, check_frames
 from antiphon_kernels.decoding.paths import DecodedPath
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.fusion.reference.keyword_tensors import KeywordTensors
@@ -26,8 +23,8 @@ class ReferenceBackend:
     def decode(
         self,
         log_probs: LogProbs,
-        lengths: NDArray[np.int64],
-        rows: Sequence[RowOptions],
+        lengths: Lengths,
+        rows: list[RowOptions],
         search: SearchOptions,
     ) -> list[list[DecodedPath]]:
         if search.beam_size == 1:
@@ -40,7 +37,7 @@ class ReferenceBackend:
         return paths
 
     def _greedy(
-        self, log_probs: LogProbs, lengths: NDArray[np.int64], rows: Sequence[RowOptions]
+        self, log_probs: LogProbs, lengths: Lengths, rows: list[RowOptions]
     ) -> list[DecodedPath]:
         if isinstance(log_probs, np.ndarray):
             log_probs = torch.tensor(as_float32(log_probs))

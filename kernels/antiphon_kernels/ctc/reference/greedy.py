@@ -9,7 +9,7 @@ The total sums those scores over the frames that are not blank. There is no fina
 Neither `set_up` nor `step` waits for the device, so both can be captured in a CUDA graph.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from antiphon_kernels.ctc.backend import RowOptions
-from antiphon_kernels.decoding.inputs import unusable_frame
+from antiphon_kernels.decoding.inputs import Lengths, unusable_frame
 from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.fusion.reference.keyword_tensors import KeywordTensors
@@ -65,9 +65,7 @@ class GreedySteps:
         self.label_log_probs = zeros(batch, frames)
         self.scores = zeros(batch)
 
-    def load(
-        self, log_probs: Tensor, lengths: NDArray[np.int64], rows: Sequence[RowOptions]
-    ) -> None:
+    def load(self, log_probs: Tensor, lengths: Lengths, rows: list[RowOptions]) -> None:
         """Copy a batch in. The rows past it get length 0."""
         count = len(rows)
         self.log_probs[:count, : log_probs.shape[1]] = log_probs.detach()
@@ -112,7 +110,7 @@ class GreedySteps:
         self.frame += 1
         self.active.copy_((self.frame < self.lengths).any())
 
-    def paths(self, lengths: NDArray[np.int64]) -> list[DecodedPath]:
+    def paths(self, lengths: Lengths) -> list[DecodedPath]:
         """Copy the results out."""
         scores = self.scores
         if self._keywords:

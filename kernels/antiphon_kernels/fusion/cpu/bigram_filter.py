@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from antiphon_kernels.caching import cache_while_alive
 from antiphon_kernels.jit import helper, kernel, read_only
 from antiphon_kernels.lm import NGramLM
-from antiphon_kernels.lm.automaton import Automaton
+from antiphon_kernels.lm.automaton.layout import Automaton
 
 # With fewer labels nearly all follow one another; with more, the table outgrows the caches.
 _USEFUL_SIZES = range(128, 4100)

@@ -10,8 +10,8 @@ from antiphon_kernels.fusion.options import FusionState
 from antiphon_kernels.fusion.spelling import BOUNDARY, HASH_FACTOR, PADDING
 from antiphon_kernels.fusion.trie import NO_NODE, ROOT
 from antiphon_kernels.jit import Record, helper, wide
-from antiphon_kernels.lm.automaton import Automaton
-from antiphon_kernels.lm.lookup import look_up
+from antiphon_kernels.lm.automaton.layout import Automaton
+from antiphon_kernels.lm.automaton.lookup import look_up
 
 ZERO = np.float32(0.0)
 

@@ -6,7 +6,7 @@ import triton.language as tl
 
 from antiphon_kernels.fusion import keyword_automaton, lexicon, spelling, trie
 from antiphon_kernels.gpu.triton_tools import Array, any_of, jit, load_float
-from antiphon_kernels.lm.triton_lookup import DeviceLm, look_up
+from antiphon_kernels.lm.gpu.triton_lookup import DeviceLm, look_up
 
 NO_LM, TOKEN_LM, WORD_LM = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
 BOUNDARY = tl.constexpr(spelling.BOUNDARY)

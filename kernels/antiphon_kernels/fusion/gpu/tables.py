@@ -12,10 +12,10 @@ from antiphon_kernels.fusion.models import FusionModels, prepare_fusion
 from antiphon_kernels.fusion.options import FusionOptions
 from antiphon_kernels.fusion.spelling import PADDING, Spelling
 from antiphon_kernels.fusion.trie import ROOT
-from antiphon_kernels.gpu.staging import BufferSpec
+from antiphon_kernels.gpu.program import BufferSpec
 from antiphon_kernels.gpu.triton_tools import as_words
 from antiphon_kernels.lm import NGramLM
-from antiphon_kernels.lm.triton_lookup import DeviceLm, device_lm
+from antiphon_kernels.lm.gpu.triton_lookup import DeviceLm, device_lm
 from antiphon_kernels.vocabulary import Vocabulary
 
 
@@ -58,7 +58,7 @@ def _upload(owner: NGramLM | Spelling, vocab: Vocabulary, device: torch.device) 
     nothing = torch.zeros(4, dtype=torch.int32, device=device)
     unit, start, lm = NO_LM, 0, DeviceLm(nothing, nothing, nothing.float(), 0.0)
     if models.lm is not None:
-        unit, start, lm = TOKEN_LM, models.lm.start, device_lm(models.lm, device)
+        unit, start, lm = TOKEN_LM, models.lm.start, device_lm(models.lm.compiled, device)
     cells, unknown = nothing, (0.0, 0.0)
     if (lexicon := models.lexicon) is not None:
         unit, cells = WORD_LM, as_words(lexicon.cells, device)

@@ -14,12 +14,12 @@ from antiphon.link.messages import Failure
 from antiphon.speech.types import BUILTIN_LM
 from antiphon_kernels.errors import LmError
 from antiphon_kernels.lm import NGramLM, build_lm, is_lm_file, load_builtin
-from antiphon_kernels.lm.files import Source
+from antiphon_kernels.lm.formats.input_file import InputFile
 from antiphon_kernels.vocabulary import Vocabulary
 
 
 def carry_out(order: BuildOrder) -> Outcome:
-    for _ in Source(order.upload, order.name, order.max_bytes).blocks():
+    for _ in InputFile(order.upload, order.name, order.max_bytes).blocks():
         pass  # a file that unpacks beyond the limit is refused before any of it is kept
     if is_lm_file(order.upload, name=order.name):
         if order.order or order.prune or order.base:

@@ -118,7 +118,7 @@ class GpuRuntime:
         self,
         backend: CtcBackend,
         clips: Sequence[Samples],
-        rows: Sequence[RowOptions],
+        rows: list[RowOptions],
         search: SearchOptions,
     ) -> list[list[DecodedPath]]:
         source, lengths = self._model.source(clips), self._model.frame_counts(clips)
@@ -130,7 +130,7 @@ class GpuRuntime:
         self,
         backend: CtcBackend,
         clips: Sequence[Samples],
-        rows: Sequence[RowOptions],
+        rows: list[RowOptions],
         search: SearchOptions,
     ) -> list[list[DecodedPath]]:
         log_probs = self._model.device_log_probs(clips)

@@ -12,8 +12,7 @@ from antiphon.speech.arrays import LogProbs, Samples
 from antiphon.speech.networks import Network
 from antiphon_kernels.gpu.buckets import bucket
 from antiphon_kernels.gpu.graphs import graphs_on
-from antiphon_kernels.gpu.program import GraphProgram, Tensors
-from antiphon_kernels.gpu.staging import BufferSpec, StagingBuffers
+from antiphon_kernels.gpu.program import BufferSpec, GraphProgram, StagingBuffers, Tensors
 
 PRECISIONS = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
@@ -117,7 +116,7 @@ class GpuModel:
             outputs = {"log_probs": BufferSpec(torch.float32, shape, to_host)}
             return GraphProgram(self.graphs, source.fields(), outputs, work, captured=self.captured)
 
-        program: GraphProgram = self.graphs.cache.get((self.name, source, to_host), build)
+        program = self.graphs.cache.get((self.name, source, to_host), build)
         load_clips(clips, program.inputs)
         program.run()
         return program

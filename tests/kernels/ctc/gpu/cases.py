@@ -1,8 +1,6 @@
 """Seeded random vocabularies, LMs, keywords and scores."""
 
 import string
-import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +10,8 @@ from antiphon_kernels import NGramLM, Vocabulary
 from antiphon_kernels.ctc.backend import RowOptions
 from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.fusion.models import FusionModels, prepare_fusion
+from antiphon_kernels.lm.formats.detection import compile_ngrams
+from antiphon_kernels.lm.ngrams import LN_10, NGramTable, link_ngrams
 
 
 class Case(NamedTuple):
@@ -81,13 +81,14 @@ def random_lm(rng, vocab, words, unit):
         ]
         orders += [grams] if grams else []
 
-    lines = ["\\data\\", *(f"ngram {n}={len(grams)}" for n, grams in enumerate(orders, 1))]
+    # With no file in between, since a GPU machine may lack the libraries that read one.
+    ids, tables = {word: index for index, (word,) in enumerate(orders[0])}, []
     for n, grams in enumerate(orders, 1):
-        lines += ["", f"\\{n}-grams:"]
-        for gram in grams:
-            backoff = f"\t{rng.uniform(-1, 0.2):.5f}" if n < len(orders) else ""
-            lines.append(f"{rng.uniform(-2.5, -0.05):.5f}\t{' '.join(gram)}{backoff}")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "random.arpa"
-        path.write_text("\n".join([*lines, "", "\\end\\", ""]), encoding="utf-8")
-        return NGramLM.load(path, vocab, unit, cache=False)
+        weights = [
+            (rng.uniform(-1, 0.2) if n < len(orders) else 0, rng.uniform(-2.5, -0.05))
+            for _ in grams
+        ]
+        backoffs, log_probs = (np.array(weights).round(5).T * LN_10).astype(np.float32, order="C")
+        rows = np.array([[ids[word] for word in gram] for gram in grams], np.int32)
+        tables.append(NGramTable(rows, log_probs, backoffs))
+    return NGramLM(compile_ngrams(link_ngrams(list(ids), tables), vocab, unit, "random"))

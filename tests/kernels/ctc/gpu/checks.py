@@ -19,6 +19,8 @@ GREEDY = SearchOptions(1, 1, 1)
 
 
 def load_oracle(folder):
+    for reads_files in ("xopen", "charset_normalizer", "platformdirs"):
+        pytest.importorskip(reads_files)
     vocab = Vocabulary([f"t{index}" for index in range(64)], blank=64)
     return vocab, NGramLM.load(folder / "tokens.arpa", vocab), np.load(folder / "greedy.npz")
 
@@ -44,24 +46,24 @@ def greedy_gives_nemos_labels(device, oracle, rows=slice(None)):
 
 
 def advance_gives_nemos_scores(device, oracle):
-    from antiphon_kernels.lm.triton_advance import advance
+    from antiphon_kernels.lm.gpu.triton_lookup import advance
 
     _, lm, data = load_oracle(oracle)
     walk = torch.tensor(data["walk"], device=device)
     states = torch.full((len(walk),), lm.start, device=device)
     for step in range(walk.shape[1]):
-        scores, next_states = advance(lm, states)
+        scores, next_states = advance(lm.compiled, states)
         np.testing.assert_allclose(scores[:, :64].cpu(), data["walk_scores"][:, step], atol=1e-5)
         states = next_states.gather(1, walk[:, step, None])[:, 0]
     np.testing.assert_allclose(lm.final(states).cpu(), data["walk_final"], atol=1e-5)
 
 
 def advance_agrees(device, seed, unit, pieces, batch):
-    from antiphon_kernels.lm.triton_advance import advance
+    from antiphon_kernels.lm.gpu.triton_lookup import advance
 
     lm = random_case(seed, unit, [1], pieces=pieces).models.lm
     states = np.random.default_rng(seed).integers(len(lm.automaton.states), size=batch)
-    found = advance(lm, torch.tensor(states, device=device))
+    found = advance(lm.compiled, torch.tensor(states, device=device))
     for ours, expected in zip(found, lm.advance(states), strict=True):
         np.testing.assert_array_equal(ours.cpu(), expected)
 

@@ -14,7 +14,7 @@ from antiphon_kernels.ctc.gpu.beam import BeamShape, beam_program
 from antiphon_kernels.ctc.gpu.greedy import greedy_program
 from antiphon_kernels.ctc.gpu.triton_backend import CopiedLogProbs
 from antiphon_kernels.gpu.graphs import graphs_on
-from antiphon_kernels.lm.triton_advance import advance
+from antiphon_kernels.lm.gpu.triton_lookup import advance
 from tests.kernels.ctc.gpu.cases import random_case
 
 
@@ -61,7 +61,7 @@ def compile_kernels(capability, pieces, dtype, slots):
         mock.patch.object(triton.runtime.driver, "_active", AbsentGpu(capability)),
         mock.patch.object(triton.JITFunction, "run", compile_only),
     ):
-        advance(models.lm, torch.zeros(2, dtype=torch.int64))
+        advance(models.lm.compiled, torch.zeros(2, dtype=torch.int64))
         greedy_program(graphs, models, source, captured=False).run()
         beam_program(graphs, models, source, BeamShape(slots, 8, 1), captured=False).run()
     return compiled

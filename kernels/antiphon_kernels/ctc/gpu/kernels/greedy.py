@@ -13,7 +13,7 @@ from antiphon_kernels.ctc.gpu.kernels.candidates import CtcRows, load_frames
 from antiphon_kernels.fusion.gpu import scoring
 from antiphon_kernels.fusion.gpu.scoring import DeviceTables, RowScorer
 from antiphon_kernels.gpu.triton_tools import Array, any_of, jit, jit_for_any
-from antiphon_kernels.lm.triton_lookup import find_arcs, load_state
+from antiphon_kernels.lm.gpu.triton_lookup import find_arcs, load_state
 
 
 class GreedyOutputs(NamedTuple):

@@ -5,9 +5,10 @@ import re
 import numpy as np
 
 from antiphon_kernels.errors import LmError
-from antiphon_kernels.lm.arpa_entries import Stop, index_words, parse_entries
-from antiphon_kernels.lm.files import Source, decode
-from antiphon_kernels.lm.ngrams import MARKERS, MAX_ORDER, NGrams, Table, link
+from antiphon_kernels.files import decode_lines
+from antiphon_kernels.lm.formats.arpa_line_parser import ParseStop, index_words, parse_entries
+from antiphon_kernels.lm.formats.input_file import InputFile
+from antiphon_kernels.lm.ngrams import MARKERS, MAX_ORDER, NGrams, NGramTable, link_ngrams
 
 _COUNT = re.compile(rb"ngram\s+(\d{1,9})\s*=\s*(\d{1,18})")
 _FILLED_LINE = re.compile(rb"\S.*\n")
@@ -15,23 +16,23 @@ _LONGEST_LINE = 1 << 20
 _LONGEST_PREAMBLE = 10_000  # lines
 _MARKER_IDS = {marker.encode(): index for index, marker in enumerate(MARKERS)}
 _CAUSES = {
-    Stop.BAD_PROBABILITY: "expected a log probability, found {field!r}",
-    Stop.POSITIVE_PROBABILITY: "the log probability {field} is above zero",
-    Stop.TOO_FEW_WORDS: "too few words for a {order}-gram",
-    Stop.UNLISTED_WORD: "{field!r} is not among the 1-grams, or this {order}-gram lacks a word",
-    Stop.BAD_BACKOFF: "expected a back-off weight after the {order}-gram, found {field!r}",
-    Stop.TOO_MANY_FIELDS: "too many fields for a {order}-gram, from {field!r} on",
+    ParseStop.BAD_PROBABILITY: "expected a log probability, found {field!r}",
+    ParseStop.POSITIVE_PROBABILITY: "the log probability {field} is above zero",
+    ParseStop.TOO_FEW_WORDS: "too few words for a {order}-gram",
+    ParseStop.UNKNOWN_WORD: "{field!r} is not among the 1-grams, or this {order}-gram lacks a word",
+    ParseStop.BAD_BACKOFF: "expected a back-off weight after the {order}-gram, found {field!r}",
+    ParseStop.TOO_MANY_FIELDS: "too many fields for a {order}-gram, from {field!r} on",
 }
 
 
-def read_arpa(source: Source) -> NGrams:
-    return _Reader(source).read()
+def read_arpa(source: InputFile) -> NGrams:
+    return _ArpaReader(source).read()
 
 
-class _Reader:
+class _ArpaReader:
     """Follows the file's headings, and hands the lines between them to compiled code."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: InputFile) -> None:
         self._source = source
         self._blocks = source.text_blocks()
         self._text = b""  # whole lines
@@ -62,7 +63,7 @@ class _Reader:
             raise self._unexpected(heading, "\\end\\")
         for _ in self._blocks:  # a compressed file's checksum comes last
             pass
-        return link(self._words, tables)
+        return link_ngrams(self._words, tables)
 
     def _header(self) -> tuple[list[int], bytes]:
         """The number of n-grams of each order, and the line after them."""
@@ -81,16 +82,16 @@ class _Reader:
             raise self._error("the model has no words")
         return counts, line
 
-    def _section(self, order: int) -> Table:
+    def _section(self, order: int) -> NGramTable:
         pieces = [_empty_table(0, order)]
-        stop = Stop.END_OF_TEXT
-        while stop == Stop.END_OF_TEXT and self._fill():
+        stop = ParseStop.END_OF_TEXT
+        while stop == ParseStop.END_OF_TEXT and self._fill():
             table = _empty_table(self._lines_here, max(order, 2))
             text = np.frombuffer(self._text, np.uint8)
             code, self._at, filled = parse_entries(text, self._at, order, self._index, table)
-            stop = Stop(code)
+            stop = ParseStop(code)
             if stop in _CAUSES:
-                field = decode(b"".join(self._text[self._at : self._at + 60].split()[:1]))
+                field = decode_lines(b"".join(self._text[self._at : self._at + 60].split()[:1]))
                 self._at += 1
                 raise self._error(_CAUSES[stop].format(field=field, order=order))
             rows = table.rows[:filled]
@@ -98,16 +99,18 @@ class _Reader:
                 ids = [self._word_id(self._text[start:end]) for start, end in rows.tolist()]
                 rows = np.array(ids, np.int32).reshape(-1, 1)
             log_probs, backoffs = table.log_probs[:filled], table.backoffs[:filled]
-            pieces.append(Table(rows.copy(), log_probs.copy(), backoffs.copy()))  # frees the rest
+            pieces.append(
+                NGramTable(rows.copy(), log_probs.copy(), backoffs.copy())
+            )  # frees the rest
         if order == 1:
             self._index = index_words(self._ids)
-        return Table.join(pieces)
+        return NGramTable.join(pieces)
 
     def _word_id(self, spelling: bytes) -> int:
         new = _MARKER_IDS.get(spelling.lower(), len(self._words))  # <UNK> is <unk>
         word = self._ids.setdefault(spelling, new)
         if word == len(self._words):
-            self._words.append(decode(spelling))
+            self._words.append(decode_lines(spelling))
         return word
 
     def _fill(self) -> bool:
@@ -143,10 +146,10 @@ class _Reader:
     def _unexpected(self, line: bytes, expected: str) -> LmError:
         if not line:
             return self._error(f"the file is cut off before {expected}")
-        return self._error(f'expected {expected}, found "{decode(line[:60])}"')
+        return self._error(f'expected {expected}, found "{decode_lines(line[:60])}"')
 
 
-def _empty_table(rows: int, width: int) -> Table:
-    return Table(
+def _empty_table(rows: int, width: int) -> NGramTable:
+    return NGramTable(
         np.empty((rows, width), np.int32), np.empty(rows, np.float32), np.empty(rows, np.float32)
     )

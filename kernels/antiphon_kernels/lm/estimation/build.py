@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from antiphon_kernels.errors import LmError
-from antiphon_kernels.lm.corpus import Progress, read_corpus
-from antiphon_kernels.lm.files import MAX_BYTES, File, Source, as_sources
-from antiphon_kernels.lm.formats import compile_ngrams, detect_format
-from antiphon_kernels.lm.kneser_ney import estimate
-from antiphon_kernels.lm.mixing import interpolate
+from antiphon_kernels.lm.automaton.to_ngrams import to_ngrams
+from antiphon_kernels.lm.estimation.corpus import Progress, read_corpus
+from antiphon_kernels.lm.estimation.interpolation import interpolate
+from antiphon_kernels.lm.estimation.kneser_ney import estimate
+from antiphon_kernels.lm.formats.detection import compile_ngrams, detect_format
+from antiphon_kernels.lm.formats.input_file import MAX_BYTES, File, InputFile, input_files
 from antiphon_kernels.lm.model import NGramLM
 from antiphon_kernels.lm.ngrams import MARKERS, MAX_ORDER
-from antiphon_kernels.lm.unfold import unfold
 from antiphon_kernels.lm.units import Unit, check_unit
 from antiphon_kernels.text.normalizer import Normalizer
 from antiphon_kernels.vocabulary import Vocabulary
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 def is_lm_file(path: File, *, name: str | None = None, max_bytes: int = MAX_BYTES) -> bool:
     """True for an LM, false for plain text, by its start. Anything else raises `LmError`."""
-    return detect_format(Source(path, name, max_bytes)) != "text"
+    return detect_format(InputFile(path, name, max_bytes)) != "text"
 
 
 def build_lm(
@@ -52,10 +52,10 @@ def build_lm(
     vocab = vocab or (base.vocab if base else None)
     unit = unit or (base.unit if base else "word")
     _check_units(unit, vocab, base)
-    thresholds = _thresholds(prune, _usual_order(unit, vocab) if order is None else order)
+    thresholds = _thresholds(prune, _default_order(unit, vocab) if order is None else order)
     if base_weight is not None and (base is None or not 0 < base_weight < 1):
         raise LmError("the base's weight must be between 0 and 1, and needs a base LM")
-    sources = as_sources(texts, name, max_bytes)
+    sources = input_files(texts, name, max_bytes)
     normalizer = _normalizer(unit, vocab, base) if normalize else None
 
     corpus = read_corpus(sources, normalizer, vocab if unit == "token" else None, progress)
@@ -66,13 +66,13 @@ def build_lm(
     ngrams = estimate(
         corpus.ids, corpus.words, thresholds, lambda n: progress("Estimating", n / len(thresholds))
     )
-    base_weight = base_weight or _usual_base_weight(len(corpus.ids))
+    base_weight = base_weight or _default_base_weight(len(corpus.ids))
     del corpus
     if len(ngrams.words) == len(MARKERS):
         raise LmError(f"pruning left no words: none occurs more than {thresholds[0]} times")
     if base:
         progress("Interpolating", 0.0)
-        general = unfold(base.automaton, base.order, base.words, base.vocab)
+        general = to_ngrams(base.automaton, base.order, base.words, base.vocab)
         ngrams = interpolate(ngrams, general, base_weight)
     progress("Compiling", 0.0)
     contents = compile_ngrams(ngrams, vocab, unit, sources[0].name)
@@ -89,13 +89,13 @@ def _check_units(unit: str, vocab: Vocabulary | None, base: NGramLM | None) -> N
         raise LmError("the base LM was compiled for another speech model's tokens")
 
 
-def _usual_order(unit: Unit, vocab: Vocabulary | None) -> int:
+def _default_order(unit: Unit, vocab: Vocabulary | None) -> int:
     if unit == "word" or vocab is None:
         return 4
     return 10 if max(map(len, vocab.spellings)) == 1 and len(vocab) < 200 else 6
 
 
-def _usual_base_weight(length: int) -> float:
+def _default_base_weight(length: int) -> float:
     """The more text, the more of what will be said it covers: 0.9 at 100 words, 0.5 at 50,000."""
     return min(0.9, max(0.5, 1.2 - 0.15 * math.log10(length)))
 

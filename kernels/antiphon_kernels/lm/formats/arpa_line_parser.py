@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon_kernels.jit import helper, kernel
-from antiphon_kernels.lm.ngrams import LN_10, Table
+from antiphon_kernels.lm.ngrams import LN_10, NGramTable
 
 Bytes = NDArray[np.uint8]
 
@@ -25,7 +25,7 @@ _LARGEST = 1e6  # keeps sums of weights finite
 _ROUNDING = 0.01  # IRSTLM writes log probabilities slightly above zero
 
 
-class Stop(IntEnum):
+class ParseStop(IntEnum):
     """Why `parse_entries` returned."""
 
     END_OF_TEXT = 0
@@ -33,7 +33,7 @@ class Stop(IntEnum):
     BAD_PROBABILITY = 2
     POSITIVE_PROBABILITY = 3
     TOO_FEW_WORDS = 4
-    UNLISTED_WORD = 5
+    UNKNOWN_WORD = 5
     BAD_BACKOFF = 6
     TOO_MANY_FIELDS = 7
 
@@ -174,11 +174,11 @@ def _scan_number(text: Bytes, at: int) -> tuple[float, int]:
 
 @kernel
 def parse_entries(
-    text: Bytes, at: int, order: int, index: WordIndex, table: Table
+    text: Bytes, at: int, order: int, index: WordIndex, table: NGramTable
 ) -> tuple[int, int, int]:
     """Fill `table`, which has a row for every line, from `text[at:]`.
 
-    Unigrams have no ids yet, so their rows get the word's start and end. Returns a `Stop`, the
+    Unigrams have no ids yet, so their rows get the word's start and end. Returns a `ParseStop`, the
     place of the heading or field that caused it, and the number of rows filled.
     """
     row = 0
@@ -188,25 +188,25 @@ def parse_entries(
             at += 1
             continue
         if _byte(text, at) == _BACKSLASH:
-            return Stop.HEADING.value, at, row
+            return ParseStop.HEADING.value, at, row
 
         log_prob, end = _scan_number(text, at)
         if np.isnan(log_prob):
-            return Stop.BAD_PROBABILITY.value, at, row
+            return ParseStop.BAD_PROBABILITY.value, at, row
         if log_prob > _ROUNDING:
-            return Stop.POSITIVE_PROBABILITY.value, at, row
+            return ParseStop.POSITIVE_PROBABILITY.value, at, row
 
         for column in range(order):
             at = _skip_gaps(text, end)
             key, end = _scan_word(text, at)
             if end == at:
-                return Stop.TOO_FEW_WORDS.value, at, row
+                return ParseStop.TOO_FEW_WORDS.value, at, row
             if order == 1:
                 table.rows[row, 0], table.rows[row, 1] = at, end
             else:
                 word = _find_word(index, key, text, at, end)
                 if word < 0:
-                    return Stop.UNLISTED_WORD.value, at, row
+                    return ParseStop.UNKNOWN_WORD.value, at, row
                 table.rows[row, column] = word
 
         backoff = 0.0
@@ -214,13 +214,13 @@ def parse_entries(
         if _byte(text, at) != _NEWLINE:
             backoff, end = _scan_number(text, at)
             if np.isnan(backoff):
-                return Stop.BAD_BACKOFF.value, at, row
+                return ParseStop.BAD_BACKOFF.value, at, row
             at = _skip_gaps(text, end)
             if _byte(text, at) != _NEWLINE:
-                return Stop.TOO_MANY_FIELDS.value, at, row
+                return ParseStop.TOO_MANY_FIELDS.value, at, row
 
         table.log_probs[row] = min(log_prob, 0.0) * LN_10
         table.backoffs[row] = backoff * LN_10
         row += 1
         at += 1
-    return Stop.END_OF_TEXT.value, at, row
+    return ParseStop.END_OF_TEXT.value, at, row

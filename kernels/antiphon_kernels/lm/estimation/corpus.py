@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon_kernels.errors import LmError
-from antiphon_kernels.lm.files import Source, decode
-from antiphon_kernels.lm.formats import detect_format
+from antiphon_kernels.files import decode_lines
+from antiphon_kernels.lm.estimation.word_pieces import WordPieceSplitter
+from antiphon_kernels.lm.formats.detection import detect_format
+from antiphon_kernels.lm.formats.input_file import InputFile
 from antiphon_kernels.lm.ngrams import BEGIN, END, MARKERS
-from antiphon_kernels.lm.segmentation import Segmenter
 from antiphon_kernels.lm.units import token_names
 from antiphon_kernels.text.normalizer import SENTENCE_END, Normalizer
 from antiphon_kernels.vocabulary import Vocabulary
 
-# Hears what is being done, and how much of that is done, from 0 to 1.
+# Is told what is being done, and how much of that is done, from 0 to 1.
 Progress = Callable[[str, float], None]
 
 _LONGEST_PIECE = 200  # longer ones are encoded data, unless their script has no spaces
@@ -33,7 +34,7 @@ class Corpus(NamedTuple):
 
 
 def read_corpus(
-    sources: Sequence[Source],
+    sources: Sequence[InputFile],
     normalizer: Normalizer | None,
     tokens_of: Vocabulary | None,
     progress: Progress,
@@ -42,7 +43,7 @@ def read_corpus(
     for source in sources:
         if detect_format(source) != "text":
             raise source.error("this is a language model, where plain text was expected")
-    encoder = _Encoder(normalizer, tokens_of)
+    encoder = _PieceEncoder(normalizer, tokens_of)
     ids = array.array("i", [BEGIN])
     for blocks in _documents(sources, progress):
         for pieces in normalizer.pieces(blocks) if normalizer else map(_verbatim, blocks):
@@ -58,7 +59,7 @@ def read_corpus(
     return Corpus(np.frombuffer(ids, np.int32), list(encoder.ids), left_out)
 
 
-def _documents(sources: Sequence[Source], progress: Progress) -> Iterator[Iterator[str]]:
+def _documents(sources: Sequence[InputFile], progress: Progress) -> Iterator[Iterator[str]]:
     sizes = [source.path.stat().st_size for source in sources]
     done = 0
 
@@ -82,8 +83,8 @@ def _whole_lines(blocks: Iterable[bytes]) -> Iterator[str]:
             )
         rest = text[end:]
         if end:
-            yield decode(text[:end])
-    yield decode(rest) + "\n"
+            yield decode_lines(text[:end])
+    yield decode_lines(rest) + "\n"
 
 
 def _verbatim(block: str) -> list[str]:
@@ -91,14 +92,14 @@ def _verbatim(block: str) -> list[str]:
     return spaced.split(" ")
 
 
-class _Encoder(dict[str, bytes]):
+class _PieceEncoder(dict[str, bytes]):
     """Maps each piece of text to its packed ids. Only a new piece costs any Python."""
 
     def __init__(self, normalizer: Normalizer | None, tokens_of: Vocabulary | None) -> None:
         self.ids = {marker: index for index, marker in enumerate(MARKERS)}
         self.left_out: list[str] = []
         self._normalizer = normalizer
-        self._segmenter = Segmenter(tokens_of) if tokens_of else None
+        self._splitter = WordPieceSplitter(tokens_of) if tokens_of else None
         self._token_names = token_names(tokens_of) if tokens_of else []
 
     def encode(self, pieces: list[str], at_sentence_start: bool) -> bytes:
@@ -106,8 +107,8 @@ class _Encoder(dict[str, bytes]):
         ids = np.frombuffer(b"".join(map(self.__getitem__, pieces)), np.int32)
         starts_sentence = np.concatenate([[at_sentence_start], ids == END])[:-1]
         needless = ids == END
-        if self._segmenter and self._segmenter.separator is not None:
-            needless |= ids == self.ids.get(self._token_names[self._segmenter.separator], END)
+        if self._splitter and self._splitter.separator is not None:
+            needless |= ids == self.ids.get(self._token_names[self._splitter.separator], END)
         ids = ids[~(starts_sentence & needless)]
         return np.insert(ids, np.flatnonzero(ids == END) + 1, BEGIN).tobytes()
 
@@ -125,11 +126,11 @@ class _Encoder(dict[str, bytes]):
         return packed
 
     def _names(self, word: str) -> list[str]:
-        if self._segmenter is None or word == SENTENCE_END:
+        if self._splitter is None or word == SENTENCE_END:
             names = [word] if len(word) <= _LONGEST_PIECE else []
         else:
             parts = (word[at : at + _LONGEST_PIECE] for at in range(0, len(word), _LONGEST_PIECE))
-            tokens = [token for part in parts for token in self._segmenter.split(part) or ()]
+            tokens = [token for part in parts for token in self._splitter.split(part) or ()]
             names = [self._token_names[token] for token in tokens]
         if not names:
             self.left_out.append(word[:_LONGEST_PIECE])

@@ -3,14 +3,14 @@
 import re
 from typing import Literal
 
-from antiphon_kernels.lm import sphinx, store
-from antiphon_kernels.lm.arpa import read_arpa
-from antiphon_kernels.lm.construct import token_automaton, word_automaton
-from antiphon_kernels.lm.files import Source
-from antiphon_kernels.lm.nemo import read_nemo
+from antiphon_kernels.lm.automaton.from_ngrams import token_automaton, word_automaton
+from antiphon_kernels.lm.formats import compiled, sphinx
+from antiphon_kernels.lm.formats.arpa_reader import read_arpa
+from antiphon_kernels.lm.formats.compiled import CompiledLm
+from antiphon_kernels.lm.formats.input_file import InputFile
+from antiphon_kernels.lm.formats.nemo import read_nemo
 from antiphon_kernels.lm.ngrams import NGrams
-from antiphon_kernels.lm.store import Contents
-from antiphon_kernels.lm.units import Unit, VocabularyNeeded, bind
+from antiphon_kernels.lm.units import Unit, VocabularyNeeded, match_tokens
 from antiphon_kernels.vocabulary import Vocabulary
 
 Format = Literal["compiled", "arpa", "nemo", "sphinx", "text"]
@@ -36,10 +36,10 @@ _REFUSED = {
 }
 
 
-def detect_format(source: Source) -> Format:
+def detect_format(source: InputFile) -> Format:
     """Raises `LmError`, with advice, for what is neither an LM that can be read nor text."""
     head = source.head()
-    if head.startswith(store.MAGIC):
+    if head.startswith(compiled.MAGIC):
         return "compiled"
     if head.startswith(sphinx.MAGIC):
         return "sphinx"
@@ -59,8 +59,8 @@ def detect_format(source: Source) -> Format:
 
 
 def compile_file(
-    source: Source, kind: Format, vocab: Vocabulary | None, unit: Unit | None
-) -> Contents:
+    source: InputFile, kind: Format, vocab: Vocabulary | None, unit: Unit | None
+) -> CompiledLm:
     if kind == "text":
         raise source.error(
             "this is not an LM: it has no \\data\\ line. To make one from plain text, use "
@@ -76,10 +76,10 @@ def compile_file(
 
 def compile_ngrams(
     ngrams: NGrams, vocab: Vocabulary | None, unit: Unit | None, name: str
-) -> Contents:
+) -> CompiledLm:
     order = len(ngrams.levels)
-    token_ids = bind(ngrams.words, vocab, unit, name)
+    token_ids = match_tokens(ngrams.words, vocab, unit, name)
     if token_ids is None or vocab is None:
         spellings = "\n".join([*ngrams.words, ""]).encode()
-        return Contents(word_automaton(ngrams), order, ngrams.size, spellings, None)
-    return Contents(token_automaton(ngrams, token_ids, vocab), order, ngrams.size, b"", vocab)
+        return CompiledLm(word_automaton(ngrams), order, ngrams.size, spellings, None)
+    return CompiledLm(token_automaton(ngrams, token_ids, vocab), order, ngrams.size, b"", vocab)

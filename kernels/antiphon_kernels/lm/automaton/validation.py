@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.lm.automaton import Automaton
+from antiphon_kernels.lm.automaton.layout import Automaton
 from antiphon_kernels.lm.ngrams import MAX_ORDER
 
 _BATCH = 1 << 15  # records; they stay in the CPU's cache between passes
 _LARGEST = 1e9  # sums of weights below it cannot reach infinity
 
 
-def find_fault(automaton: Automaton, label_count: int, order: int, blank: int = -1) -> str | None:
+def find_defect(automaton: Automaton, label_count: int, order: int, blank: int = -1) -> str | None:
     """What is wrong with it, if anything. In numpy, since starting numba would take longer."""
     states, arcs, final_weights, start = automaton
     if not 1 <= order <= MAX_ORDER:
@@ -26,8 +26,8 @@ def find_fault(automaton: Automaton, label_count: int, order: int, blank: int = 
     if not _weights_are_finite(final_weights):
         return "a final weight is not finite"
     for first in range(0, len(states), _BATCH):
-        if fault := _state_fault(states[first : first + _BATCH], first, len(arcs), label_count):
-            return fault
+        if defect := _state_defect(states[first : first + _BATCH], first, len(arcs), label_count):
+            return defect
     for first in range(0, len(arcs), _BATCH):
         batch = arcs[first : first + _BATCH]
         label, _, target = _unsigned_maxima(batch)
@@ -40,7 +40,7 @@ def find_fault(automaton: Automaton, label_count: int, order: int, blank: int = 
     return None
 
 
-def _state_fault(batch: NDArray[np.void], first: int, arc_count: int, labels: int) -> str | None:
+def _state_defect(batch: NDArray[np.void], first: int, arc_count: int, labels: int) -> str | None:
     first_arc, longest_run, backoff, _ = _unsigned_maxima(batch)
     if first_arc + longest_run > arc_count:  # a bound that only the last batches reach
         ends = batch["first_arc"].view(np.uint32).astype(np.int64) + batch["arc_count"]

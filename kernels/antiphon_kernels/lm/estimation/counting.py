@@ -1,6 +1,6 @@
 """Counts the n-grams of a corpus, one order after another, without hashing or comparing.
 
-The corpus's positions are kept grouped by the n-gram that starts there. Dealing them out by the
+The corpus's positions are kept grouped by the n-gram that starts there. Bucketing them by the
 word before each, as one pass of a radix sort does, groups them by the n-grams one word longer,
 and leaves those in lexical order. Only two orders are in memory at a time.
 """
@@ -18,7 +18,7 @@ Ints = NDArray[np.int32]
 _FETCHED = 2048
 
 
-class Counts(NamedTuple):
+class NGramCounts(NamedTuple):
     """The distinct n-grams of one order, in lexical order. Each array is [n]."""
 
     first_words: Ints
@@ -28,81 +28,85 @@ class Counts(NamedTuple):
     left_words: Ints  # how many distinct words come before it; 0 at the top order
 
 
-class _Piles(NamedTuple):
-    """One pile for each word, with room for all its occurrences."""
+class _RadixBuckets(NamedTuple):
+    """One bucket for each word, with room for all its occurrences."""
 
     starts: NDArray[np.int64]  # [words]
     ends: NDArray[np.int64]  # [words]
     positions: Ints  # [corpus]
     suffixes: Ints  # [corpus]
-    hand: Ints  # [_FETCHED], the words that are about to be dealt
+    prefetched: Ints  # [_FETCHED], the words that are about to be distributed
 
 
-def count_ngrams(corpus: Ints, word_count: int, order: int) -> Iterator[Counts]:
+def count_ngrams(corpus: Ints, word_count: int, order: int) -> Iterator[NGramCounts]:
     """`corpus` is sentences of word ids, each between <s> and </s>."""
     occurrences = np.zeros(word_count, np.int64)
     np.add.at(occurrences, corpus, 1)
     starts = np.cumsum(occurrences) - occurrences
-    hand = np.empty(_FETCHED, np.int32)
-    piles = _Piles(starts, starts.copy(), np.empty_like(corpus), np.empty_like(corpus), hand)
+    prefetched = np.empty(_FETCHED, np.int32)
+    buckets = _RadixBuckets(
+        starts, starts.copy(), np.empty_like(corpus), np.empty_like(corpus), prefetched
+    )
 
     # The empty n-gram starts after every word.
     positions = np.arange(1, len(corpus) + 1, dtype=np.int32)
     counts = _zeros(1)
     counts.occurrences[0] = len(corpus)
-    _deal(corpus, positions, counts, piles)
-    positions[:] = piles.positions
+    _distribute(corpus, positions, counts, buckets)
+    positions[:] = buckets.positions
     counts = _zeros(word_count)
     counts.first_words[:], counts.occurrences[:] = np.arange(word_count), occurrences
 
     for _ in range(order - 1):
-        piles.ends[:] = starts
-        _deal(corpus, positions, counts, piles)
+        buckets.ends[:] = starts
+        _distribute(corpus, positions, counts, buckets)
         yield counts
         longer = _zeros(int(counts.left_words.sum()))
         if not len(longer.occurrences):
             return  # no sentence is this long
-        _collect(piles, counts, longer, positions)
+        _collect(buckets, counts, longer, positions)
         counts = longer
-    del piles, positions
+    del buckets, positions
     yield counts
 
 
-def _zeros(size: int) -> Counts:
-    return Counts(*(np.zeros(size, np.int32) for _ in Counts._fields))
+def _zeros(size: int) -> NGramCounts:
+    return NGramCounts(*(np.zeros(size, np.int32) for _ in NGramCounts._fields))
 
 
 @kernel
-def _deal(corpus: Ints, positions: Ints, counts: Counts, piles: _Piles) -> None:
-    """Put each position on the pile of the word before it, and count those words."""
-    end, hand_start = 0, -_FETCHED
+def _distribute(corpus: Ints, positions: Ints, counts: NGramCounts, buckets: _RadixBuckets) -> None:
+    """Put each position in the bucket of the word before it, and count those words."""
+    end, prefetch_start = 0, -_FETCHED
     for ngram in range(len(counts.occurrences)):
         start, end = end, end + counts.occurrences[ngram]
         if counts.first_words[ngram] == BEGIN:
             continue
         distinct = 0
         for index in range(start, end):
-            if index >= hand_start + _FETCHED:  # in a loop of their own, cache misses overlap
-                hand_start = index
+            if index >= prefetch_start + _FETCHED:  # in a loop of their own, cache misses overlap
+                prefetch_start = index
                 for ahead in range(min(_FETCHED, len(positions) - index)):
-                    piles.hand[ahead] = corpus[positions[index + ahead] - 1]
-            position, word = positions[index] - 1, piles.hand[index - hand_start]
-            at = piles.ends[word]
-            distinct += at == piles.starts[word] or piles.suffixes[at - 1] != ngram
-            piles.positions[at], piles.suffixes[at] = position, ngram
-            piles.ends[word] = at + 1
+                    buckets.prefetched[ahead] = corpus[positions[index + ahead] - 1]
+            position, word = positions[index] - 1, buckets.prefetched[index - prefetch_start]
+            at = buckets.ends[word]
+            distinct += at == buckets.starts[word] or buckets.suffixes[at - 1] != ngram
+            buckets.positions[at], buckets.suffixes[at] = position, ngram
+            buckets.ends[word] = at + 1
         counts.left_words[ngram] = distinct
 
 
 @kernel
-def _collect(piles: _Piles, shorter: Counts, longer: Counts, positions: Ints) -> None:
-    """Each run of one suffix in a pile is an n-gram. Parents come up in order, as in a merge."""
+def _collect(
+    buckets: _RadixBuckets, shorter: NGramCounts, longer: NGramCounts, positions: Ints
+) -> None:
+    """Each run of one suffix in a bucket is an n-gram. Parents come up in order, as in a merge."""
     ngram, parent, filled = -1, 0, 0
-    for word in range(len(piles.starts)):
+    for word in range(len(buckets.starts)):
         suffix = -1
-        for at in range(piles.starts[word], piles.ends[word]):
-            if piles.suffixes[at] != suffix:
-                suffix = piles.suffixes[at]
+        for at in range(buckets.starts[word], buckets.ends[word]):
+            if buckets.suffixes[at] != suffix:
+                suffix = buckets.suffixes[at]
                 middle = shorter.parents[suffix]
                 while shorter.first_words[parent] != word or shorter.suffixes[parent] != middle:
                     parent += 1
@@ -111,5 +115,5 @@ def _collect(piles: _Piles, shorter: Counts, longer: Counts, positions: Ints) ->
                 longer.suffixes[ngram] = suffix
                 longer.parents[ngram] = parent
             longer.occurrences[ngram] += 1
-            positions[filled] = piles.positions[at]
+            positions[filled] = buckets.positions[at]
             filled += 1

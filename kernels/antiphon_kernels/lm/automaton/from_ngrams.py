@@ -12,9 +12,17 @@ from numpy.typing import NDArray
 
 from antiphon_kernels.errors import LmError
 from antiphon_kernels.jit import kernel, wide
-from antiphon_kernels.lm.automaton import ARC, STATE, Automaton
-from antiphon_kernels.lm.lookup import look_up
-from antiphon_kernels.lm.ngrams import BEGIN, END, MISSING_UNKNOWN, NEVER, UNKNOWN, Level, NGrams
+from antiphon_kernels.lm.automaton.layout import ARC, STATE, Automaton
+from antiphon_kernels.lm.automaton.lookup import look_up
+from antiphon_kernels.lm.ngrams import (
+    BEGIN,
+    END,
+    MISSING_UNKNOWN,
+    NEVER,
+    UNKNOWN,
+    NGramLevel,
+    NGrams,
+)
 from antiphon_kernels.vocabulary import Vocabulary
 
 
@@ -98,7 +106,9 @@ def _place(ngrams: NGrams, labels: NDArray[np.int32]) -> tuple[list[_Placement],
     return placements, state_count
 
 
-def _add_unigrams(automaton: Automaton, level: Level, place: _Placement, label_count: int) -> None:
+def _add_unigrams(
+    automaton: Automaton, level: NGramLevel, place: _Placement, label_count: int
+) -> None:
     automaton.states["arc_count"][0] = label_count
     arcs = automaton.arcs[:label_count]
     arcs["label"] = np.arange(label_count)
@@ -130,7 +140,7 @@ def _distribute(
 
 @kernel
 def _add_level(
-    automaton: Automaton, level: Level, place: _Placement, by_label: NDArray[np.int32]
+    automaton: Automaton, level: NGramLevel, place: _Placement, by_label: NDArray[np.int32]
 ) -> None:
     """Append each n-gram's arc to its state's run. All lower orders are complete."""
     for index in by_label:

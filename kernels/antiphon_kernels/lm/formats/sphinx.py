@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from antiphon_kernels.lm.files import Source, decode
-from antiphon_kernels.lm.ngrams import MARKERS, MAX_ORDER, NEVER, NGrams, Table, link
+from antiphon_kernels.files import decode_lines
+from antiphon_kernels.lm.formats.input_file import InputFile
+from antiphon_kernels.lm.ngrams import MARKERS, MAX_ORDER, NEVER, NGrams, NGramTable, link_ngrams
 
 MAGIC = b"Trie Language Model"
 _UNIGRAM = np.dtype([("log_prob", "<f4"), ("backoff", "<f4"), ("first_child", "<u4")])
@@ -19,18 +20,18 @@ _INDEX_BITS = 16
 _TO_NATURAL = math.log(1.0001)
 
 
-def read_sphinx(source: Source) -> NGrams:
+def read_sphinx(source: InputFile) -> NGrams:
     try:
-        return _read(_Cursor(source.read()))
-    except _Damage as error:
+        return _read(_ByteReader(source.read()))
+    except _DamagedFile as error:
         raise source.error(f"the Sphinx binary is damaged: {error}") from None
 
 
-class _Damage(Exception):
+class _DamagedFile(Exception):
     pass
 
 
-class _Cursor:
+class _ByteReader:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._at = len(MAGIC)
@@ -38,14 +39,14 @@ class _Cursor:
     def take(self, dtype: DTypeLike, count: int) -> NDArray[Any]:
         start, self._at = self._at, self._at + np.dtype(dtype).itemsize * count
         if self._at > len(self._data):
-            raise _Damage("it is cut off")
+            raise _DamagedFile("it is cut off")
         return np.frombuffer(self._data, dtype, count, start)
 
 
-class _Packed:
+class _PackedRecords:
     """An array of records that are `width` bits long."""
 
-    def __init__(self, cursor: _Cursor, count: int, width: int) -> None:
+    def __init__(self, cursor: _ByteReader, count: int, width: int) -> None:
         data = cursor.take(np.uint8, ((count + 1) * width + 7) // 8 + 8)
         self._from_each_byte = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
         self._width = width
@@ -56,10 +57,10 @@ class _Packed:
         return np.asarray(values, np.int64)
 
 
-def _read(cursor: _Cursor) -> NGrams:
+def _read(cursor: _ByteReader) -> NGrams:
     order = int(cursor.take(np.uint8, 1)[0])
     if not 1 <= order <= MAX_ORDER:
-        raise _Damage(f"its order is {order}")
+        raise _DamagedFile(f"its order is {order}")
     counts: list[int] = cursor.take("<u4", order).tolist()
     if order > 1:
         cursor.take("<i4", 1)  # unused
@@ -68,20 +69,22 @@ def _read(cursor: _Cursor) -> NGrams:
 
     unigrams = cursor.take(_UNIGRAM, counts[0] + 1)
     rows = np.arange(counts[0], dtype=np.int32)[:, None]
-    tables = [Table(rows, _natural(unigrams["log_prob"][:-1]), _natural(unigrams["backoff"][:-1]))]
+    tables = [
+        NGramTable(rows, _natural(unigrams["log_prob"][:-1]), _natural(unigrams["backoff"][:-1]))
+    ]
     children = unigrams["first_child"].astype(np.int64)
     word_bits = counts[0].bit_length()
     for level in range(1, order):
         count = int(children[-1])  # the header's count can be too high
         if children[0] != 0 or count > counts[level] or (np.diff(children) < 0).any():
-            raise _Damage(f"its pointers to {level + 1}-grams are out of order")
+            raise _DamagedFile(f"its pointers to {level + 1}-grams are out of order")
         last = level == order - 1
         child_bits = 0 if last else counts[level + 1].bit_length()
         width = word_bits + (1 if last else 2) * _INDEX_BITS + child_bits
-        packed = _Packed(cursor, counts[level], width)
+        packed = _PackedRecords(cursor, counts[level], width)
         previous = packed.field(0, word_bits, count)
         if (previous >= counts[0]).any():
-            raise _Damage(f"a {level + 1}-gram has a word that does not exist")
+            raise _DamagedFile(f"a {level + 1}-gram has a word that does not exist")
         rows = np.column_stack([previous.astype(np.int32), rows.repeat(np.diff(children), axis=0)])
         prob_at = width - child_bits - _INDEX_BITS
         log_probs = weights[2 * level - 2][packed.field(prob_at, _INDEX_BITS, count)]
@@ -89,21 +92,21 @@ def _read(cursor: _Cursor) -> NGrams:
         if not last:
             backoffs = weights[2 * level - 1][packed.field(word_bits, _INDEX_BITS, count)]
             children = packed.field(width - child_bits, child_bits, count + 1)
-        tables.append(Table(rows, log_probs, backoffs))
+        tables.append(NGramTable(rows, log_probs, backoffs))
 
     words, ids = _words(cursor, counts[0])
-    return link(words, [table._replace(rows=ids[table.rows]) for table in tables])
+    return link_ngrams(words, [table._replace(rows=ids[table.rows]) for table in tables])
 
 
-def _words(cursor: _Cursor, count: int) -> tuple[list[str], NDArray[np.int32]]:
+def _words(cursor: _ByteReader, count: int) -> tuple[list[str], NDArray[np.int32]]:
     """The words with the markers first, and the new id of each of the file's."""
     spellings = cursor.take(np.uint8, int(cursor.take("<u4", 1)[0])).tobytes().split(b"\0")[:-1]
     if len(spellings) != count or any(word.split() != [word] for word in spellings):
-        raise _Damage("its words do not match its counts")
+        raise _DamagedFile("its words do not match its counts")
     known = {marker: index for index, marker in enumerate(MARKERS)}
     ids = [
         known.setdefault(word.lower() if word.lower() in MARKERS else word, len(known))
-        for word in map(decode, spellings)
+        for word in map(decode_lines, spellings)
     ]
     return list(known), np.array(ids, np.int32)
 

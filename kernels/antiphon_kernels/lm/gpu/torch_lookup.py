@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from antiphon_kernels.lm.automaton import Automaton
+from antiphon_kernels.lm.automaton.layout import Automaton
 
 
 class TorchAutomaton:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon_kernels.jit import helper, kernel, wide
-from antiphon_kernels.lm.automaton import Automaton
+from antiphon_kernels.lm.automaton.layout import Automaton
 
 
 @helper

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.lm.automaton import ARC, STATE, Automaton
-from antiphon_kernels.lm.files import Source
-from antiphon_kernels.lm.store import Contents
-from antiphon_kernels.lm.validation import find_fault
+from antiphon_kernels.lm.automaton.layout import ARC, STATE, Automaton
+from antiphon_kernels.lm.automaton.validation import find_defect
+from antiphon_kernels.lm.formats.compiled import CompiledLm
+from antiphon_kernels.lm.formats.input_file import InputFile
 from antiphon_kernels.vocabulary import Vocabulary
 
 _CONFIG, _WEIGHTS = "model_config.yaml", "model_weights.ckpt"
@@ -21,7 +21,7 @@ _LOWEST = -1e4  # what NeMo itself puts for minus infinity
 _SIZES = ("num_states", "num_arcs", "max_order", "vocab_size")
 
 
-def read_nemo(source: Source, vocab: Vocabulary) -> Contents:
+def read_nemo(source: InputFile, vocab: Vocabulary) -> CompiledLm:
     members = _members(source)
     # The settings are flat, and not worth a dependency on a YAML parser.
     config = dict(re.findall(r"^(\w+): *(\S+)", members[_CONFIG].decode(errors="replace"), re.M))
@@ -39,14 +39,14 @@ def read_nemo(source: Source, vocab: Vocabulary) -> Contents:
         states, arcs = _records(arrays, state_count, arc_count)
         finals = arrays["final_weights"][:state_count].astype(np.float32).clip(min=_LOWEST)
         automaton = Automaton(states, arcs, finals, start)
-        if fault := find_fault(automaton, token_count, order):
-            raise ValueError(fault)
+        if defect := find_defect(automaton, token_count, order):
+            raise ValueError(defect)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise source.error(f"the .nemo LM is damaged: {error}") from None
-    return Contents(_with_blank(automaton, vocab, token_count), order, arc_count, b"", vocab)
+    return CompiledLm(_with_blank(automaton, vocab, token_count), order, arc_count, b"", vocab)
 
 
-def _members(source: Source) -> dict[str, bytes]:
+def _members(source: InputFile) -> dict[str, bytes]:
     members = {}
     try:
         with tarfile.open(fileobj=io.BytesIO(source.read()), mode="r:") as archive:

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from antiphon_kernels import LmError, NGramLM, Vocabulary
-from antiphon_kernels.lm import formats, store, validation
-from antiphon_kernels.lm.files import Source
+from antiphon_kernels.lm.automaton import validation
+from antiphon_kernels.lm.formats import compiled, detection
+from antiphon_kernels.lm.formats.input_file import InputFile
 from tests.kernels.lm.plain import ARPA, LETTERS, as_arpa, random_model, walk
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -52,7 +53,7 @@ def test_any_flipped_bit_or_cut_is_noticed(write, saved):
 
 def test_a_later_format_says_what_to_do(write, saved):
     content = bytearray(saved.read_bytes())
-    content[len(store.MAGIC)] += 1
+    content[len(compiled.MAGIC)] += 1
     with pytest.raises(LmError, match=r"format version 2.*upgrade"):
         NGramLM.load(write(bytes(content)))
 
@@ -73,19 +74,19 @@ def test_a_bad_index_under_a_good_checksum_is_refused(
 ):
     monkeypatch.setattr(validation, "_BATCH", 512)  # both whole batches and a last one
     text = as_arpa(random_model(0, 6, list("abcdefgh"), size=150), 6)
-    contents = formats.compile_file(Source(write(text)), "arpa", None, None)
+    contents = detection.compile_file(InputFile(write(text)), "arpa", None, None)
     for at in (0, 700, len(getattr(contents.automaton, array)) - 1):
         records = getattr(contents.automaton, array).copy()
         records[field][at] = max(at, 1) if value == "itself" else value
         automaton = contents.automaton._replace(**{array: records})
-        store.write(replace(contents, automaton=automaton), tmp_path / "bad")
+        compiled.write(replace(contents, automaton=automaton), tmp_path / "bad")
         with pytest.raises(LmError, match=r"damaged: (a|its first)"):
             NGramLM.load(tmp_path / "bad")
 
 
 @pytest.mark.parametrize("change", [{"order": 99}, {"order": "3"}, {"spellings": b"a\n" * 99}])
 def test_a_bad_header_under_a_good_checksum_is_refused(saved, change):
-    store.write(replace(store.read(Source(saved)), **change), saved)
+    compiled.write(replace(compiled.read(InputFile(saved)), **change), saved)
     with pytest.raises(LmError, match="damaged"):
         NGramLM.load(saved)
 

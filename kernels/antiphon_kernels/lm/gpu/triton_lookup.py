@@ -1,21 +1,21 @@
 """Look-ups in an automaton from Triton kernels. Each lane searches for its own label."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
+import triton
 import triton.language as tl
 
 from antiphon_kernels.caching import cache_while_alive
 from antiphon_kernels.errors import LmError
 from antiphon_kernels.gpu.triton_tools import Array, any_of, as_words, jit, load_float
-from antiphon_kernels.lm.automaton import ARC, STATE
-
-if TYPE_CHECKING:
-    from antiphon_kernels.lm import NGramLM
+from antiphon_kernels.lm.automaton.layout import ARC, STATE
+from antiphon_kernels.lm.formats.compiled import CompiledLm
 
 _STATE_WORDS = tl.constexpr(STATE.itemsize // 4)
 _ARC_WORDS = tl.constexpr(ARC.itemsize // 4)
 _ROUNDING = 1e-3  # keeps the ceiling above any score in whatever order it was summed
+_LANES = 128
 
 
 class DeviceLm(NamedTuple):
@@ -28,10 +28,10 @@ class DeviceLm(NamedTuple):
 
 
 @cache_while_alive
-def device_lm(lm: "NGramLM", device: torch.device) -> DeviceLm:
+def device_lm(lm: CompiledLm, device: torch.device) -> DeviceLm:
     states, arcs = lm.automaton.states, lm.automaton.arcs
     if max(states.nbytes, arcs.nbytes) // 4 >= 2**31:
-        raise LmError(f"{lm!r} is too large for the GPU kernels: its arcs take 8 GiB or more")
+        raise LmError("this LM is too large for the GPU kernels: its arcs take 8 GiB or more")
     most_backoff = (lm.order - 1) * float(states["backoff_weight"].max(initial=0.0))
     return DeviceLm(
         as_words(states, device),
@@ -101,3 +101,39 @@ def look_up(
         wanted = wanted & ~found & ~at_root
         states = backoff
     return scores, targets
+
+
+def advance(lm: CompiledLm, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Every label's score and next state: [batch] to two [batch, labels]."""
+    width = int(lm.automaton.states["arc_count"][0])
+    scores = torch.empty(len(states), width, dtype=torch.float32, device=states.device)
+    next_states = torch.empty_like(scores, dtype=torch.int64)
+    if len(states):
+        with torch.cuda.device_of(states):  # Triton launches on the current device
+            advance_kernel[len(states), triton.cdiv(width, _LANES)](
+                device_lm(lm, states.device),
+                states.long().contiguous(),
+                scores,
+                next_states,
+                width,
+                _LANES,
+            )
+    return scores, next_states
+
+
+@jit
+def advance_kernel(
+    lm: DeviceLm,
+    states: tl.tensor,  # [batch]
+    scores: tl.tensor,  # [batch, width], written
+    next_states: tl.tensor,  # [batch, width], written
+    width: tl.tensor,
+    lanes: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    labels = tl.program_id(1) * lanes + tl.arange(0, lanes)
+    inside = labels < width
+    state = tl.load(states + row).to(tl.int32) + tl.zeros_like(labels)
+    score, next_state = look_up(lm, state, labels, inside, 2)
+    tl.store(scores + row * width + labels, score, mask=inside)
+    tl.store(next_states + row * width + labels, next_state, mask=inside)

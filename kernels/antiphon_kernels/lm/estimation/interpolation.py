@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.lm.construct import word_automaton
-from antiphon_kernels.lm.lookup import score_rows
-from antiphon_kernels.lm.ngrams import NGrams, Table, link
+from antiphon_kernels.lm.automaton.from_ngrams import word_automaton
+from antiphon_kernels.lm.automaton.lookup import score_rows
+from antiphon_kernels.lm.ngrams import NGrams, NGramTable, link_ngrams
 
 _ROUNDING = 1e-5
 
@@ -19,22 +19,22 @@ def interpolate(domain: NGrams, base: NGrams, base_weight: float) -> NGrams:
     each context's probabilities add up to one again.
     """
     ids = {word: index for index, word in enumerate(dict.fromkeys([*base.words, *domain.words]))}
-    parts = [_Part(base, ids, base_weight), _Part(domain, ids, 1 - base_weight)]
+    parts = [_Component(base, ids, base_weight), _Component(domain, ids, 1 - base_weight)]
     tables = []
     for order in range(1, max(len(domain.levels), len(base.levels)) + 1):
-        listed = Table.join(
+        listed = NGramTable.join(
             [part.table(order) for part in parts if order <= len(part.ngrams.levels)]
         ).without_repeats()
         weighted = [part.log_weight + part.score_last(listed.rows) for part in parts]
         tables.append(listed._replace(log_probs=np.logaddexp(*weighted)))
-    mixed = link(list(ids), tables)
+    mixed = link_ngrams(list(ids), tables)
     for order in range(2, len(mixed.levels) + 1):
         _set_backoffs(mixed, order)
     return mixed
 
 
-class _Part:
-    """One of the models, spoken to in the mixture's word ids."""
+class _Component:
+    """One of the models, queried with the mixture's word ids."""
 
     def __init__(self, ngrams: NGrams, ids: dict[str, int], weight: float) -> None:
         self.ngrams = ngrams
@@ -44,9 +44,11 @@ class _Part:
         self._from_mixture = np.full(len(ids), -1, np.int32)
         self._from_mixture[self._to_mixture] = np.arange(len(ngrams.words))
 
-    def table(self, order: int) -> Table:
+    def table(self, order: int) -> NGramTable:
         level = self.ngrams.levels[order - 1]
-        return Table(self._to_mixture[self.ngrams.rows(order)], level.log_probs, level.backoffs)
+        return NGramTable(
+            self._to_mixture[self.ngrams.rows(order)], level.log_probs, level.backoffs
+        )
 
     def score_last(self, rows: NDArray[np.int32]) -> NDArray[np.float32]:
         return score_rows(self._automaton, self._from_mixture[rows])[:, -1]

@@ -1,24 +1,20 @@
 """Writes ARPA files that KenLM and other toolkits read."""
 
-import bz2
-import gzip
-import io
-import lzma
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from antiphon_kernels.files import atomic_write
 from antiphon_kernels.jit import helper, kernel
-from antiphon_kernels.lm.files import atomic_write
-from antiphon_kernels.lm.ngrams import LN_10, NGrams, Table
+from antiphon_kernels.lm.ngrams import LN_10, NGrams, NGramTable
 
 Bytes = NDArray[np.uint8]
 
 _SUFFIXES = (".arpa", ".arpa.gz", ".arpa.bz2", ".arpa.xz")
+_LEVELS = {"gz": 3, "xz": 1, "bz2": 9}  # higher ones take many times as long as the estimate
 _BATCH = 1 << 16
 _DECIMALS = 7
 _LARGEST = 9999.0
@@ -26,26 +22,22 @@ _NUMBER_BYTES = len(f"{-_LARGEST:.{_DECIMALS}f}\t")
 _NEWLINE, _SPACE, _TAB, _MINUS, _POINT, _ZERO = b"\n \t-.0"
 
 
-def names_arpa(path: Path) -> bool:
+def has_arpa_suffix(path: Path) -> bool:
     return path.name.lower().endswith(_SUFFIXES)
 
 
 def write_arpa(ngrams: NGrams, path: Path) -> None:
-    with atomic_write(path) as file, _packed(file, path.suffix.lower()) as stream:
-        for text in _pieces(ngrams):
-            stream.write(text)
+    from xopen import xopen
+
+    packing = path.suffix.lower()[1:]
+    with atomic_write(path) as file, ExitStack() as stack:
+        if level := _LEVELS.get(packing):
+            file = stack.enter_context(xopen(file, "wb", level, threads=0, format=packing))
+        for text in _text_pieces(ngrams):
+            file.write(text)
 
 
-def _packed(file: BinaryIO, suffix: str) -> AbstractContextManager[BinaryIO | io.BufferedIOBase]:
-    """Low levels: the high ones take many times as long as estimating the model."""
-    if suffix == ".gz":
-        return gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0)
-    if suffix == ".xz":
-        return lzma.LZMAFile(file, "wb", preset=1)
-    return bz2.BZ2File(file, "wb") if suffix == ".bz2" else nullcontext(file)
-
-
-def _pieces(ngrams: NGrams) -> Iterator[bytes]:
+def _text_pieces(ngrams: NGrams) -> Iterator[bytes]:
     spellings = np.frombuffer("\n".join([*ngrams.words, ""]).encode(), np.uint8)
     starts = np.concatenate([[0], np.flatnonzero(spellings == _NEWLINE) + 1])
     lengths = np.diff(starts)
@@ -57,7 +49,9 @@ def _pieces(ngrams: NGrams) -> Iterator[bytes]:
         yield b"\n\\%d-grams:\n" % order
         for first in range(0, len(level.words), _BATCH):
             batch = slice(first, first + _BATCH)
-            table = Table(ngrams.rows(order, batch), level.log_probs[batch], level.backoffs[batch])
+            table = NGramTable(
+                ngrams.rows(order, batch), level.log_probs[batch], level.backoffs[batch]
+            )
             text = np.empty(lengths[table.rows].sum() + 2 * _NUMBER_BYTES * _BATCH, np.uint8)
             yield text[: _format_entries(table, spellings, starts, text)].tobytes()
     yield b"\n\\end\\\n"
@@ -84,7 +78,9 @@ def _format_weight(weight: float, text: Bytes, at: int) -> int:
 
 
 @kernel
-def _format_entries(table: Table, spellings: Bytes, starts: NDArray[np.int64], text: Bytes) -> int:
+def _format_entries(
+    table: NGramTable, spellings: Bytes, starts: NDArray[np.int64], text: Bytes
+) -> int:
     at = 0
     for row in range(len(table.rows)):
         at = _format_weight(table.log_probs[row], text, at)

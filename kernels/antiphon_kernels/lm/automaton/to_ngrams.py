@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.lm.automaton import Automaton
-from antiphon_kernels.lm.ngrams import BEGIN, END, MARKERS, NEVER, UNKNOWN, Level, NGrams
+from antiphon_kernels.lm.automaton.layout import Automaton
+from antiphon_kernels.lm.ngrams import BEGIN, END, MARKERS, NEVER, UNKNOWN, NGramLevel, NGrams
 from antiphon_kernels.lm.units import token_names
 from antiphon_kernels.vocabulary import Vocabulary
 
 Ints = NDArray[np.int32]
 
 
-def unfold(
+def to_ngrams(
     automaton: Automaton, order: int, words: Sequence[str], vocab: Vocabulary | None
 ) -> NGrams:
     if vocab:
@@ -45,7 +45,7 @@ def _unfold_tokens(automaton: Automaton, order: int, vocab: Vocabulary) -> NGram
 
 def _unfold(
     automaton: Automaton, order: int, word_ids: Ints, log_probs: NDArray[np.float32], targets: Ints
-) -> list[Level]:
+) -> list[NGramLevel]:
     """A breadth-first walk from the unigrams. The first arc into a state is that of its n-gram."""
     seen = np.zeros(len(automaton.states), bool)
     seen[0] = True
@@ -53,7 +53,7 @@ def _unfold(
     levels = []
     while True:
         backoffs = np.zeros(len(words), np.float32)
-        levels.append(Level(parents, words, log_probs, backoffs))
+        levels.append(NGramLevel(parents, words, log_probs, backoffs))
         if len(levels) == order:
             return levels
         arrivals = np.flatnonzero(~seen[targets])

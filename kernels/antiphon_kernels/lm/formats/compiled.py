@@ -23,9 +23,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.lm.automaton import ARC, STATE, Automaton
-from antiphon_kernels.lm.files import Source, atomic_write
-from antiphon_kernels.lm.validation import find_fault
+from antiphon_kernels.files import atomic_write
+from antiphon_kernels.lm.automaton.layout import ARC, STATE, Automaton
+from antiphon_kernels.lm.automaton.validation import find_defect
+from antiphon_kernels.lm.formats.input_file import InputFile
 from antiphon_kernels.vocabulary import Vocabulary
 
 MAGIC = b"Antiphon LM\n"
@@ -36,8 +37,8 @@ _BATCH = 128 * _ROW  # stays in the CPU's cache between passes
 _DTYPES: tuple[np.dtype[Any], ...] = (STATE, ARC, np.dtype("<f4"), np.dtype(np.uint8))
 
 
-@dataclass(frozen=True)
-class Contents:
+@dataclass(frozen=True, eq=False)
+class CompiledLm:
     """All that makes up a compiled model."""
 
     automaton: Automaton
@@ -49,7 +50,7 @@ class Contents:
     origin: dict[str, str] | None = None  # for a cached model, what it was compiled from
 
 
-def write(contents: Contents, path: Path) -> None:
+def write(contents: CompiledLm, path: Path) -> None:
     automaton, vocab = contents.automaton, contents.vocab
     arrays = [*automaton[:3], np.frombuffer(contents.spellings, np.uint8)]
     header = {
@@ -71,7 +72,7 @@ def write(contents: Contents, path: Path) -> None:
             file.write(bytes(_padded(len(part)) - len(part)))
 
 
-def read(source: Source) -> Contents:
+def read(source: InputFile) -> CompiledLm:
     data = _map(source)
     if len(data) < _PREFIX.size:
         raise source.error("the compiled LM is cut off")
@@ -104,7 +105,7 @@ def read_origin(path: Path) -> dict[str, str] | None:
         return None
 
 
-def _map(source: Source) -> mmap.mmap | bytes:
+def _map(source: InputFile) -> mmap.mmap | bytes:
     try:
         with source.path.open("rb") as file:
             if file.read(len(MAGIC)) != MAGIC:  # it is compressed
@@ -132,7 +133,7 @@ def _split(data: mmap.mmap | bytes, offset: int, lengths: list[int]) -> list[NDA
     return parts
 
 
-def _assemble(header: dict[str, Any], parts: list[NDArray[np.uint8]]) -> Contents:
+def _assemble(header: dict[str, Any], parts: list[NDArray[np.uint8]]) -> CompiledLm:
     states, arcs, final_weights, spellings = (
         np.frombuffer(part, dtype, length)
         for part, dtype, length in zip(parts, _DTYPES, header["lengths"], strict=True)
@@ -142,11 +143,11 @@ def _assemble(header: dict[str, Any], parts: list[NDArray[np.uint8]]) -> Content
     vocab = Vocabulary(**header["vocab"]) if header["vocab"] else None
     label_count = len(vocab.spellings) if vocab else int(np.count_nonzero(spellings == ord("\n")))
     automaton = Automaton(states, arcs, final_weights, header["start"])
-    if fault := find_fault(automaton, label_count, header["order"], vocab.blank if vocab else -1):
-        raise ValueError(fault)
+    if defect := find_defect(automaton, label_count, header["order"], vocab.blank if vocab else -1):
+        raise ValueError(defect)
     order, num_ngrams = header["order"], header["num_ngrams"]
     name = header["name"] and str(header["name"])
-    return Contents(automaton, order, num_ngrams, spellings.tobytes(), vocab, name)
+    return CompiledLm(automaton, order, num_ngrams, spellings.tobytes(), vocab, name)
 
 
 def _digest(header: bytes, parts: list[NDArray[np.uint8]]) -> bytes:

@@ -9,7 +9,7 @@ import math
 from antiphon_kernels.vocabulary import Vocabulary
 
 
-class Segmenter:
+class WordPieceSplitter:
     def __init__(self, vocab: Vocabulary) -> None:
         self._ids: dict[str, int] = {}
         for index, spelling in enumerate(vocab.spellings):

@@ -13,17 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon_kernels.jit import kernel
-from antiphon_kernels.lm.counting import Counts, Ints, count_ngrams
-from antiphon_kernels.lm.ngrams import BEGIN, MARKERS, Level, NGrams
+from antiphon_kernels.lm.estimation.counting import Ints, NGramCounts, count_ngrams
+from antiphon_kernels.lm.ngrams import BEGIN, MARKERS, NGramLevel, NGrams
 
-_USUAL_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)
+_FALLBACK_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)
 
 
-class _Kept(NamedTuple):
+class _PrunedOrder(NamedTuple):
     """What is left of one order after pruning."""
 
     numbers: Ints  # [n-grams counted], each one's place among those kept
-    level: Level
+    level: NGramLevel
     probabilities: NDArray[np.float64]  # [n-grams kept]
 
 
@@ -37,7 +37,7 @@ def estimate(
 
     There is one threshold for each order, and they do not fall.
     """
-    levels: list[Level] = []
+    levels: list[NGramLevel] = []
     below = None
     for order, counts in enumerate(count_ngrams(corpus, len(words), len(thresholds)), 1):
         keep = counts.occurrences > thresholds[order - 1]
@@ -52,7 +52,9 @@ def estimate(
     return NGrams(words, levels)
 
 
-def _estimate_order(counts: Counts, keep: NDArray[np.bool_], below: _Kept | None) -> _Kept:
+def _estimate_order(
+    counts: NGramCounts, keep: NDArray[np.bool_], below: _PrunedOrder | None
+) -> _PrunedOrder:
     """Also sets the back-off weights of the order below."""
     # Nothing is counted to the left of <s>, nor of the top order: there the plain counts stand.
     adjusted = np.where(counts.left_words > 0, counts.left_words, counts.occurrences)
@@ -74,8 +76,8 @@ def _estimate_order(counts: Counts, keep: NDArray[np.bool_], below: _Kept | None
         below.level.backoffs[parents] = np.log(leftovers)
 
     log_probs = np.log(probabilities).astype(np.float32)
-    level = Level(parents, last_words, log_probs, np.zeros_like(log_probs))
-    return _Kept(np.cumsum(keep, dtype=np.int32) - 1, level, probabilities)
+    level = NGramLevel(parents, last_words, log_probs, np.zeros_like(log_probs))
+    return _PrunedOrder(np.cumsum(keep, dtype=np.int32) - 1, level, probabilities)
 
 
 def _discounts(adjusted: Ints) -> NDArray[np.float64]:
@@ -86,7 +88,7 @@ def _discounts(adjusted: Ints) -> NDArray[np.float64]:
         found = [k - (k + 1) * scale * seen[k + 1] / seen[k] for k in (1, 2, 3)]
         if min(found) > 0:
             return np.array([0.0, *found])
-    return np.array(_USUAL_DISCOUNTS)
+    return np.array(_FALLBACK_DISCOUNTS)
 
 
 @kernel

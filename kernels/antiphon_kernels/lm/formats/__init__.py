@@ -1,0 +1,1 @@
+"""Reading and writing LM files: ARPA, NeMo, Sphinx and the compiled form."""
