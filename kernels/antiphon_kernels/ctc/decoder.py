@@ -10,14 +10,8 @@ from antiphon_kernels.ctc import defaults
 from antiphon_kernels.ctc.backend import CtcBackend, RowOptions, SearchOptions
 from antiphon_kernels.ctc.cpu import CpuBackend
 from antiphon_kernels.ctc.stream import CtcStream
-from antiphon_kernels.decoding.inputs import (
-    Lengths,
-    LogProbs,
-    check_count,
-    check_lengths,
-    check_log_probs,
-    check_threshold,
-)
+from antiphon_kernels.decoding import inputs
+from antiphon_kernels.decoding.inputs import Lengths, LogProbs
 from antiphon_kernels.decoding.paths import DecodedPath
 from antiphon_kernels.decoding.result import Result
 from antiphon_kernels.errors import DecodeError
@@ -77,11 +71,11 @@ class CtcDecoder:
         lm_weight = check_weight("lm_weight", lm_weight, tuned_weight)
         word_bonus = check_weight("word_bonus", word_bonus, tuned_bonus)
         self._defaults = FusionOptions(lm_weight, word_bonus, keywords=None)
-        self._beam_size = None if beam_size is None else check_count("beam_size", beam_size)
-        self._token_threshold = check_threshold("token_threshold", token_threshold)
-        self._beam_threshold = check_threshold("beam_threshold", beam_threshold)
+        self._beam_size = None if beam_size is None else inputs.check_count("beam_size", beam_size)
+        self._token_threshold = inputs.check_threshold("token_threshold", token_threshold)
+        self._beam_threshold = inputs.check_threshold("beam_threshold", beam_threshold)
         self._backend = backend
-        threads = None if threads is None else check_count("threads", threads)
+        threads = None if threads is None else inputs.check_count("threads", threads)
         self._cpu = CpuBackend(self.fusion, threads)
 
     @property
@@ -117,8 +111,8 @@ class CtcDecoder:
         n_best: int = 1,
     ) -> list[Result]:
         """Decode a padded batch. Keywords and weights are given once, or once for each row."""
-        scores = check_log_probs(log_probs, ("batch", "frames"), self.fusion.vocab)
-        sizes = check_lengths(lengths, scores.shape[0], scores.shape[1])
+        scores = inputs.check_log_probs(log_probs, ("batch", "frames"), self.fusion.vocab)
+        sizes = inputs.check_lengths(lengths, scores.shape[0], scores.shape[1])
 
         def search_rows(
             indices: list[int], rows: list[RowOptions], search: SearchOptions
@@ -140,7 +134,7 @@ class CtcDecoder:
         n_best: int,
     ) -> list[Result]:
         """`decode` for scores that are yet to be computed, as in one CUDA graph with the search."""
-        n_best = check_count("n_best", n_best)
+        n_best = inputs.check_count("n_best", n_best)
         given = options_for_rows(
             self.fusion, self._defaults, len(lengths), keywords, lm_weight, word_bonus
         )
@@ -175,8 +169,8 @@ class CtcDecoder:
         [given] = options_for_rows(
             self.fusion, self._defaults, 1, [keywords], lm_weight, word_bonus
         )
-        search, row = self._plan_row(given, check_count("n_best", n_best))
-        bound = 0 if max_undecided is None else check_count("max_undecided", max_undecided)
+        search, row = self._plan_row(given, inputs.check_count("n_best", n_best))
+        bound = 0 if max_undecided is None else inputs.check_count("max_undecided", max_undecided)
         return CtcStream(
             self._cpu.open(row, search, bound), self.fusion.vocab, row.keywords, forget
         )

@@ -1,8 +1,6 @@
 """The settings that apply when the caller gives none. docs/decoder.md says how they were chosen."""
 
-from antiphon_kernels.fusion.options import (
-    FusionOptions,
-)
+from antiphon_kernels.fusion.options import FusionOptions
 from antiphon_kernels.lm import NGramLM
 
 DEFAULT_BEAM_SIZE = 16

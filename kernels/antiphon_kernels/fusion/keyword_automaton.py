@@ -72,11 +72,11 @@ def build_automaton(
     cells = np.zeros(len(trie.base), KEYWORD_CELL)
     cells["base"], cells["parent"] = trie.base, trie.parent
     cells["fail"], max_fail_depth = _failure_links(trie)
-    crowding = max(1.0, boosted / _SHORT_LIST)
-    share = np.float32(crowding**-_DILUTION)
+    list_size_factor = max(1.0, boosted / _SHORT_LIST)
+    share = np.float32(list_size_factor**-_DILUTION)
     _add_boosts(cells, trie, np.minimum(weight, weight * share), best_weight_ahead * share)
     if lexicon is not None:
-        floor = _REFUND_FLOOR - math.log(crowding)
+        floor = _REFUND_FLOOR - math.log(list_size_factor)
         _add_lm_refunds(cells, trie, weight, best_weight_ahead, *_lm_deficits(trie, lexicon, floor))
     boost, refund = (
         float(cells[f"pending_{part}"].max() + cells[f"earned_{part}"].max())

@@ -40,7 +40,7 @@ class Keywords:
                     self.written[form] = phrase
                 else:
                     self.written.pop(form, None)
-        self.beginnings = _beginnings(self.written)
+        self.word_prefixes = _word_prefixes(self.written)
         self.unspellable = tuple(unspellable)
         used = form_weights.values()
         self.weight_range = min(used, default=0.0), max(used, default=0.0)
@@ -77,7 +77,7 @@ def weigh_phrases(
     return weighed
 
 
-def _beginnings(phrases: Collection[str]) -> dict[str, bool]:
+def _word_prefixes(phrases: Collection[str]) -> dict[str, bool]:
     """The first words of each phrase, up to all of them, and whether one goes on from there."""
     goes_on = dict.fromkeys(phrases, False)
     for phrase in phrases:

@@ -13,8 +13,8 @@ _RARE = -12.5  # less than about four words in a million
 _FUNCTION_WORD = -7.0  # more than about one in a thousand
 
 _RARE_WORD_LENGTHS = range(4, 61)
-_USUAL_ITEM = 6  # words, at most
-_LONGEST_ITEM = 200  # characters
+_MAX_ITEM_WORDS = 6  # words, at most
+_MAX_ITEM_LENGTH = 200  # characters
 _PROSE_WEIGHT = 0.5  # prose only hints at what will be said, and may hold earlier mistakes
 
 _SEPARATORS = re.compile(r"(?<!\d),|,(?!\d{3}\b)|[;\r\n\t|•、，；]")  # not the comma of 1,000
@@ -58,9 +58,9 @@ def _items(text: str) -> list[str]:
 
 def _is_list(items: list[str]) -> bool:
     """Prose has commas too, but between them it runs long or is full of little words."""
-    if len(items) < 2 or max(map(len, items)) > _LONGEST_ITEM:
+    if len(items) < 2 or max(map(len, items)) > _MAX_ITEM_LENGTH:
         return False
-    if 10 * sum(item.count(" ") >= _USUAL_ITEM for item in items) > len(items):
+    if 10 * sum(item.count(" ") >= _MAX_ITEM_WORDS for item in items) > len(items):
         return False
     words, frequencies = _WORD.findall(" ".join(items).lower()), _frequencies()
     return 3 * sum(frequencies.get(word, _RARE) > _FUNCTION_WORD for word in words) <= len(words)

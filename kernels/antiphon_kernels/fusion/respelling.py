@@ -64,15 +64,15 @@ def _find_keywords(
     normalized = keywords.models.spelling.normalize(" ".join(words)).split(" ")
     matches: list[tuple[int, int, str]] = []
     free = 0  # the first word past the last match
-    for start in [index for index, word in enumerate(normalized) if word in keywords.beginnings]:
+    for start in [index for index, word in enumerate(normalized) if word in keywords.word_prefixes]:
         if start < free:
             continue
         end, phrase, written = start + 1, normalized[start], None
-        while phrase in keywords.beginnings:
+        while phrase in keywords.word_prefixes:
             if phrase in keywords.written:
                 free, written = end, keywords.written[phrase]
             if end == len(words):
-                if more_follow and keywords.beginnings[phrase]:
+                if more_follow and keywords.word_prefixes[phrase]:
                     return matches, start
                 break
             phrase, end = f"{phrase} {normalized[end]}", end + 1

@@ -39,8 +39,8 @@ def spoken_forms(phrases: Collection[str], spelling: Spelling) -> Iterator[list[
     lacks_digits = spelling.letters.isdisjoint("0123456789")
     for phrase in phrases:
         if phrase in to_read:
-            hopeless = lacks_digits and _DIGIT.search(phrase)
-            literal = [] if hopeless else _as_written(phrase, spelling)
+            unspellable = lacks_digits and _DIGIT.search(phrase)
+            literal = [] if unspellable else _as_written(phrase, spelling)
             yield literal + _spellable(_first(_read_out(phrase), most), spelling)
         else:
             yield _as_written(phrase, spelling)

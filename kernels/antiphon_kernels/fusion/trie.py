@@ -90,7 +90,7 @@ def _place_nodes(
     nodes[0]["last"] = len(ends)
     count, visited = 1, 0
     first_free = symbol_count  # starting here keeps every base from being negative
-    first_roomy = symbol_count  # where several siblings still stand a chance
+    first_sparse = symbol_count  # where several siblings still stand a chance
     while visited < count:
         node, first_child = nodes[visited], count
         visited += 1
@@ -110,14 +110,14 @@ def _place_nodes(
         siblings = nodes[first_child:count]
         while parent[first_free] != NO_NODE:
             first_free += 1
-        place = first_free if len(siblings) == 1 else max(first_free, first_roomy)
+        place = first_free if len(siblings) == 1 else max(first_free, first_sparse)
         while True:
             if place + 2 * symbol_count >= len(parent):
                 return 0
             if _fits(siblings, place - siblings[0]["symbol"], parent):
                 break
             place += 1
-        first_roomy = max(first_roomy, place - _MAX_PLACEMENT_TRIES)
+        first_sparse = max(first_sparse, place - _MAX_PLACEMENT_TRIES)
         base[node["cell"]] = place - siblings[0]["symbol"]
         for index in range(len(siblings)):
             siblings[index]["cell"] = base[node["cell"]] + siblings[index]["symbol"]

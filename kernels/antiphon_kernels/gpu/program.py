@@ -26,7 +26,7 @@ class BufferSpec(NamedTuple):
 
 
 class StagingBuffers:
-    """Zeroed fields, as tensors in `device` and as arrays in `host`."""
+    """Zeroed fields in one block, as tensors in `device` and as arrays in `host`."""
 
     def __init__(self, fields: Mapping[str, BufferSpec], device: torch.device) -> None:
         starts, size = {}, 0

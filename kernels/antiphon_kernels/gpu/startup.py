@@ -6,14 +6,14 @@ from typing import TypeVar
 
 log = logging.getLogger(__name__)
 
-Candidate = TypeVar("Candidate")
+Outcome = TypeVar("Candidate")
 
 _REASON_WIDTH = 300
 
 
 def first_that_works(
-    what: str, attempts: Mapping[str, Callable[[], Candidate]]
-) -> tuple[Candidate | None, list[str]]:
+    what: str, attempts: Mapping[str, Callable[[], Outcome]]
+) -> tuple[Outcome | None, list[str]]:
     """What the first attempt that does not raise returns, and why those before it failed."""
     notes: list[str] = []
     for name, attempt in attempts.items():

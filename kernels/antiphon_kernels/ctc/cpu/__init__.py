@@ -29,11 +29,7 @@ class CpuBackend:
         self._threads = threads or _cores()
 
     def decode(
-        self,
-        log_probs: LogProbs,
-        lengths: Lengths,
-        rows: list[RowOptions],
-        search: SearchOptions,
+        self, log_probs: LogProbs, lengths: Lengths, rows: list[RowOptions], search: SearchOptions
     ) -> list[list[DecodedPath]]:
         scores = as_float32(log_probs)
         paths: list[list[DecodedPath]] = [[] for _ in rows]

@@ -98,7 +98,7 @@ def _add_extensions(
 ) -> int:
     """Rank the extensions among the stays, and return the number of successors."""
     weights, count = scoring.load_weights(cursor), cursor.size
-    cutoff = beam_state.least_score(beam, cursor, count)
+    cutoff = beam_state.score_cutoff(beam, cursor, count)
     for index in range(cursor.size):
         hypothesis: Record = beam.hypotheses[index]
         state = scoring.load_state(hypothesis)
@@ -128,12 +128,14 @@ def _add_extensions(
             scoring.store_state(new, after)
             beam_state.sort_in(beam, count)
             count += 1
-            cutoff = beam_state.least_score(beam, cursor, count)
+            cutoff = beam_state.score_cutoff(beam, cursor, count)
     return int(count)
 
 
 @helper
-def _unglue(fusion: FusionTables, cursor: Record, hypothesis: Record, at_boundary: bool) -> None:
+def _penalize_glued_word(
+    fusion: FusionTables, cursor: Record, hypothesis: Record, at_boundary: bool
+) -> None:
     inside = hypothesis.letters > 0 and not scoring.starts_word(fusion, wide(hypothesis.last))
     hypothesis.glued = inside and (hypothesis.glued or at_boundary)
     if hypothesis.glued and hypothesis.node == NO_NODE:
@@ -173,7 +175,9 @@ def _beam_step(
             beam_state.record_token(beam, cursor, successor, scores[successor.last])
     for place in range(cursor.size):
         beam.hypotheses[place] = beam.successors[beam.ranking[place]]
-        _unglue(fusion, cursor, beam.hypotheses[place], scoring.starts_word(fusion, best))
+        _penalize_glued_word(
+            fusion, cursor, beam.hypotheses[place], scoring.starts_word(fusion, best)
+        )
     cursor.frame += 1
     if cursor.max_undecided and cursor.frame % beam_state.DECISION_INTERVAL == 0:
         beam_state.force_decision(beam, cursor)

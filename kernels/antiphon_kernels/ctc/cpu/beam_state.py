@@ -61,7 +61,7 @@ def sort_in(beam: BeamBuffers, count: int) -> None:
 
 
 @helper
-def least_score(beam: BeamBuffers, cursor: Record, count: int) -> float:
+def score_cutoff(beam: BeamBuffers, cursor: Record, count: int) -> float:
     """The score that a new successor must beat."""
     cutoff = beam.successors[beam.ranking[0]].score - cursor.beam_threshold
     if count == len(beam.hypotheses):

@@ -20,7 +20,9 @@ from antiphon_kernels.jit import Record, helper, kernel, wide
 from antiphon_kernels.lm.automaton.layout import Automaton
 
 _SHORTLIST = 12
-_USUAL_COST = np.float32(12.0)  # an LM seldom charges more; if it does, the frame is read again
+_TYPICAL_LM_COST = np.float32(
+    12.0
+)  # an LM seldom charges more; if it does, the frame is read again
 _ADAPTATION = np.float32(0.25)  # how fast the guess at a frame's best score follows the input
 _ARCS_PER_LINE = 5  # of the processor's cache
 _LINES_FETCHED = 4
@@ -68,11 +70,11 @@ def _shortlist(peak: Record, scores: NDArray[np.float32], floor: np.float32) -> 
 
 
 @helper
-def _find_peaks(
+def _find_non_blank(
     cursor: Record, log_probs: NDArray[np.float32], blank: int, peaks: NDArray[np.void]
 ) -> bool:
     """False at an unusable frame, which `frames_done` then counts up to."""
-    margin = cursor.ceiling + cursor.lm_weight * _USUAL_COST
+    margin = cursor.ceiling + cursor.lm_weight * _TYPICAL_LM_COST
     usual_best, cursor.peaks = np.float32(0.0), 0
     for frame in range(len(log_probs)):
         scores, peak = log_probs[frame], peaks[cursor.peaks]
@@ -91,7 +93,7 @@ def _find_peaks(
 
 
 @helper
-def _fetch(lm: Automaton, state: int) -> int:
+def _prefetch_state(lm: Automaton, state: int) -> int:
     """Ask for a state's arcs and for its back-off state, which is returned."""
     here: Record = lm.states[state]
     step = max(here.arc_count // _LINES_FETCHED, _ARCS_PER_LINE)
@@ -147,7 +149,7 @@ def _emit(
 
 
 @helper
-def _visit(
+def _decode_frame(
     fusion: FusionTables,
     cursor: Record,
     peak: Record,
@@ -184,7 +186,7 @@ def search_rows(
     for index in range(len(cursors)):
         cursor: Record = cursors[index]
         frames = log_probs[cursor.row, : lengths[cursor.row]]
-        if not _find_peaks(cursor, frames, wide(cursor.blank), peaks[index]):
+        if not _find_non_blank(cursor, frames, wide(cursor.blank), peaks[index]):
             return index
         most_peaks = max(most_peaks, cursor.peaks)
 
@@ -192,11 +194,15 @@ def search_rows(
         for _ in range(_STATES_FETCHED):
             for index in range(len(cursors)):
                 if cursors[index].unfetched != 0:
-                    cursors[index].unfetched = _fetch(fusion.lm, wide(cursors[index].unfetched))
+                    cursors[index].unfetched = _prefetch_state(
+                        fusion.lm, wide(cursors[index].unfetched)
+                    )
         for index in range(len(cursors)):
             cursor, peak = cursors[index], peaks[index, number]
             if number < cursor.peaks:
-                _visit(fusion, cursor, peak, log_probs[cursor.row, peak.frame], emissions[index])
+                _decode_frame(
+                    fusion, cursor, peak, log_probs[cursor.row, peak.frame], emissions[index]
+                )
 
     for index in range(len(cursors)):
         cursor = cursors[index]

@@ -23,16 +23,11 @@ from antiphon_kernels.gpu.startup import first_that_works
 from antiphon_kernels.lm import NGramLM
 from antiphon_kernels.vocabulary import Vocabulary
 
-_LENGTHS = (24, 0, 17)
-_SEARCHES = (SearchOptions(1, 1, 1), SearchOptions(8, 1, 8))
 log = logging.getLogger(__name__)
 
-PATHS = (
-    "triton+graph",
-    "triton",
-    *get_args(StepMode),
-    "cpu",
-)  # in the order in which they are tried
+_CHECKED_LENGTHS = (24, 0, 17)
+_CHECKED_SEARCHES = (SearchOptions(1, 1, 1), SearchOptions(8, 1, 8))
+PATHS = ("triton+graph", "triton", *get_args(StepMode), "cpu")  # in the order that they are tried
 FIRST_PATH_VARIABLE = "ANTIPHON_GPU_DECODER"
 
 
@@ -43,22 +38,20 @@ class DeviceBackend(CtcBackend, Protocol):
 
 def check_backend(backend: DeviceBackend, models: FusionModels, device: torch.device) -> None:
     """Raise unless a small batch decodes as on the reference, in each way that `backend` offers."""
-    generator = torch.Generator().manual_seed(0)
-    logits = 4 * torch.randn(len(_LENGTHS), max(_LENGTHS), len(models.vocab), generator=generator)
+    generator, lengths = torch.Generator().manual_seed(0), np.array(_CHECKED_LENGTHS)
+    logits = 4 * torch.randn(len(lengths), max(lengths), len(models.vocab), generator=generator)
     logits[:, ::3, models.vocab.blank] += 12
-    log_probs, lengths = logits.log_softmax(-1), np.array(_LENGTHS)
+    log_probs = logits.log_softmax(-1)
     # Words that the input nearly spells, so that keywords are sure to be matched.
     likely = models.vocab.text(log_probs[0].argmax(-1).unique_consecutive().tolist()).split()
     keywords = Keywords(models, dict.fromkeys(likely[::2], 1.0))
+    plain = RowOptions(0.3, 0.0, None, 6.0, 9.0)
 
-    for search in _SEARCHES:
+    for search in _CHECKED_SEARCHES:
         if backend.refusal(search) or (search.beam_size == 1 and models.lexicon is not None):
             continue
         for listed in (None, keywords):
-            rows = [
-                RowOptions(0.6, 0.5, listed, 8.0, 12.0),
-                *[RowOptions(0.3, 0.0, None, 6.0, 9.0)] * 2,
-            ]
+            rows = [RowOptions(0.6, 0.5, listed, 8.0, 12.0), plain, plain]
             expected = ReferenceBackend(models).decode(log_probs, lengths, rows, search)
             found = backend.decode(log_probs.to(device), lengths, rows, search)
             for ours, theirs in zip(found, expected, strict=True):
@@ -80,11 +73,7 @@ class GpuBackend:
         self._models = models
 
     def decode(
-        self,
-        log_probs: LogProbs,
-        lengths: Lengths,
-        rows: list[RowOptions],
-        search: SearchOptions,
+        self, log_probs: LogProbs, lengths: Lengths, rows: list[RowOptions], search: SearchOptions
     ) -> list[list[DecodedPath]]:
         backend = self.backend_for(torch.as_tensor(log_probs).device, search)
         return backend.decode(log_probs, lengths, rows, search)

@@ -13,10 +13,9 @@ from antiphon_kernels.gpu.program import BufferSpec, StagingBuffers, Tensors
 
 
 def row_fields(batch: int) -> dict[str, BufferSpec]:
-    thresholds = dict.fromkeys(
-        ["token_threshold", "beam_threshold"], BufferSpec(torch.float32, (batch,))
-    )
-    return {"length": BufferSpec(torch.int32, (batch,)), **thresholds, **tables.row_fields(batch)}
+    length, threshold = BufferSpec(torch.int32, (batch,)), BufferSpec(torch.float32, (batch,))
+    own = {"length": length, "token_threshold": threshold, "beam_threshold": threshold}
+    return own | tables.row_fields(batch)
 
 
 def device_rows(inputs: Tensors) -> CtcRows:
@@ -25,10 +24,7 @@ def device_rows(inputs: Tensors) -> CtcRows:
 
 
 def load_rows(
-    inputs: StagingBuffers,
-    lengths: Lengths,
-    rows: list[RowOptions],
-    device: torch.device,
+    inputs: StagingBuffers, lengths: Lengths, rows: list[RowOptions], device: torch.device
 ) -> None:
     """Write a batch's settings. The rows past it get no frames and no keywords."""
     inputs.write_rows(

@@ -1,6 +1,7 @@
 """Greedy decoding by the reference's step, frame by frame. It needs no Triton."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import torch
@@ -31,11 +32,7 @@ class StepwiseBackend:
         return None if search.beam_size == 1 else "beam search on a GPU needs the Triton kernels"
 
     def decode(
-        self,
-        log_probs: LogProbs,
-        lengths: Lengths,
-        rows: list[RowOptions],
-        search: SearchOptions,
+        self, log_probs: LogProbs, lengths: Lengths, rows: list[RowOptions], search: SearchOptions
     ) -> list[list[DecodedPath]]:
         if refusal := self.refusal(search):
             raise DecodeError(refusal)
@@ -49,9 +46,8 @@ class StepwiseBackend:
             else:
                 # Whatever the input's dtype, the step's buffer is fp32.
                 key = (self.name, self._models.vocab, self._models.lm, shape)
-                loop = graphs.cache.get(
-                    key, lambda: _StepLoop(graphs, self._models, *shape, self.name)
-                )
+                build = partial(_StepLoop, graphs, self._models, *shape, self.name)
+                loop = graphs.cache.get(key, build)
             loop.steps.load(scores, lengths, rows)
             loop.run(scores.shape[1])
             return [[path] for path in loop.steps.paths(lengths)]

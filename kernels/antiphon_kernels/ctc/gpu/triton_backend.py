@@ -30,7 +30,7 @@ MAX_TOKENS = 256  # a candidate's rank is a byte of a key
 MAX_VOCAB = 16_384  # a frame is one block
 PIECE_FRAMES = 2048  # a beam's records last this long at most
 
-_FEWEST_SLOTS = 16
+_MIN_SLOTS = 16
 
 
 class CopiedLogProbs(NamedTuple):
@@ -75,11 +75,7 @@ class TritonBackend:
         return None
 
     def decode(
-        self,
-        log_probs: LogProbs,
-        lengths: Lengths,
-        rows: list[RowOptions],
-        search: SearchOptions,
+        self, log_probs: LogProbs, lengths: Lengths, rows: list[RowOptions], search: SearchOptions
     ) -> list[list[DecodedPath]]:
         scores = as_tensor(log_probs)
         device = resolve_device(
@@ -130,7 +126,7 @@ class TritonBackend:
             if search.beam_size == 1:
                 program, lengths = loaded(0, None)
                 return [[path] for path in greedy_paths(program.run(), lengths)]
-            slots = bucket(search.beam_size, _FEWEST_SLOTS)
+            slots = bucket(search.beam_size, _MIN_SLOTS)
             progress = BeamProgress(self._models, search, len(rows))
             for index in range(len(pieces) - 1):
                 progress.pause(*loaded(index, BeamShape(slots, search.max_tokens, slots)))

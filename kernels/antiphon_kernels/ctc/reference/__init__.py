@@ -21,11 +21,7 @@ class ReferenceBackend:
         self._models = models
 
     def decode(
-        self,
-        log_probs: LogProbs,
-        lengths: Lengths,
-        rows: list[RowOptions],
-        search: SearchOptions,
+        self, log_probs: LogProbs, lengths: Lengths, rows: list[RowOptions], search: SearchOptions
     ) -> list[list[DecodedPath]]:
         if search.beam_size == 1:
             return [[path] for path in self._greedy(log_probs, lengths, rows)]

@@ -28,7 +28,7 @@ from antiphon_kernels.fusion.reference.scorer import ReferenceScorer
 
 _TAIL_TOKENS = 64 // TAIL_SHIFT
 
-Emission = tuple[int, int, int, float]  # as in EMISSION
+_Emission = tuple[int, int, int, float]  # as in EMISSION
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Hypothesis:
     blank_score: float  # alignments that end in a blank
     token_score: float  # alignments that end in its last token
     state: FusionState
-    emissions: tuple[Emission, ...]
+    emissions: tuple[_Emission, ...]
     glued: bool = False  # the mark of rule 5
 
     @property
@@ -71,7 +71,7 @@ def beam_search(
         beam = sorted(successors.values(), key=lambda each: -each.score)[: search.beam_size]
         beam = [each for each in beam if each.score >= beam[0].score - row.beam_threshold]
         beam = _recombine(beam, models, keep_texts=search.n_best > 1)
-        beam = [_unglue(each, scorer.starts_word(ranked[0]), scorer) for each in beam]
+        beam = [_penalize_glued_word(each, scorer.starts_word(ranked[0]), scorer) for each in beam]
 
     paths: dict[tuple[str, ...], DecodedPath] = {}
     ended = [(each.score + scorer.score_end(each.state), each) for each in beam]
@@ -124,7 +124,9 @@ def _recombine(beam: list[Hypothesis], models: FusionModels, keep_texts: bool) -
     return list(survivors.values())
 
 
-def _unglue(hypothesis: Hypothesis, at_boundary: bool, scorer: ReferenceScorer) -> Hypothesis:
+def _penalize_glued_word(
+    hypothesis: Hypothesis, at_boundary: bool, scorer: ReferenceScorer
+) -> Hypothesis:
     inside = hypothesis.state.letters > 0 and not scorer.starts_word(hypothesis.tokens[-1])
     glued = inside and (hypothesis.glued or at_boundary)
     penalty = scorer.glue_penalty(hypothesis.state) if glued else 0.0

@@ -1,4 +1,4 @@
-"""What a token adds to a prefix's score, for a block of prefixes or tokens at once."""
+"""What a token adds to a block of prefixes: the rules of `fusion/reference/scorer.py`."""
 
 from typing import NamedTuple
 

@@ -28,10 +28,7 @@ class _PrunedOrder(NamedTuple):
 
 
 def estimate(
-    corpus: Ints,
-    words: Sequence[str],
-    thresholds: Sequence[int],
-    on_order: Callable[[int], None],
+    corpus: Ints, words: Sequence[str], thresholds: Sequence[int], on_order: Callable[[int], None]
 ) -> NGrams:
     """An n-gram is pruned unless it occurs more often than its order's threshold.
 

@@ -19,7 +19,7 @@ PRECISIONS = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float
 # A network computes its padding too, so its buckets are finer than a decoder's.
 _ROW_STEPS = 2
 _LENGTH_STEPS = 4
-_FEWEST_SAMPLES = 32_000
+_MIN_SAMPLES = 32_000
 # Not cuDNN's attention, which compiles for each new shape while a request waits.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -87,7 +87,7 @@ class GpuModel:
     def source(self, clips: Sequence[Samples]) -> NetworkLogProbs:
         """The shape that serves these clips."""
         rows = bucket(len(clips), 1, _ROW_STEPS)
-        samples = bucket(max(map(len, clips)), _FEWEST_SAMPLES, _LENGTH_STEPS)
+        samples = bucket(max(map(len, clips)), _MIN_SAMPLES, _LENGTH_STEPS)
         return NetworkLogProbs(self._network, self.precision, rows, samples)
 
     def frame_counts(self, clips: Sequence[Samples]) -> NDArray[np.int64]:

@@ -155,7 +155,7 @@ def _beam_step(
         if scorer.unit == scoring.WORD_LM:
             token, log_prob = tl.load(frame.tokens), tl.load(frame.log_probs)
             is_best = (log_prob > blank_log_prob) | ((log_prob == blank_log_prob) & (token < blank))
-            beam = _unglue(
+            beam = _penalize_glued_word(
                 beam, scorer, scoring.starts_word(scorer, tl.where(is_best, token, blank))
             )
     return beam, best
@@ -199,7 +199,7 @@ def _is_recombined(beam: BeamSlots, limits: BeamLimits) -> tl.tensor:
 
 
 @jit
-def _unglue(beam: BeamSlots, scorer: RowScorer, at_boundary: tl.tensor) -> BeamSlots:
+def _penalize_glued_word(beam: BeamSlots, scorer: RowScorer, at_boundary: tl.tensor) -> BeamSlots:
     inside = (beam.state.letters > 0) & ~scoring.starts_word(
         scorer, tl.maximum(beam.latest.token, 0)
     )

@@ -22,7 +22,7 @@ _TAIL_SHIFT = tl.constexpr(TAIL_SHIFT)
 _EXTENSION = tl.constexpr(1 << 15)
 _SLOT_SHIFT = tl.constexpr(8)
 _RANK_BITS = tl.constexpr(0xFF)
-_SLACK = tl.constexpr(1e-3)  # keeps rounding from failing a token that would have been kept
+_ROUNDING = tl.constexpr(1e-3)  # keeps rounding from failing a token that would have been kept
 
 
 class FrameCandidates(NamedTuple):
@@ -140,7 +140,7 @@ def _expand_by_token(
     worst_kept = tl.min(tl.where(slots < limits.beam_size, scores, float("inf")))
     floor = tl.maximum(worst_kept, tl.max(scores) - limits.threshold)
     possible = before > -float("inf")
-    needed = tl.where(possible, floor - _SLACK - tl.where(possible, before, 0.0), float("inf"))
+    needed = tl.where(possible, floor - _ROUNDING - tl.where(possible, before, 0.0), float("inf"))
     gain, state = score_token(scorer, state, token, needed)
     offered = tl.where(possible, before + gain, -float("inf"))
     if any_of((offered >= floor) & (offered > -float("inf"))):
