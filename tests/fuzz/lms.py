@@ -174,7 +174,7 @@ def _compiled_parts(folder, text):
     lm.save(folder / "seed")
     data = (folder / "seed").read_bytes()
     header = json.loads(data[store._PREFIX.size :][: store._PREFIX.unpack_from(data)[-1]])
-    return header, [*lm.automaton[:3], np.frombuffer(lm._contents.spellings, np.uint8)]
+    return header, [*lm.automaton[:3], np.frombuffer(lm.compiled.spellings, np.uint8)]
 
 
 def _mutate_array(rng, array):

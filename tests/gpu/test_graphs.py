@@ -93,7 +93,7 @@ def test_threads_can_capture_and_replay_at_once(device, cache):
     cases = [random_case(0, "token", [20 + 60 * n] * n, keywords=n % 2) for n in range(1, 7)]
 
     def work(index):
-        with torch.cuda.stream(torch.cuda.CtcStream(device, priority=-1)):
+        with torch.cuda.stream(torch.cuda.Stream(device, priority=-1)):
             for search, path in ((GREEDY, "triton+graph"), (BEAM, "triton+graph")) * 2:
                 check(cases[index % len(cases)], device, search, path)
 

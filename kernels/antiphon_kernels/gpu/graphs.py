@@ -43,7 +43,7 @@ class DeviceGraphs:
         self.device = device
         self.cache = GraphCache(MAX_GRAPHS, MAX_HELD_BYTES)
         self._lock = threading.RLock()
-        self._stream = torch.cuda.CtcStream(device) if device.type == "cuda" else None
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._sharing: weakref.WeakSet[torch.cuda.CUDAGraph] = weakref.WeakSet()
 
     @contextmanager

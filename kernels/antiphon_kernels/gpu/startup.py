@@ -6,7 +6,7 @@ from typing import TypeVar
 
 log = logging.getLogger(__name__)
 
-Outcome = TypeVar("Candidate")
+Outcome = TypeVar("Outcome")
 
 _REASON_WIDTH = 300
 

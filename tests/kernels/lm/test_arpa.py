@@ -9,7 +9,6 @@ import pytest
 
 from antiphon_kernels import LmError, NGramLM
 from antiphon_kernels.lm import is_lm_file
-from antiphon_kernels.lm.formats import input_file
 from tests.kernels.lm.plain import ARPA, LETTERS, as_arpa, random_model, walk
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -113,7 +112,7 @@ def test_random_damage_gives_a_model_or_an_lm_error(write):
 def test_scores_and_line_numbers_do_not_depend_on_where_blocks_end(write, monkeypatch):
     text = as_arpa(random_model(0, 3, ["the", "cat", "café"]), 3)
     expected = scores(write(text))
-    monkeypatch.setattr(input_file, "_BLOCK", 37)
+    monkeypatch.setattr("antiphon_kernels.files._BLOCK", 37)
     np.testing.assert_array_equal(scores(write(text)), expected)
     lines = text.split("\n")
     for number in range(len(lines) - 12, len(lines) - 2):

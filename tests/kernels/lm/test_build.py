@@ -121,14 +121,14 @@ def test_an_ordinary_variant_of_a_text_gives_the_same_model(write, content):
 def test_files_and_blocks_may_end_anywhere(write, monkeypatch, unit):
     lines = ["the cat sat", "", "a dog sat on the cat", "the end"] * 9
     expected = build_lm(write("\n".join(lines)), vocab=LETTERS, unit=unit)
-    monkeypatch.setattr(input_file, "_BLOCK", 13)
+    monkeypatch.setattr("antiphon_kernels.files._BLOCK", 13)
     parts = [write("\n".join(part)) for part in (lines[:7], lines[7:])]
     found = build_lm(parts, vocab=LETTERS, unit=unit)
     assert all(map(np.array_equal, found.automaton, expected.automaton))
 
 
 def test_an_endless_line_without_spaces_is_cut_between_characters(write, monkeypatch):
-    monkeypatch.setattr(input_file, "_BLOCK", 13)
+    monkeypatch.setattr("antiphon_kernels.files._BLOCK", 13)
     monkeypatch.setattr(corpus, "_LONGEST_LINE", 13)
     assert set("".join(build_lm(write("東京" * 20)).words[3:])) == {"東", "京"}
 

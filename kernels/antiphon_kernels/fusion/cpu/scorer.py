@@ -20,7 +20,12 @@ from antiphon_kernels.jit import kernel, read_only
 from antiphon_kernels.lm import NGramLM
 from antiphon_kernels.lm.automaton.layout import ARC, STATE, Automaton
 
-_NO_LM = Automaton(*(read_only(np.empty(0, dtype)) for dtype in (STATE, ARC, np.float32)), start=0)
+_NO_LM = Automaton(
+    states=read_only(np.empty(0, STATE)),
+    arcs=read_only(np.empty(0, ARC)),
+    final_weights=read_only(np.empty(0, np.float32)),
+    start=0,
+)
 _ROUNDING = 1e-3  # added to a ceiling, so that rounding cannot lift a score past it
 FUSION_STATE = np.dtype(scoring.STATE_FIELDS)
 _END, _ANY_TOKEN = -1, -2  # in place of a token
