@@ -22,7 +22,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from antiphon.chat.engine import Engine, EngineRequest, Sampling, open_engine
+from antiphon.chat.engines.interface import Engine, EngineRequest, Sampling, open_engine
 from antiphon.chat.types import DEFAULT_CHAT_MODEL, ChatSpec
 
 PROMPT_TOKENS, ANSWER_TOKENS, STREAMS = 38, 64, (1, 8)

@@ -33,7 +33,7 @@ def python(engine):
 def run_tests(engine, *arguments):
     """Become pytest under the engine's Python, on the contract suite and the engine's own tests."""
     files = [
-        "tests/service/chat/test_engine_contract.py",
+        "tests/service/chat/engines/test_contract.py",
         "tests/engines/test_features.py",
         "tests/engines/test_schemas_and_images.py",
         f"tests/engines/test_{engine}.py",

@@ -8,8 +8,8 @@ from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from antiphon.errors import InvalidRequest
+from tests.service.chat.engines.test_contract import ENGINE, random_prompt, serving
 from tests.service.chat.models import CONTEXT, VOCAB, generate, load_reference
-from tests.service.chat.test_engine_contract import ENGINE, random_prompt, serving
 
 pytestmark = pytest.mark.engines
 

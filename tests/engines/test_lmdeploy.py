@@ -5,14 +5,14 @@ from unittest.mock import MagicMock
 import pytest
 from transformers import AutoConfig
 
-from antiphon.chat.engines.external.model import Model
-from antiphon.chat.engines.external.setup import configure
+from antiphon.chat.engines.external.model_info import ModelInfo
+from antiphon.chat.engines.external.startup_checks import configure
 from antiphon.chat.engines.lmdeploy import settings
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError, Unavailable
-from tests.service.chat import test_engine_contract as contract
+from tests.service.chat.engines import test_contract as contract
+from tests.service.chat.engines.test_contract import random_prompt, serving
 from tests.service.chat.models import CONTEXT
-from tests.service.chat.test_engine_contract import random_prompt, serving
 
 pytestmark = pytest.mark.engines
 
@@ -56,9 +56,9 @@ def test_turbominds_converter_reads_our_rope_scaling(tiny_llama, dynamic_ntk, mo
 
     fields = {"tp": 2, "rope_scaling_factor": 3.0, "dynamic_ntk": dynamic_ntk}
     spec = ChatSpec(tiny_llama, "lmdeploy", engine_args={"backend": "turbomind"}, **fields)
-    memory = settings.Memory(total=80 << 30, free=80 << 30, weights=1 << 30)
+    memory = settings.RankMemory(total=80 << 30, free=80 << 30, weights=1 << 30)
     config = configure(
-        TurbomindEngineConfig, settings.engine_config(spec, Model.read(spec), memory, {})
+        TurbomindEngineConfig, settings.engine_config(spec, ModelInfo.read(spec), memory, {})
     )
     assert (config.tp, config.devices, config.session_len) == (2, [0, 1], 3 * CONTEXT)
 

@@ -12,10 +12,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoProcessor, LlavaForConditionalGeneration
 
-from antiphon.chat.engine import EngineRequest, Sampling
+from antiphon.chat.engines.interface import EngineRequest, Sampling
 from antiphon.errors import InvalidRequest
+from tests.service.chat.engines.test_contract import ENGINE, random_prompt, serving
 from tests.service.chat.models import CONTEXT, byte_tokenizer, generate
-from tests.service.chat.test_engine_contract import ENGINE, random_prompt, serving
 from tests.service.chat.vision_models import drawing, picture, save_tiny_llava
 
 pytestmark = pytest.mark.engines

@@ -9,13 +9,13 @@ import pytest
 
 from antiphon.errors import Unavailable
 from tests.engines.processes import survivors
-from tests.service.chat.test_engine_contract import random_prompt, serving
+from tests.service.chat.engines.test_contract import random_prompt, serving
 
 pytestmark = pytest.mark.engines
 
 OWNER = """
 import os, signal, sys, time
-from tests.service.chat.test_engine_contract import random_prompt, serving
+from tests.service.chat.engines.test_contract import random_prompt, serving
 
 with serving(model=sys.argv[1]) as served:
     signal.signal(signal.SIGINT, lambda *_: None)

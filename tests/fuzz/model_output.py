@@ -9,9 +9,9 @@ from itertools import pairwise
 from antiphon.chat.plugins.maths.algebra import solve
 from antiphon.chat.plugins.maths.arithmetic import calculate
 from antiphon.chat.plugins.maths.expressions import MathsError
+from antiphon.chat.tools.call_parser import ToolCallParser
 from antiphon.chat.tools.calls import join_calls
 from antiphon.chat.tools.formats import FORMATS
-from antiphon.chat.tools.reader import CallReader
 from tests.fuzz.mutation import mutate_json, mutate_text
 from tests.fuzz.runner import Target
 
@@ -51,9 +51,9 @@ def tool_calls():
     return Target(generate, check)
 
 
-def _read(name, parallel, cut, pieces):
-    reader = CallReader(FORMATS[name], ("weather", "clock"), parallel=parallel)
-    reads = [*map(reader.feed, pieces), reader.flush(cut=cut)]
+def _read(name, parallel, truncated, pieces):
+    parser = ToolCallParser(FORMATS[name], ("weather", "clock"), parallel=parallel)
+    reads = [*map(parser.feed, pieces), parser.flush(truncated=truncated)]
     calls = join_calls(call for each in reads for call in each.calls)
     return "".join(each.content for each in reads), [(c.name, c.arguments) for c in calls]
 

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from antiphon.chat.engines.hf.gpu.graphs import DecodeGraphs
-from antiphon.chat.engines.hf.selection import compare
-from tests.service.chat.hf.driving import request, serving
-from tests.service.chat.hf.models import assert_matches, make_adapter, make_model, prompt
-from tests.service.chat.hf.triton_checks import attention
+from antiphon.chat.engines.hf.backends.selection import compare
+from antiphon.chat.engines.hf.runner.cuda_graphs import DecodeGraphs
+from tests.service.chat.engines.hf.driving import request, serving
+from tests.service.chat.engines.hf.models import assert_matches, make_adapter, make_model, prompt
+from tests.service.chat.engines.hf.triton_checks import attention
 
 pytestmark = pytest.mark.gpu
 
@@ -22,7 +22,7 @@ PROMPTS = [prompt(length) for length in (1, 30, 75, 200, 64)]
     ],
 )
 def test_the_triton_kernels_agree_with_plain_torch(dtype, shape):
-    from antiphon.chat.engines.hf.gpu.backend import TritonBackend
+    from antiphon.chat.engines.hf.backends.gpu.backend import TritonBackend
 
     device = torch.device("cuda")
     compare(TritonBackend(device, dtype), attention(*shape, device=device), 576, dtype)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from tests.service.chat.hf.driving import request, serving
+from tests.service.chat.engines.hf.driving import request, serving
 from tests.service.chat.models import byte_tokenizer, save_tiny_llama
 from tests.service.chat.vision_models import drawing, picture, save_tiny_llava
 
@@ -16,6 +16,7 @@ GPU = {"devices": ("cuda:0",), "max_batch_size": 4, "dtype": "float32", "kv_cach
 
 
 def test_llava_gives_transformers_tokens_for_each_image(tmp_path):
+    pytest.importorskip("cachetools")
     folder = save_tiny_llava(tmp_path, eos_token_id=None)
     model = AutoModelForImageTextToText.from_pretrained(folder).eval()
     processor = AutoProcessor.from_pretrained(folder)

@@ -4,25 +4,25 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from antiphon.chat.engine import EngineRequest, Sampling
-from antiphon.chat.engines.hf.batch import pack
-from antiphon.chat.engines.hf.gpu.graphs import DecodeGraphs
-from antiphon.chat.engines.hf.loader import Weights, load_decoder
-from antiphon.chat.engines.hf.plan import make_plan
-from antiphon.chat.engines.hf.scheduler import Chunk
-from antiphon.chat.engines.hf.sequence import Sequence
-from antiphon.chat.engines.weights.checkpoint import Checkpoint
+from antiphon.chat.engines.hf.backends.batch import pack
+from antiphon.chat.engines.hf.decoder.loader import ModelWeights, load_decoder
+from antiphon.chat.engines.hf.layout.rank_config import make_rank_config
+from antiphon.chat.engines.hf.runner.cuda_graphs import DecodeGraphs
+from antiphon.chat.engines.hf.scheduling.scheduler import Chunk
+from antiphon.chat.engines.hf.scheduling.sequence import Sequence
+from antiphon.chat.engines.interface import EngineRequest, Sampling
+from antiphon.chat.model_files.checkpoint import Checkpoint
 from antiphon.parallel import Mapping
-from tests.service.chat.hf.driving import request, spec_for
-from tests.service.chat.hf.models import assert_matches, make_model, prompt
-from tests.service.chat.hf.ranks import exercise, running, specs_for
+from tests.service.chat.engines.hf.driving import request, spec_for
+from tests.service.chat.engines.hf.models import assert_matches, make_model, prompt
+from tests.service.chat.engines.hf.ranks import exercise, running, specs_for
 
 pytestmark = pytest.mark.gpu
 
 
 def test_captured_stages_with_nccl_inside_give_the_whole_models_logits(tmp_path):
     """What one card can show of sharding: three stages in turn, each summing over one rank."""
-    from antiphon.chat.engines.hf.gpu.backend import TritonBackend
+    from antiphon.chat.engines.hf.backends.gpu.backend import TritonBackend
 
     model, ids = make_model(tmp_path, "granitemoe", num_hidden_layers=3), prompt(40)
     backend, stages = TritonBackend(torch.device("cuda"), torch.float32), []
@@ -30,23 +30,23 @@ def test_captured_stages_with_nccl_inside_give_the_whole_models_logits(tmp_path)
     try:
         nccl = dist.new_group([0], backend="nccl")
         for rank in range(3):
-            plan = make_plan(spec_for(tmp_path), Mapping(3, rank, pp_size=3))
-            weights = Weights(Checkpoint(plan.repository, ["model.safetensors"]), {})
-            decoder = load_decoder(plan.shard, plan.positions, weights, backend)
+            plan = make_rank_config(spec_for(tmp_path), Mapping(3, rank, pp_size=3))
+            weights = ModelWeights(Checkpoint(plan.repository, ["model.safetensors"]), {})
+            decoder = load_decoder(plan.shard, plan.scaling, weights, backend)
             decoder.all_reduce = lambda x: dist.all_reduce(x, group=nccl) or x
             caches = decoder.new_caches(3)
             stages.append((decoder, caches, DecodeGraphs(decoder, caches, 2, 64)))
             stages[-1][2].check()
-        draw = Sequence(EngineRequest(ids, Sampling(1)), 64).next_draw()
+        sampling = Sequence(EngineRequest(ids, Sampling(1)), 64).next_sampling()
         first = Chunk(array("i", ids[:-1]), 0, array("i", [1, 0]), None, 40, None)
-        last = first._replace(tokens=array("i", ids[-1:]), start=39, draw=draw)
+        last = first._replace(tokens=array("i", ids[-1:]), start=39, sampling=sampling)
         read = decoded = None
         for decoder, caches, _ in stages:
             read = decoder(pack([first], []).to(backend.device), caches, read)
-        for stage in stages:
-            decoded = stage[2]([last], decoded).clone()
+        for runner in stages:
+            decoded = runner[2]([last], decoded).clone()
     finally:
-        stages = stage = None
+        stages = runner = None
         dist.destroy_process_group()
     expected = model(torch.tensor([ids])).logits[:, -1]
     torch.testing.assert_close(decoded.cpu(), expected, atol=1e-3, rtol=0)

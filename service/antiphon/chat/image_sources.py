@@ -11,7 +11,7 @@ from urllib.parse import unquote_to_bytes
 
 import httpx
 
-from antiphon.chat.images import check_image
+from antiphon.chat.images.decoding import check_image
 from antiphon.chat.types import MOST_IMAGE_PIXELS
 from antiphon.errors import InvalidRequest, TooLarge
 
@@ -68,9 +68,10 @@ def from_data_url(url: str) -> bytes:
     return from_base64(data) if header.lower().endswith(";base64") else data
 
 
-def from_base64(text: bytes) -> bytes:
-    """Either alphabet, wrapped into lines or not, padded or not."""
-    bare = text.translate(_URL_SAFE, delete=b" \t\r\n").rstrip(b"=")
+def from_base64(text: str | bytes) -> bytes:
+    """Either alphabet, wrapped into lines or not, padded or not. Anything else is refused."""
+    data = text.encode(errors="replace") if isinstance(text, str) else text
+    bare = data.translate(_URL_SAFE, delete=b" \t\r\n").rstrip(b"=")
     try:
         return binascii.a2b_base64(bare + b"=" * (-len(bare) % 4), strict_mode=True)
     except binascii.Error as error:

@@ -7,18 +7,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from antiphon.chat.answers.answer import Answer
-from antiphon.chat.answers.writer import Deltas, Writer
-from antiphon.chat.engine import Engine, EngineRequest, Picture, Sampling, open_engine
-from antiphon.chat.image_budget import Pictures
-from antiphon.chat.plugins.dialect import Task
-from antiphon.chat.plugins.loading import NO_PLUGINS, Toolbox, load_toolbox
+from antiphon.chat.answers.generator import AnswerGenerator, Deltas
+from antiphon.chat.engines.interface import (
+    DecodedImage,
+    Engine,
+    EngineRequest,
+    Sampling,
+    open_engine,
+)
+from antiphon.chat.images.budget import ImageBudget
+from antiphon.chat.model_files.lookup import language_model, with_home_expanded
+from antiphon.chat.plugins.dialects.base import RoundRequest
+from antiphon.chat.plugins.loading import NO_PLUGINS, PluginRegistry, load_plugins
 from antiphon.chat.plugins.loop import answer_with_plugins
-from antiphon.chat.prompts.prompter import Prompter, load_prompters
-from antiphon.chat.settings import ModelDefaults, Settings, check_ranges
+from antiphon.chat.prompts.builder import PromptBuilder, load_prompt_builders
+from antiphon.chat.sampling import ModelDefaults, SamplingResolver
 from antiphon.chat.templates.loading import Template
-from antiphon.chat.text_files import language_model, with_home_expanded
-from antiphon.chat.tools.rules import Rules
+from antiphon.chat.tools.constraints import OutputConstraints
 from antiphon.chat.types import ChatRequest, ChatSpec, Generation
 from antiphon.errors import InvalidRequest, NotFound, StartupError
 
@@ -28,16 +33,16 @@ class Responder:
         self,
         spec: ChatSpec,
         engine: Engine,
-        prompters: dict[str | None, Prompter],
+        builders: dict[str | None, PromptBuilder],
         defaults: ModelDefaults,
-        toolbox: Toolbox = NO_PLUGINS,
+        toolbox: PluginRegistry = NO_PLUGINS,
     ) -> None:
         self.spec = spec
         self.engine = engine
         self.toolbox = toolbox
-        self._prompters = prompters
-        self._pictures = Pictures()
-        self._settings = Settings(defaults, engine.capabilities)
+        self._builders = builders
+        self._image_budget = ImageBudget()
+        self._resolver = SamplingResolver(defaults, engine.capabilities)
 
     @classmethod
     async def open(
@@ -52,10 +57,10 @@ class Responder:
         """
         spec = with_home_expanded(spec)
         # The weights come last, so that a mistake in the rest is reported at once.
-        toolbox = await asyncio.to_thread(load_toolbox, spec, functions)
-        prompters = await asyncio.to_thread(load_prompters, spec, template)
+        toolbox = await asyncio.to_thread(load_plugins, spec, functions)
+        builders = await asyncio.to_thread(load_prompt_builders, spec, template)
         defaults = await asyncio.to_thread(lambda: ModelDefaults.load(language_model(spec)))
-        responder = cls(spec, await open_engine(spec), prompters, defaults, toolbox)
+        responder = cls(spec, await open_engine(spec), builders, defaults, toolbox)
         try:
             await responder._warm_up()
         except BaseException:
@@ -76,30 +81,30 @@ class Responder:
 
         Closing or cancelling the generator frees the engine's slots.
         """
-        check_ranges(request.generation)
-        prompter = self._prompter_for(request)
+        request.generation.check_ranges()
+        builder = self._builder_for(request)
         enforced, choices = self.engine.capabilities.json_schema, range(request.generation.n)
-        dialect = self.toolbox.dialect_for(request, prompter, enforced=enforced)
-        async with self._pictures.decoded(self._image_files(request)) as pictures:
-            prepare = partial(self._prepare, prompter, pictures)
+        dialect = self.toolbox.dialect_for(request, builder, enforced=enforced)
+        async with self._image_budget.decoded(self._image_files(request)) as images:
+            prepare = partial(self._prepare, builder, images)
             if dialect:
                 streams = [answer_with_plugins(dialect, self.spec, prepare, i) for i in choices]
             else:
-                streams = [writer.deltas() for writer in await prepare(Task(request), choices)]
+                streams = [each.deltas() for each in await prepare(RoundRequest(request), choices)]
             merged = streams[0] if len(streams) == 1 else _interleave(streams)
             async with aclosing(merged) as deltas:
                 async for delta in deltas:
                     yield delta
 
-    def _prompter_for(self, request: ChatRequest) -> Prompter:
-        if request.adapter not in self._prompters:
+    def _builder_for(self, request: ChatRequest) -> PromptBuilder:
+        if request.adapter not in self._builders:
             known = ", ".join(self.spec.adapters) or "none"
             raise NotFound(
                 f"There is no adapter {request.adapter!r}. The model has: {known}.",
                 param="model",
                 code="model_not_found",
             )
-        return self._prompters[request.adapter]
+        return self._builders[request.adapter]
 
     def _image_files(self, request: ChatRequest) -> list[bytes]:
         files = [image.data for message in request.messages for image in message.images]
@@ -113,41 +118,44 @@ class Responder:
         return files
 
     async def _prepare(
-        self, prompter: Prompter, pictures: tuple[Picture, ...], task: Task, choices: Sequence[int]
-    ) -> list[Writer]:
-        """A writer for each of the `choices`. Every fault in the request is found here."""
+        self,
+        builder: PromptBuilder,
+        images: tuple[DecodedImage, ...],
+        task: RoundRequest,
+        choices: Sequence[int],
+    ) -> list[AnswerGenerator]:
+        """A generator for each of the `choices`. Every fault in the request is found here."""
         request, engine = task.request, self.engine.capabilities
         asked = request.generation
-        rules = await asyncio.to_thread(Rules.of, request, prompter.renderer.tool_format)
-        framing = (
-            replace(task.framing, markers=rules.format.markers) if rules.names else task.framing
-        )
+        tool_format, extras = builder.renderer.tool_format, task.extras
+        constraints = await asyncio.to_thread(OutputConstraints.of, request, tool_format)
+        if constraints.names:
+            extras = replace(extras, markers=tool_format.markers)
         prompt = await asyncio.to_thread(
-            prompter.build, request, engine.context_length, engine.image_token, framing
+            builder.build, request, engine.context_length, engine.image_token, extras
         )
         if asked.ignore_eos:
             prompt = replace(prompt, stops=())
         samplings = await asyncio.to_thread(
-            self._settings.resolve, asked, prompt, prompter.tokenizer
+            self._resolver.resolve, asked, prompt, builder.tokenizer
         )
-        for param, schema in rules.schemas.items():
-            await self._check_schema(schema, param, asked, prompter)
+        for param, schema in constraints.schemas.items():
+            await self._check_schema(schema, param, asked, builder)
         return [
-            Writer(
+            AnswerGenerator(
                 self.engine,
-                EngineRequest(prompt.ids, samplings[index], request.adapter, images=pictures),
-                prompter,
+                EngineRequest(prompt.ids, samplings[index], request.adapter, images=images),
+                builder,
                 prompt,
-                rules,
-                Answer(
-                    prompter.tokenizer, prompt, asked.stop, task.reader or rules.reader(), index
-                ),
+                constraints,
+                task.parser or constraints.parser(),
+                index,
             )
             for index in choices
         ]
 
     async def _check_schema(
-        self, schema: str, param: str, asked: Generation, prompter: Prompter
+        self, schema: str, param: str, asked: Generation, builder: PromptBuilder
     ) -> None:
         """Have the engine write one token under it, since it may not be needed until late."""
         if not (engine := self.engine.capabilities).json_schema:
@@ -160,9 +168,7 @@ class Responder:
             raise InvalidRequest(
                 "ignore_eos cannot go on past the end of a schema.", param="ignore_eos"
             )
-        trial = EngineRequest(
-            tuple(prompter.tokenizer.encode("a")), Sampling(1), json_schema=schema
-        )
+        trial = EngineRequest(tuple(builder.tokenizer.encode("a")), Sampling(1), json_schema=schema)
         try:
             async with aclosing(self.engine.generate(trial)) as outputs:
                 await anext(outputs, None)

@@ -1,29 +1,17 @@
 """A model's tokenizer, as chat needs it: text to ids, and each id to its bytes."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from antiphon.chat.text_files import model_file, read_text
+from antiphon.chat.model_files.lookup import model_file, model_json
 from antiphon.errors import StartupError
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-
-
-def _byte_alphabet() -> dict[str, int]:
-    """The character by which byte-level BPE spells each byte."""
-    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-    others = [byte for byte in range(256) if byte not in printable]
-    return {chr(byte): byte for byte in printable} | {
-        chr(256 + place): byte for place, byte in enumerate(others)
-    }
-
-
-_BYTE_ALPHABET = _byte_alphabet()
 
 
 class Tokenizer:
@@ -36,7 +24,7 @@ class Tokenizer:
         if not letter:
             raise ValueError("it has no vocabulary")
         self._letter = letter[-1]
-        self._bytes: dict[int, bytes] = {}
+        self.token_bytes = cache(self._token_bytes)  # the vocabulary bounds it
 
         added: Mapping[int, Any] = pretrained.added_tokens_decoder
         self.added_ids = {token.content: id_ for id_, token in added.items()}
@@ -56,8 +44,8 @@ class Tokenizer:
         try:
             pretrained = AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code)
             # An image-text model's template is its processor's, which may keep it apart.
-            if path := model_file(source, "chat_template.json"):
-                pretrained.chat_template = json.loads(read_text(path))["chat_template"]
+            if apart := model_json(source, "chat_template.json"):
+                pretrained.chat_template = apart["chat_template"]
             return cls(pretrained)
         except Exception as error:  # the hub, the files and remote code each raise their own kinds
             cause = _plain_cause(source) or " ".join(str(error).split())
@@ -78,13 +66,8 @@ class Tokenizer:
         ids: list[int] = self.pretrained.encode(text, add_special_tokens=False, verbose=False)
         return ids
 
-    def token_bytes(self, token_id: int) -> bytes:
+    def _token_bytes(self, token_id: int) -> bytes:
         """What a token adds to a text, which may be a part of a character."""
-        if token_id not in self._bytes:
-            self._bytes[token_id] = self._find_bytes(token_id)
-        return self._bytes[token_id]
-
-    def _find_bytes(self, token_id: int) -> bytes:
         try:
             piece = self.pretrained.convert_ids_to_tokens(token_id)
         except (IndexError, ValueError):
@@ -98,8 +81,8 @@ class Tokenizer:
         if "\ufffd" in text:
             if byte := _BYTE_PIECE.fullmatch(piece):
                 return bytes.fromhex(byte[1])
-            if all(character in _BYTE_ALPHABET for character in piece):
-                return bytes(_BYTE_ALPHABET[character] for character in piece)
+            if all(character in _byte_alphabet() for character in piece):
+                return bytes(_byte_alphabet()[character] for character in piece)
         return text.encode()
 
     def _decode(self, ids: list[int]) -> str:
@@ -112,6 +95,14 @@ class Tokenizer:
 def special_ids(pretrained: Any) -> frozenset[int]:
     added = pretrained.added_tokens_decoder.items()
     return frozenset(pretrained.all_special_ids) | {id_ for id_, token in added if token.special}
+
+
+@cache
+def _byte_alphabet() -> dict[str, int]:
+    """The byte that each character of byte-level BPE stands for."""
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    return {character: byte for byte, character in bytes_to_unicode().items()}
 
 
 def _plain_cause(source: str) -> str | None:

@@ -1,9 +1,11 @@
 """The plain values of chat. Safe to import anywhere: no torch, no pydantic."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from antiphon.errors import StartupError
+from antiphon.errors import InvalidRequest, StartupError
 from antiphon.parallel import Mapping
 from antiphon.parallel.devices import replica_devices
 
@@ -16,6 +18,22 @@ ToolFormatName = Literal["auto", "hermes", "llama3", "granite", "internlm2"]
 PluginDialect = Literal["auto", "native", "moss", "react"]
 SearchApi = Literal["searxng", "serper"]
 JsonSchema = dict[str, Any]
+
+# The type, and the lowest and highest value, of each number in a `Generation`.
+GENERATION_RANGES: dict[str, tuple[type[float], float, float]] = {
+    "max_tokens": (int, 1, math.inf),
+    "temperature": (float, 0, 100),
+    "top_p": (float, 0, 1),
+    "top_k": (int, -1, math.inf),
+    "repetition_penalty": (float, 0.01, 100),
+    "presence_penalty": (float, -2, 2),
+    "frequency_penalty": (float, -2, 2),
+    "seed": (int, -math.inf, math.inf),
+    "n": (int, 1, 128),
+    "logprobs": (int, 0, 20),
+}
+MAX_STOPS, MAX_STOP_LENGTH = 64, 1000
+MAX_BIASES = 1024  # each is applied at every step of a batch that others share
 
 
 @dataclass(frozen=True)
@@ -76,8 +94,8 @@ class Generation:
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None  # 0 is off
-    repetition_penalty: float | None = None
-    presence_penalty: float = 0.0
+    repetition_penalty: float | None = None  # over prompt and answer, as transformers has it
+    presence_penalty: float = 0.0  # these two over the answer alone, as OpenAI has them
     frequency_penalty: float = 0.0
     logit_bias: dict[int, float] = field(default_factory=dict)
     seed: int | None = None
@@ -85,6 +103,25 @@ class Generation:
     logprobs: int | None = None  # how many runners-up to report; 0 is the chosen token alone
     stop: tuple[str, ...] = ()
     ignore_eos: bool = False
+
+    def check_ranges(self) -> None:
+        """Refuse, by name, a setting that no model could honour."""
+        for name, (kind, low, high) in GENERATION_RANGES.items():
+            value = getattr(self, name)
+            if kind is int and not isinstance(value, int | None):
+                raise InvalidRequest(f"{name} must be a whole number, not {value!r}.", param=name)
+            if value is not None and not (isinstance(value, int | float) and low <= value <= high):
+                allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+                raise InvalidRequest(f"{name} must be {allowed}, not {value!r}.", param=name)
+        biases = self.logit_bias.values()
+        if len(biases) > MAX_BIASES or not all(-100 <= bias <= 100 for bias in biases):
+            raise InvalidRequest(
+                f"logit_bias takes at most {MAX_BIASES:,} ids, each with a bias from -100 to 100.",
+                param="logit_bias",
+            )
+        if len(self.stop) > MAX_STOPS or any(len(stop) > MAX_STOP_LENGTH for stop in self.stop):
+            message = f"stop takes at most {MAX_STOPS} strings of {MAX_STOP_LENGTH} characters."
+            raise InvalidRequest(message, param="stop")
 
 
 @dataclass(frozen=True)
@@ -183,3 +220,15 @@ class ChatDelta:
     usage: Usage | None = None  # of this choice alone
     tool_calls: tuple[ToolCallDelta, ...] = ()
     plugin_steps: tuple[PluginStep, ...] = ()
+
+
+def join_deltas(deltas: Sequence[ChatDelta]) -> ChatDelta:
+    """The pieces of one choice, as one."""
+    return replace(
+        deltas[-1] if deltas else ChatDelta(),
+        content="".join(delta.content for delta in deltas),
+        reasoning="".join(delta.reasoning for delta in deltas),
+        logprobs=tuple(entry for delta in deltas for entry in delta.logprobs),
+        tool_calls=tuple(call for delta in deltas for call in delta.tool_calls),
+        plugin_steps=tuple(step for delta in deltas for step in delta.plugin_steps),
+    )

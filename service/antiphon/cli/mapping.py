@@ -25,29 +25,29 @@ def mapping(
     ] = None,
 ) -> None:
     """Show each rank's layers, heads, experts and memory. Reads only the model's config."""
-    from antiphon.chat.engines.hf.architecture import NotCovered
-    from antiphon.chat.engines.hf.plan import make_plan, unshardable
+    from antiphon.chat.engines.hf.layout.architecture import UnsupportedModel
+    from antiphon.chat.engines.hf.layout.rank_config import make_rank_config, unshardable
 
     spec = ChatSpec(model, tp=tp, pp=pp)
     ranks = [Mapping(tp * pp, rank, gpus_per_node, tp, pp) for rank in range(tp * pp)]
     try:
-        plans = [make_plan(spec, rank) for rank in ranks]
-    except NotCovered as reason:
+        configs = [make_rank_config(spec, rank) for rank in ranks]
+    except UnsupportedModel as reason:
         raise unshardable(spec, reason) from reason
-    tokens = context_length or plans[0].positions.context_length
+    tokens = context_length or configs[0].scaling.context_length
     width = 4 if dtype == "float32" else 2
 
     headings = ("rank", "node", "device", "layers", "heads", "KV heads", "experts", "weights", "KV")
     table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
-    for rank, plan in zip(ranks, plans, strict=True):
-        parts = plan.shard.describe()
+    for rank, config in zip(ranks, configs, strict=True):
+        parts = config.shard.describe()
         table.add_row(
             str(rank.rank),
             str(rank.node_rank),
             f"cuda:{rank.local_rank}",
             *(parts.get(name, "-") for name in ("layers", "heads", "kv_heads", "experts")),
-            _size(width * plan.shard.parameters),
-            _size(width * plan.shard.cache_values_per_token * tokens),
+            _size(width * config.shard.parameters),
+            _size(width * config.shard.cache_values_per_token * tokens),
         )
     print(f"{model} at tp={tp}, pp={pp} in {dtype}, with a KV cache of {tokens:,} tokens\n")
     Console(width=120, highlight=False).print(table)

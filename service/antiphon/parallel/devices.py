@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import replace
-from typing import Any
 
 from antiphon.errors import StartupError
 from antiphon.parallel.mapping import Mapping
@@ -24,10 +23,6 @@ def launched_mapping(replica: Mapping) -> Mapping:
         )
     per_host = int(os.environ.get("LOCAL_WORLD_SIZE", size))
     return replace(replica, rank=int(os.environ["RANK"]), gpus_per_node=per_host)
-
-
-def replicas(spec: Any) -> Any:
-    return spec.replicas()
 
 
 def replica_devices(replica: Mapping, devices: tuple[str, ...]) -> list[tuple[str, ...]]:

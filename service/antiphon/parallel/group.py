@@ -20,7 +20,7 @@ _JOIN_TIMEOUT = timedelta(minutes=10)
 _NEVER = timedelta(days=3650)  # a rank may idle for ever; telling a hang is the watchdog's job
 
 
-class Group:
+class RankGroup:
     """Tensors travel by NCCL on GPUs and by gloo on CPUs. Messages always travel by gloo.
 
     A group of one rank opens nothing.
@@ -28,7 +28,7 @@ class Group:
 
     def __init__(self, mapping: Mapping, device: torch.device) -> None:
         self.mapping, self.device = mapping, device
-        self.pulse: Any = None  # the watchdog's own channel
+        self.heartbeat_group: Any = None  # the watchdog's own channel
         self._tp: Any = None
         self._pp: Any = None
         self._sends: dict[tuple[Any, int], deque[Any]] = defaultdict(deque)
@@ -36,7 +36,7 @@ class Group:
             return
         try:
             _join(mapping)
-            self.pulse = dist.new_group(timeout=_NEVER)
+            self.heartbeat_group = dist.new_group(timeout=_NEVER)
             if mapping.has_tp():
                 self._tp = self._own_group(mapping.tp_groups)
             if mapping.has_pp():

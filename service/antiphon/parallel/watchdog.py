@@ -10,9 +10,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from antiphon.errors import StartupError
-from antiphon.parallel.group import Group
+from antiphon.parallel.group import RankGroup
 
-_PULSE_SECONDS = 0.25
+_HEARTBEAT_SECONDS = 0.25
 _TIMEOUT_VARIABLE = "ANTIPHON_RANK_TIMEOUT"
 _GROUP_TIMEOUT, _LONE_TIMEOUT = 8.0, 60.0  # a lone rank has no collective to be stuck in
 _GO_ON, _STOP = 0, 1
@@ -25,7 +25,7 @@ class Watchdog:
     its process lives shows as work under way with no layer finishing anywhere.
     """
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: RankGroup) -> None:
         self.ended: Future[str | None] = Future()  # why the group broke, or None if it closed
         self.working = False  # rank 0 sets it while a step is under way
         self._group = group
@@ -50,18 +50,18 @@ class Watchdog:
     def _lead(self) -> str | None:
         last_ticks, stalled = 0, 0.0
         while True:
-            stopping = self._stop.wait(_PULSE_SECONDS)
+            stopping = self._stop.wait(_HEARTBEAT_SECONDS)
             ticks, report = self._ticks, torch.zeros(1, dtype=torch.int64)
             for rank in range(1, self._group.mapping.world_size):
                 try:
-                    self._swap(torch.tensor([_STOP if stopping else _GO_ON]), report, rank, 1)
+                    self._exchange(torch.tensor([_STOP if stopping else _GO_ON]), report, rank, 1)
                 except RuntimeError:
                     return f"rank {rank} died or stopped answering"
                 ticks += int(report)
             if stopping:
                 return None
-            # Counted in pulses, so that a pause of this whole process is not held against it.
-            stalled = stalled + _PULSE_SECONDS if self.working and ticks == last_ticks else 0.0
+            # Counted in heartbeats, so that a pause of this whole process is not held against it.
+            stalled = stalled + _HEARTBEAT_SECONDS if self.working and ticks == last_ticks else 0.0
             last_ticks = ticks
             if stalled > self._timeout:
                 return f"a rank hangs: no layer has finished for {self._timeout:g} seconds"
@@ -71,16 +71,16 @@ class Watchdog:
         while int(order) == _GO_ON:
             try:
                 # More patient than rank 0, which may be waiting for someone else.
-                self._swap(torch.tensor([self._ticks]), order, 0, 1.5)
+                self._exchange(torch.tensor([self._ticks]), order, 0, 1.5)
             except RuntimeError:
                 return "rank 0 is gone, or has given the group up"
         return None
 
-    def _swap(self, outgoing: Tensor, incoming: Tensor, rank: int, patience: float) -> None:
-        channel = self._group.pulse
+    def _exchange(self, outgoing: Tensor, incoming: Tensor, rank: int, factor: float) -> None:
+        channel = self._group.heartbeat_group
         for work in (dist.irecv(incoming, rank, channel), dist.isend(outgoing, rank, channel)):
             assert work is not None
-            work.wait(timedelta(seconds=self._timeout * patience))
+            work.wait(timedelta(seconds=self._timeout * factor))
 
 
 def _timeout(default: float) -> float:

@@ -5,11 +5,11 @@ from collections import deque
 from functools import cache
 from types import SimpleNamespace
 
-from antiphon.chat.engine import Capabilities, EngineOutput
-from antiphon.chat.plugins.loading import load_toolbox
-from antiphon.chat.prompts.prompter import Prompter
+from antiphon.chat.engines.interface import Capabilities, EngineOutput
+from antiphon.chat.plugins.loading import load_plugins
+from antiphon.chat.prompts.builder import PromptBuilder
 from antiphon.chat.responder import Responder
-from antiphon.chat.settings import ModelDefaults
+from antiphon.chat.sampling import ModelDefaults
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.chat.tools.calls import join_calls
 from antiphon.chat.types import ChatRequest, ChatSpec, Generation, Message
@@ -65,8 +65,8 @@ def acting(
 ):
     tokenizer, spec = tokenizer_with(template, specials, base), ChatSpec(**spec)
     actor = Actor(tokenizer, lines, **(engine or {}))
-    prompters = {None: Prompter(spec, tokenizer)}
-    return Responder(spec, actor, prompters, ModelDefaults(), load_toolbox(spec, functions))
+    builders = {None: PromptBuilder(spec, tokenizer)}
+    return Responder(spec, actor, builders, ModelDefaults(), load_plugins(spec, functions))
 
 
 def ask(responder, messages="hi", settings=None, **fields):

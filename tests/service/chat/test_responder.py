@@ -8,10 +8,10 @@ from contextlib import aclosing
 
 import pytest
 
-from antiphon.chat.engine import Capabilities, EngineOutput, Logprobs
-from antiphon.chat.prompts.prompter import Prompter
+from antiphon.chat.engines.interface import Capabilities, EngineOutput, Logprobs
+from antiphon.chat.prompts.builder import PromptBuilder
 from antiphon.chat.responder import Responder
-from antiphon.chat.settings import ModelDefaults, check_ranges
+from antiphon.chat.sampling import ModelDefaults
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.chat.types import ChatRequest, ChatSpec, Generation, Message, Usage
 from antiphon.errors import AntiphonError, InvalidRequest, NotFound, Unavailable
@@ -47,7 +47,9 @@ class ScriptedEngine:
 def scripted(text="ok", *, template=CHATML, spec=None, defaults=None, **engine):
     tokenizer, spec = Tokenizer(byte_tokenizer(template)), ChatSpec(**(spec or {}))
     engine = ScriptedEngine(tokenizer.encode(text), **engine)
-    return Responder(spec, engine, {None: Prompter(spec, tokenizer)}, defaults or ModelDefaults())
+    return Responder(
+        spec, engine, {None: PromptBuilder(spec, tokenizer)}, defaults or ModelDefaults()
+    )
 
 
 def ask(responder, request=None, **settings):
@@ -236,6 +238,6 @@ def test_a_greedy_model_samples_when_a_setting_needs_it(settings, temperature):
 
 
 def test_a_logit_bias_cannot_be_so_long_that_it_slows_the_whole_batch():
-    check_ranges(Generation(logit_bias=dict.fromkeys(range(1024), -1.0)))
+    Generation(logit_bias=dict.fromkeys(range(1024), -1.0)).check_ranges()
     with pytest.raises(InvalidRequest, match="at most 1,024 ids"):
-        check_ranges(Generation(logit_bias=dict.fromkeys(range(1025), -1.0)))
+        Generation(logit_bias=dict.fromkeys(range(1025), -1.0)).check_ranges()

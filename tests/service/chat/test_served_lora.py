@@ -9,7 +9,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from antiphon.chat.types import DEFAULT_CHAT_MODEL
-from tests.service.chat.command import run_chat
+from tests.service.cli.chat.in_process import run_chat
 from tests.service.running import Server
 
 TURNS = [("Who made you?", "Nine purple otters."), ("Where?", "Under Risdon bridge.")]

@@ -16,7 +16,7 @@ from transformers import (
     LlavaProcessor,
 )
 
-from antiphon.chat.engine import Picture
+from antiphon.chat.engines.interface import DecodedImage
 from tests.service.chat.models import CONTEXT, VOCAB, byte_tokenizer
 
 SIDE, PATCH = 56, 8
@@ -39,7 +39,7 @@ def drawing(colour, shape="circle", size=(320, 240)):
 
 
 def picture(image):
-    return Picture(image, hashlib.sha256(image.tobytes()).digest())
+    return DecodedImage(image, hashlib.sha256(image.tobytes()).digest())
 
 
 def _clip_config():

@@ -1,1 +1,1 @@
-"""From an engine's ids to the text, thinking and calls of an answer."""
+"""Generating one answer: the requests to the engine, and their outputs as deltas."""

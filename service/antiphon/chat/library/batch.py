@@ -5,54 +5,37 @@ from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Protocol
 
-from antiphon.chat.types import ChatDelta, ChatRequest, FinishReason, PluginStep, TokenLogprob
+from antiphon.chat.types import ChatDelta, ChatRequest, join_deltas
 from antiphon.errors import InvalidRequest
 
 # How many batches may be started while the first answer in line is still being written.
 _BATCHES_AHEAD = 4
 
 
-class Model(Protocol):
+class StreamingModel(Protocol):
     """A model in this process, or on a server."""
 
     def stream(self, request: ChatRequest) -> Generator[ChatDelta, None, None]: ...
 
 
-@dataclass(frozen=True)
-class Reply:
-    content: str
-    reasoning: str
-    logprobs: tuple[TokenLogprob, ...]
-    finish_reason: FinishReason | None
-    plugin_steps: tuple[PluginStep, ...] = ()
-
-
 def answer_all(
-    model: Model, requests: Iterable[ChatRequest], batch_size: int
-) -> Generator[Reply | InvalidRequest, None, None]:
+    model: StreamingModel, requests: Iterable[ChatRequest], batch_size: int
+) -> Generator[ChatDelta | InvalidRequest, None, None]:
     """Keeps `batch_size` requests running. A refused one gives its error, and the rest go on."""
     abandoned = threading.Event()
 
-    def answer(request: ChatRequest) -> Reply | InvalidRequest:
+    def answer(request: ChatRequest) -> ChatDelta | InvalidRequest:
         try:
             with closing(model.stream(request)) as stream:
-                deltas = list(takewhile(lambda _: not abandoned.is_set(), stream))
+                return join_deltas(list(takewhile(lambda _: not abandoned.is_set(), stream)))
         except InvalidRequest as error:
             return error
-        return Reply(
-            "".join(delta.content for delta in deltas),
-            "".join(delta.reasoning for delta in deltas),
-            tuple(step for delta in deltas for step in delta.logprobs),
-            deltas[-1].finish_reason if deltas else None,
-            tuple(step for delta in deltas for step in delta.plugin_steps),
-        )
 
     pool = ThreadPoolExecutor(batch_size, thread_name_prefix="antiphon-batch")
-    in_line: deque[Future[Reply | InvalidRequest]] = deque()
+    in_line: deque[Future[ChatDelta | InvalidRequest]] = deque()
     try:
         for request in requests:
             in_line.append(pool.submit(answer, request))

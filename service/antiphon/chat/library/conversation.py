@@ -7,9 +7,8 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, Literal, overload
 
-from antiphon.chat.library.batch import Model, answer_all
+from antiphon.chat.library.batch import StreamingModel, answer_all
 from antiphon.chat.library.streamers import Abandoned, IterableStreamer, PrintingStreamer, Streamer
-from antiphon.chat.settings import check_ranges
 from antiphon.chat.templates.system_prompts import find_system_prompt
 from antiphon.chat.types import ChatDelta, ChatRequest, ChatSpec, Generation, Image, Message
 from antiphon.errors import InvalidRequest
@@ -28,7 +27,7 @@ class Chat:
 
     def __init__(
         self,
-        model: Model,
+        model: StreamingModel,
         *,
         system_prompt: str | None = None,
         bot_name: str | None = None,
@@ -40,10 +39,10 @@ class Chat:
         if not hasattr(model, "stream"):
             raise TypeError(f"Chat needs a loaded model, as in Chat(ChatModel({model!r})).")
         self._model = model
-        self._opening: tuple[Message, ...] = ()
+        self._system_messages: tuple[Message, ...] = ()
         if system_prompt is not None:
             name = bot_name or getattr(model, "bot_name", None) or ChatSpec.bot_name
-            self._opening = (Message("system", find_system_prompt(system_prompt, name)),)
+            self._system_messages = (Message("system", find_system_prompt(system_prompt, name)),)
         self._adapter = adapter
         self._image: Image | None = None
         self._image_from = 0  # the place in the history at which it was first shown
@@ -134,7 +133,7 @@ class Chat:
         if not isinstance(messages[-1].content, str):
             raise TypeError(f"A message must be a str, not {type(messages[-1].content).__name__}.")
         return ChatRequest(
-            (*self._opening, *self._with_image(messages)),
+            (*self._system_messages, *self._with_image(messages)),
             generation=_with_settings(self._generation, settings),
             adapter=self._adapter,
             template_kwargs=self._template_kwargs,
@@ -154,7 +153,7 @@ def _with_settings(generation: Generation, settings: dict[str, Any]) -> Generati
         stop = settings["stop"] or ()
         settings = {**settings, "stop": (stop,) if isinstance(stop, str) else tuple(stop)}
     generation = replace(generation, **settings)
-    check_ranges(generation)
+    generation.check_ranges()
     if generation.n != 1:
         raise InvalidRequest("A conversation takes one answer at a time, so n is 1.", param="n")
     return generation

@@ -26,7 +26,7 @@ class Abandoned(Exception):
 
 
 @dataclass
-class _Pipe:
+class _AnswerQueue:
     """One answer's pieces, followed by None or by what went wrong."""
 
     pieces: queue.SimpleQueue[str | BaseException | None] = field(default_factory=queue.SimpleQueue)
@@ -40,7 +40,7 @@ class IterableStreamer:
     """
 
     def __init__(self) -> None:
-        self._unread: queue.SimpleQueue[_Pipe] = queue.SimpleQueue()
+        self._unread: queue.SimpleQueue[_AnswerQueue] = queue.SimpleQueue()
         self._open_pipe()
 
     def put(self, text: str) -> None:
@@ -64,5 +64,5 @@ class IterableStreamer:
             raise piece
 
     def _open_pipe(self) -> None:
-        self._pipe = _Pipe()
+        self._pipe = _AnswerQueue()
         self._unread.put(self._pipe)

@@ -8,14 +8,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from antiphon.chat.plugins.dialect import Dialect
-from antiphon.chat.plugins.maths.processes import Maths
-from antiphon.chat.plugins.moss import Moss
-from antiphon.chat.plugins.native import Native
+from antiphon.chat.plugins.dialects.base import Dialect
+from antiphon.chat.plugins.dialects.moss import MossDialect
+from antiphon.chat.plugins.dialects.native import NativeDialect
+from antiphon.chat.plugins.dialects.react import ReactDialect
+from antiphon.chat.plugins.maths.processes import MathsPlugins
 from antiphon.chat.plugins.plugin import Plugin
-from antiphon.chat.plugins.react import React
-from antiphon.chat.plugins.search import searcher
-from antiphon.chat.prompts.prompter import Prompter
+from antiphon.chat.plugins.search import make_search_plugin
+from antiphon.chat.prompts.builder import PromptBuilder
 from antiphon.chat.templates.turns import TurnTemplate
 from antiphon.chat.types import ChatRequest, ChatSpec, PluginDialect
 from antiphon.errors import InvalidRequest, StartupError, suggestion
@@ -26,33 +26,34 @@ _MOSS_DECIMALS = 2
 
 
 @dataclass(frozen=True)
-class Toolbox:
+class PluginRegistry:
     plugins: Mapping[str, Plugin] = field(default_factory=dict)
     dialect: PluginDialect = "auto"
     for_moss: Mapping[str, Plugin] = field(default_factory=dict)  # those that differ there
 
     def dialect_for(
-        self, request: ChatRequest, prompter: Prompter, *, enforced: bool
+        self, request: ChatRequest, builder: PromptBuilder, *, enforced: bool
     ) -> Dialect | None:
         """None if this request is answered without plugins. `enforced`: the engine has grammars."""
         plugins = self._chosen(request)
         kind = self.dialect
         if kind == "auto":
-            kind = "moss" if self.plugins and _speaks_moss(prompter) else "native"
-        if obstacle := _obstacle(request, kind):
+            kind = "moss" if self.plugins and _is_moss_template(builder) else "native"
+        if obstacle := _conflict(request, kind):
             if request.plugins:
                 raise InvalidRequest(f"Plugins cannot be used with {obstacle}.", param="plugins")
             return None
         if kind == "moss":  # such a model writes its sections even when every plugin is off
-            return Moss(request, {n: self.for_moss.get(n, p) for n, p in plugins.items()}, prompter)
+            plugins = {name: self.for_moss.get(name, plugin) for name, plugin in plugins.items()}
+            return MossDialect(request, plugins, builder)
         if not plugins:
             return None
         if kind == "react":
-            return React(request, plugins, prompter)
+            return ReactDialect(request, plugins, builder)
         # Holding plugins' calls to their schemas would hold the caller's tools to theirs too.
         if enforced and not (request.tools or request.generation.ignore_eos):
             plugins = {n: replace(p, tool=replace(p.tool, strict=True)) for n, p in plugins.items()}
-        return Native(request, plugins, prompter)
+        return NativeDialect(request, plugins, builder)
 
     def _chosen(self, request: ChatRequest) -> dict[str, Plugin]:
         """A caller's tool takes the place of a plugin of its name."""
@@ -69,15 +70,15 @@ class Toolbox:
         return {name: self.plugins[name] for name in names if name not in taken}
 
 
-NO_PLUGINS = Toolbox()
+NO_PLUGINS = PluginRegistry()
 
 
-def _speaks_moss(prompter: Prompter) -> bool:
-    template = prompter.renderer.template
+def _is_moss_template(builder: PromptBuilder) -> bool:
+    template = builder.renderer.template
     return isinstance(template, TurnTemplate) and "<eoc>" in template.stop_words
 
 
-def _obstacle(request: ChatRequest, kind: PluginDialect) -> str | None:
+def _conflict(request: ChatRequest, kind: PluginDialect) -> str | None:
     if not any(message.role != "system" for message in request.messages):
         return "no message to answer"
     if request.tool_choice != "auto" or request.allowed_tools is not None:
@@ -87,17 +88,17 @@ def _obstacle(request: ChatRequest, kind: PluginDialect) -> str | None:
     return None
 
 
-def load_toolbox(spec: ChatSpec, functions: Sequence[Callable[..., Any]] = ()) -> Toolbox:
+def load_plugins(spec: ChatSpec, functions: Sequence[Callable[..., Any]] = ()) -> PluginRegistry:
     """Raises `StartupError` if a plugin cannot be used."""
     if not (1 <= spec.plugin_rounds <= 100 and 0 < spec.plugin_seconds <= 3600):
         raise StartupError("plugin_rounds must be from 1 to 100, and plugin_seconds up to 3600.")
     if not (spec.plugins or functions):
         if spec.plugin_dialect == "react":
             raise StartupError("ReAct (--lagent) needs plugins. Name them with --with-plugins.")
-        return Toolbox(dialect=spec.plugin_dialect)
+        return PluginRegistry(dialect=spec.plugin_dialect)
     from antiphon.chat.plugins.functions import plugin_from  # only now is msgspec needed
 
-    maths = Maths(spec.plugin_seconds)
+    maths = MathsPlugins(spec.plugin_seconds)
     named = [_find(name, spec, maths) for name in dict.fromkeys(spec.plugins)]
     plugins: dict[str, Plugin] = {}
     for plugin in map(plugin_from, [*named, *functions]):
@@ -105,14 +106,15 @@ def load_toolbox(spec: ChatSpec, functions: Sequence[Callable[..., Any]] = ()) -
             raise StartupError(f"Two plugins are named {plugin.tool.name}.")
     for_moss = {}
     if maths.calculate in named:
-        for_moss["calculate"] = plugin_from(Maths(spec.plugin_seconds, _MOSS_DECIMALS).calculate)
-    return Toolbox(plugins, spec.plugin_dialect, for_moss)
+        rounding = MathsPlugins(spec.plugin_seconds, _MOSS_DECIMALS)
+        for_moss["calculate"] = plugin_from(rounding.calculate)
+    return PluginRegistry(plugins, spec.plugin_dialect, for_moss)
 
 
-def _find(name: str, spec: ChatSpec, maths: Maths) -> Callable[..., Any]:
+def _find(name: str, spec: ChatSpec, maths: MathsPlugins) -> Callable[..., Any]:
     if name.lower() in BUILT_IN:
         if name.lower() == "search":
-            return searcher(spec)
+            return make_search_plugin(spec)
         return maths.calculate if name.lower() == "calculate" else maths.solve
     source, _, function = name.rpartition(":")
     if not source:

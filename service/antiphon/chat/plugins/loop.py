@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
-from antiphon.chat.answers.writer import Deltas, Writer
-from antiphon.chat.plugins.dialect import Dialect, Round, Task
+from antiphon.chat.answers.generator import AnswerGenerator, Deltas
+from antiphon.chat.parsing.output_parser import OutputParser
+from antiphon.chat.plugins.dialects.base import Dialect, FinishedRound, RoundRequest
+from antiphon.chat.plugins.dialects.section_parser import Section, SectionParser
 from antiphon.chat.plugins.plugin import run_call
-from antiphon.chat.plugins.sections import Section, SectionReader
 from antiphon.chat.tools.calls import join_calls
 from antiphon.chat.types import (
     ChatDelta,
@@ -23,20 +24,20 @@ from antiphon.errors import InvalidRequest
 
 MOST_CALLS = 8  # in one round
 
-Prepare = Callable[[Task, Sequence[int]], Awaitable[list[Writer]]]
+Prepare = Callable[[RoundRequest, Sequence[int]], Awaitable[list[AnswerGenerator]]]
 
 
 async def answer_with_plugins(
     dialect: Dialect, spec: ChatSpec, prepare: Prepare, index: int
 ) -> Deltas:
     """Choice `index`. A call of one of the caller's own tools ends it."""
-    joined = _Joined({tool.name for tool in dialect.request.tools})
-    rounds: list[Round] = []
+    joined = _RoundJoiner({tool.name for tool in dialect.request.tools})
+    rounds: list[FinishedRound] = []
     reason: FinishReason = "length"
-    while task := _next_task(dialect, rounds, spec.plugin_rounds, joined.usage):
+    while next_round := _next_round(dialect, rounds, spec.plugin_rounds, joined.usage):
         try:
-            (writer,) = await prepare(task, [index])
-            async with aclosing(writer.deltas()) as deltas:
+            (generator,) = await prepare(next_round, [index])
+            async with aclosing(generator.deltas()) as deltas:
                 async for delta in deltas:
                     if shown := joined.add(delta):
                         yield shown
@@ -47,32 +48,34 @@ async def answer_with_plugins(
         content, calls = joined.end_round()
         if delta.finish_reason == "length":
             break
-        ends = writer.answer.at_callers_stop or len(rounds) + 1 == spec.plugin_rounds
-        if ends or joined.for_caller or not (calls or _lacks_answer(task)):
+        ends = generator.answer.at_callers_stop or len(rounds) + 1 == spec.plugin_rounds
+        if ends or joined.for_caller or not (calls or _lacks_answer(next_round.parser)):
             reason = "tool_calls" if joined.for_caller else "stop"
             break
         steps = await _run(calls, dialect, spec.plugin_seconds)
-        rounds.append(Round(writer.answer.written, content, calls, steps))
+        rounds.append(FinishedRound(generator.answer.written, content, calls, steps))
         if steps:
             yield ChatDelta(index, plugin_steps=steps)
     yield ChatDelta(index, finish_reason=reason, usage=joined.usage)
 
 
-def _lacks_answer(task: Task) -> bool:
+def _lacks_answer(parser: OutputParser | None) -> bool:
     """MOSS pauses after its commands even if there are none, and ReAct may only think."""
-    return isinstance(task.reader, SectionReader) and task.reader.section is not Section.ANSWER
+    return isinstance(parser, SectionParser) and parser.section is not Section.ANSWER
 
 
-def _next_task(dialect: Dialect, rounds: list[Round], most: int, used: Usage) -> Task | None:
+def _next_round(
+    dialect: Dialect, rounds: list[FinishedRound], most: int, used: Usage
+) -> RoundRequest | None:
     """The rounds share `max_tokens`. None if it is spent."""
-    task = dialect.task(rounds, last=len(rounds) + 1 == most)
-    asked = task.request.generation
+    next_round = dialect.next_round(rounds, last=len(rounds) + 1 == most)
+    asked = next_round.request.generation
     if asked.max_tokens is None:
-        return task
+        return next_round
     left = replace(asked, max_tokens=asked.max_tokens - used.completion_tokens)
     if not left.max_tokens:
         return None
-    return replace(task, request=replace(task.request, generation=left))
+    return replace(next_round, request=replace(next_round.request, generation=left))
 
 
 async def _run(calls: list[ToolCall], dialect: Dialect, seconds: float) -> tuple[PluginStep, ...]:
@@ -83,7 +86,7 @@ async def _run(calls: list[ToolCall], dialect: Dialect, seconds: float) -> tuple
     return (*steps, *(PluginStep(c.name, c.arguments, refusal, True) for c in calls[MOST_CALLS:]))
 
 
-class _Joined:
+class _RoundJoiner:
     """Makes one answer of the rounds' deltas, keeping back the calls that are for plugins."""
 
     def __init__(self, callers_tools: Collection[str]) -> None:

@@ -54,7 +54,7 @@ async def run_call(call: ToolCall, plugins: Mapping[str, Plugin], seconds: float
     return PluginStep(call.name, call.arguments, _tidy(f"Error: {cause}"), failed=True)
 
 
-def defused(result: str) -> str:
+def escape_markers(result: str) -> str:
     """A result to put in a prompt: a space in each marker keeps it from posing as a turn."""
     return _MARKER_START.sub(r"\g<0> ", result)
 

@@ -30,7 +30,7 @@ _ADVICE = {
 }
 
 
-def searcher(spec: ChatSpec) -> Callable[[str], str]:
+def make_search_plugin(spec: ChatSpec) -> Callable[[str], str]:
     """The plugin's function, or `StartupError` if its settings are missing."""
     serper, key = spec.search_api == "serper", os.environ.get(KEY_VARIABLE, "").strip()
     url = spec.search_url or (SERPER_URL if serper else "")

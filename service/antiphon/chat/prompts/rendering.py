@@ -8,17 +8,17 @@ from dataclasses import astuple
 from itertools import pairwise
 from typing import Any
 
-from antiphon.chat.answers.thinking import THINK_TAGS
-from antiphon.chat.prompts.controls import ControlTokens, Markup
-from antiphon.chat.templates.abilities import Abilities
+from antiphon.chat.parsing.reasoning import THINK_TAGS
+from antiphon.chat.prompts.control_tokens import ControlTokens, EscapedText
+from antiphon.chat.prompts.template_features import TemplateFeatures
 from antiphon.chat.templates.jinja import JinjaTemplate
 from antiphon.chat.templates.loading import Template
 from antiphon.chat.templates.system_prompts import find_system_prompt
 from antiphon.chat.templates.turns import TurnTemplate
 from antiphon.chat.tokenizer import Tokenizer
-from antiphon.chat.tools import history
+from antiphon.chat.tools import prompting
 from antiphon.chat.tools.formats import FORMATS, HERMES, INTERNLM2, detect_format
-from antiphon.chat.tools.history import Entry
+from antiphon.chat.tools.prompting import Entry
 from antiphon.chat.types import ChatRequest, ChatSpec, JsonSchema, Message
 from antiphon.errors import InvalidRequest
 
@@ -33,10 +33,10 @@ _ANY_ROLE = JinjaTemplate(
 )
 
 
-class Renderer:
+class TemplateRenderer:
     def __init__(self, spec: ChatSpec, tokenizer: Tokenizer, template: Template) -> None:
         self.template = template
-        self.can = Abilities(template, tokenizer)
+        self.supports = TemplateFeatures(template, tokenizer)
         self.bot_name = spec.bot_name
         self.system_prompt = find_system_prompt(spec.system_prompt or "", spec.bot_name)
         self._tokenizer = tokenizer
@@ -57,14 +57,14 @@ class Renderer:
         if request.json_schema is not None and request.tool_choice != "required":
             self._add_schema(entries, request.json_schema)
         offered = () if request.tool_choice == "none" else request.tools
-        tools = self.controls.escape_json([*map(history.tool_entry, offered)])
+        tools = self.controls.escape_json([*map(prompting.tool_entry, offered)])
         variables = self.controls.escape_json(request.template_kwargs)
         template = self.template
         if tools or any(message.tool_calls for message in request.messages):
             template, entries, given = self._with_tools(entries, tools)
             variables |= given
         has_images = any(message.images for message in request.messages)
-        if self.can.images and (has_images or not self.can.strings):
+        if self.supports.images and (has_images or not self.supports.strings):
             entries = [entry | {"content": _parts(entry["content"])} for entry in entries]
         if isinstance(template, TurnTemplate):
             return self._render_turns(template, entries, variables)
@@ -75,9 +75,9 @@ class Renderer:
         entries = [
             {"role": message.role, "content": self._content(message)}
             | self.controls.escape_json(fields)
-            for message, fields in zip(messages, history.call_fields(messages), strict=True)
+            for message, fields in zip(messages, prompting.call_fields(messages), strict=True)
         ]
-        if any(message.images for message in messages) and not self.can.images:
+        if any(message.images for message in messages) and not self.supports.images:
             _put_images_first(entries)
         if self.system_prompt and messages[0].role != "system":
             entries.insert(
@@ -88,7 +88,7 @@ class Renderer:
     def _content(self, message: Message) -> str:
         if message.images and message.role != "user":
             raise InvalidRequest("Only a user's message can hold images.", param="messages")
-        if isinstance(message.content, Markup):
+        if isinstance(message.content, EscapedText):
             return message.content
         # Templates look for the think tags in earlier answers, to leave the thinking out.
         keep = THINK_TAGS if message.role == "assistant" else ()
@@ -113,25 +113,25 @@ class Renderer:
         tool_format = self.tool_format
         has_two = isinstance(self.template, JinjaTemplate) and self.template.for_tools
         # Of two templates, the plain one serves when no tools are offered, and it knows no calls.
-        if self._knows_format and self.can.tools and (tools or not has_two):
+        if self._knows_format and self.supports.tools and (tools or not has_two):
             if tool_format.one_per_turn:
-                entries = [*history.one_call_at_a_time(entries)]
-            if not self.can.calls:
-                entries = [*history.calls_as_text(entries, tool_format)]
+                entries = [*prompting.one_call_at_a_time(entries)]
+            if not self.supports.calls:
+                entries = [*prompting.calls_as_text(entries, tool_format)]
             return self.template, entries, {"tools": tools} if tools else {}
-        entries = [*history.calls_as_text(entries, tool_format)]
+        entries = [*prompting.calls_as_text(entries, tool_format)]
         if tool_format is INTERNLM2:
-            return _ANY_ROLE, history.with_internlm2_roles(entries, tools), {}
-        entries = [*history.results_as_text(entries, tagged=self._knows_format)]
+            return _ANY_ROLE, prompting.with_internlm2_roles(entries, tools), {}
+        entries = [*prompting.results_as_text(entries, tagged=self._knows_format)]
         if tools:
-            self._add_instructions(entries, history.describe_tools(tools, tool_format))
+            self._add_instructions(entries, prompting.describe_tools(tools, tool_format))
         return self.template, entries, {}
 
     def _add_instructions(self, entries: list[Entry], text: str) -> None:
         first = entries[0]
         if first["role"] == "system":
             first["content"] = f"{first['content']}\n\n{text}".lstrip()
-        elif self.can.system:
+        elif self.supports.system:
             entries.insert(0, {"role": "system", "content": text})
         else:
             first["content"] = f"{text}\n\n{first['content']}"

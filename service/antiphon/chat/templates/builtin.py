@@ -127,7 +127,7 @@ def canonical_name(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
-class _Templates(Mapping[str, TurnTemplate]):
+class _TemplatesByName(Mapping[str, TurnTemplate]):
     def __getitem__(self, name: str) -> TurnTemplate:
         return _BY_NAME[canonical_name(name)]
 
@@ -141,4 +141,4 @@ class _Templates(Mapping[str, TurnTemplate]):
         return f"<templates: {', '.join(self)}>"
 
 
-TEMPLATES: Mapping[str, TurnTemplate] = _Templates()
+TEMPLATES: Mapping[str, TurnTemplate] = _TemplatesByName()

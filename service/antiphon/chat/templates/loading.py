@@ -17,9 +17,9 @@ import yaml
 from antiphon.chat.templates.builtin import TEMPLATES, canonical_name
 from antiphon.chat.templates.jinja import JinjaTemplate
 from antiphon.chat.templates.turns import TurnTemplate
-from antiphon.chat.text_files import read_text
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.errors import StartupError, suggestion
+from antiphon_kernels.files import read_text
 
 Template = JinjaTemplate | TurnTemplate
 

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from antiphon.chat.templates.builtin import canonical_name
-from antiphon.chat.text_files import read_text
 from antiphon.errors import StartupError
+from antiphon_kernels.errors import TextError
+from antiphon_kernels.files import read_text
 
 # The names are xtuner's, and the words are not: a model tuned on its wording needs it in a file.
 SYSTEM_PROMPTS = {
@@ -40,7 +41,10 @@ def find_system_prompt(setting: str, bot_name: str) -> str:
     if canonical_name(setting) in SYSTEM_PROMPTS:
         text = SYSTEM_PROMPTS[canonical_name(setting)]
     elif os.path.isfile(path):  # noqa: PTH113 (Path's raises on a very long name)
-        text = read_text(Path(path)).strip()
+        try:
+            text = read_text(Path(path)).strip()
+        except TextError as error:
+            raise StartupError(f"Cannot use the system prompt: {error}") from error
         if not text:
             raise StartupError(f"The system prompt file {path} is empty.")
     elif _FILE_NAME.fullmatch(setting) and setting not in ("/think", "/no_think"):

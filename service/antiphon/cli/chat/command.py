@@ -25,7 +25,7 @@ from antiphon.errors import StartupError
 from antiphon.system.model_hub import use_cache_if_offline
 
 if TYPE_CHECKING:
-    from antiphon.chat.library.batch import Model
+    from antiphon.chat.library.batch import StreamingModel
 
 _ANSWER = "Generation"
 _FILE = "Answering a file"
@@ -35,7 +35,29 @@ def _flag(panel: str, text: str, *names: str, **options: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, **options)
 
 
-@takes(ChatFlags)
+class _GenerationFlags:
+    max_tokens: Annotated[
+        int | None, _flag(_ANSWER, "The longest answer.", "--max-tokens", "--max-new-tokens")
+    ] = None
+    temperature: Annotated[float | None, _flag(_ANSWER, "0 takes the likeliest token.")] = None
+    top_p: Annotated[float | None, _flag(_ANSWER, "Sample from this much probability.")] = None
+    top_k: Annotated[int | None, _flag(_ANSWER, "Sample from this many tokens; 0 is all.")] = None
+    repetition_penalty: Annotated[float | None, _flag(_ANSWER, "1 is none.")] = None
+    presence_penalty: Annotated[float | None, _flag(_ANSWER, "For a token used before.")] = None
+    frequency_penalty: Annotated[float | None, _flag(_ANSWER, "For each use of a token.")] = None
+    seed: Annotated[int | None, _flag(_ANSWER, "Makes sampling repeatable.")] = None
+    stop: Annotated[
+        list[str] | None, _flag(_ANSWER, "End the answer at this text. Repeat for more.")
+    ] = None
+    logit_bias: Annotated[
+        list[str] | None, _flag(_ANSWER, "Add to a token's logit. Repeatable.", metavar="ID=BIAS")
+    ] = None
+    ignore_eos: Annotated[
+        bool, _flag(_ANSWER, "Go on to --max-tokens.", "--ignore-eos", metavar="")
+    ] = False
+
+
+@takes(_GenerationFlags, ChatFlags)
 def chat(
     model: Annotated[
         str | None,
@@ -52,25 +74,6 @@ def chat(
     image: Annotated[
         str | None, typer.Option(metavar="PATH|URL", help="An image to talk about.")
     ] = None,
-    max_tokens: Annotated[
-        int | None, _flag(_ANSWER, "The longest answer.", "--max-tokens", "--max-new-tokens")
-    ] = None,
-    temperature: Annotated[float | None, _flag(_ANSWER, "0 takes the likeliest token.")] = None,
-    top_p: Annotated[float | None, _flag(_ANSWER, "Sample from this much probability.")] = None,
-    top_k: Annotated[int | None, _flag(_ANSWER, "Sample from this many tokens; 0 is all.")] = None,
-    repetition_penalty: Annotated[float | None, _flag(_ANSWER, "1 is none.")] = None,
-    presence_penalty: Annotated[float | None, _flag(_ANSWER, "For a token used before.")] = None,
-    frequency_penalty: Annotated[float | None, _flag(_ANSWER, "For each use of a token.")] = None,
-    seed: Annotated[int | None, _flag(_ANSWER, "Makes sampling repeatable.")] = None,
-    stop: Annotated[
-        list[str] | None, _flag(_ANSWER, "End the answer at this text. Repeat for more.")
-    ] = None,
-    logit_bias: Annotated[
-        list[str] | None, _flag(_ANSWER, "Add to a token's logit. Repeatable.", metavar="ID=BIAS")
-    ] = None,
-    ignore_eos: Annotated[
-        bool, _flag(_ANSWER, "Go on to --max-tokens.", "--ignore-eos", metavar="")
-    ] = False,
     chat_template_kwargs: Annotated[
         str | None, _flag(_ANSWER, "Variables for a Jinja template.", metavar="JSON")
     ] = None,
@@ -92,27 +95,16 @@ def chat(
 ) -> None:
     """Talk to a model, or have it answer a file of prompts."""
     from antiphon.chat.image_sources import read_image
-    from antiphon.chat.settings import check_ranges
     from antiphon.chat.templates.system_prompts import find_system_prompt
 
     loading = chat_settings(flags)
     system_prompt = loading.pop("system_prompt", None)  # it goes with each request
     bot_name = loading.get("bot_name", ChatSpec.bot_name)
-    settings = _given(
-        max_tokens=max_tokens,
-        temperature=temperature,
-        top_p=top_p,
-        top_k=top_k,
-        repetition_penalty=repetition_penalty,
-        presence_penalty=presence_penalty,
-        frequency_penalty=frequency_penalty,
-        seed=seed,
-        stop=tuple(stop) if stop else None,
-        logit_bias=_parse_biases(logit_bias) if logit_bias else None,
-        ignore_eos=ignore_eos,
-        logprobs=logprobs,
-    )
-    check_ranges(Generation(**settings))
+    asked = {name: flags[name] for name in _GenerationFlags.__annotations__}
+    asked["stop"] = tuple(asked["stop"] or ()) or None
+    asked["logit_bias"] = _parse_biases(asked["logit_bias"] or []) or None
+    settings = _given(**asked, logprobs=logprobs)
+    Generation(**settings).check_ranges()
     variables = _parse_variables(chat_template_kwargs or "{}")
     if url:
         loading.pop("bot_name", None)
@@ -165,9 +157,9 @@ def chat(
 @contextmanager
 def _open_model(
     model: str | None, url: str | None, api_key: str | None, loading: dict[str, Any]
-) -> Iterator["Model"]:
+) -> Iterator["StreamingModel"]:
     from antiphon.chat.library.model import ChatModel, needs_processes
-    from antiphon.cli.chat.remote import RemoteModel
+    from antiphon.cli.chat.remote_model import RemoteModel
     from antiphon_client import Client
 
     if url:

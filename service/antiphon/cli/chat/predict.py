@@ -14,10 +14,10 @@ import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 
-from antiphon.chat.library.batch import Model, Reply, answer_all
-from antiphon.chat.settings import choice_seed
-from antiphon.chat.types import ChatRequest, Image, TokenLogprob
-from antiphon.cli.chat.questions import Question, read_questions
+from antiphon.chat.library.batch import StreamingModel, answer_all
+from antiphon.chat.sampling import choice_seed
+from antiphon.chat.types import ChatDelta, ChatRequest, Image, TokenLogprob
+from antiphon.cli.chat.prompt_file import PromptRecord, read_prompt_file
 from antiphon.errors import InvalidRequest, StartupError
 
 FORMAT = 1
@@ -25,13 +25,13 @@ _RECORD_START = b'{"index": '
 
 
 @dataclass(frozen=True)
-class _Task:
+class _PromptRun:
     index: int
     repeat: int
-    question: Question
+    prompt: PromptRecord
 
     def request(self, base: ChatRequest, image: Image | None) -> ChatRequest:
-        messages, generation = self.question.messages, base.generation
+        messages, generation = self.prompt.messages, base.generation
         if image:
             first = next((message for message in messages if message.role == "user"), None)
             messages = tuple(replace(m, images=(image,)) if m is first else m for m in messages)
@@ -42,11 +42,11 @@ class _Task:
         return replace(base, messages=messages, generation=generation)
 
     def heading(self) -> dict[str, Any]:
-        return {"index": self.index, "repeat": self.repeat, "input": self.question.given}
+        return {"index": self.index, "repeat": self.repeat, "input": self.prompt.given}
 
 
 def answer_file(
-    opened: AbstractContextManager[Model],
+    opened: AbstractContextManager[StreamingModel],
     base: ChatRequest,
     source: Path,
     output: Path,
@@ -62,20 +62,20 @@ def answer_file(
     Every prompt is about `image`.
     """
     tasks = [
-        _Task(index, repeat, question)
-        for index, question in enumerate(read_questions(source))
+        _PromptRun(index, repeat, prompt)
+        for index, prompt in enumerate(read_prompt_file(source))
         for repeat in range(repeats)
     ]
     digest = hashlib.sha256(json.dumps(run, sort_keys=True).encode()).hexdigest()[:8]
     stamp = {"run": digest, "format": FORMAT}
     if repeats > 1 and base.generation.temperature is None:
-        _tell("Repeats differ only if the model samples. To be sure, give a --temperature.")
+        _log("Repeats differ only if the model samples. To be sure, give a --temperature.")
 
     with _locked(output) as file:
         done, refused = _resume(file, output, tasks, stamp)
         if left := tasks[done:]:
             if done:
-                _tell(f"Resuming after {done} of {len(tasks)} answers.")
+                _log(f"Resuming after {done} of {len(tasks)} answers.")
             with opened as model, _progress() as progress:
                 bar = progress.add_task("Answering", total=len(tasks), completed=done)
                 requests = (task.request(base, image) for task in left)
@@ -84,9 +84,9 @@ def answer_file(
                         _append(file, output, task.heading() | _outcome(reply) | stamp)
                         refused += isinstance(reply, InvalidRequest)
                         _advance(progress, bar)
-    _tell(f"{len(tasks) - refused} of {len(tasks)} answers are in {output}.")
+    _log(f"{len(tasks) - refused} of {len(tasks)} answers are in {output}.")
     if refused:
-        _tell(f'Refused: {refused}. The "error" field of each says why.')
+        _log(f'Refused: {refused}. The "error" field of each says why.')
         raise typer.Exit(1)
 
 
@@ -107,7 +107,7 @@ def _locked(output: Path) -> Iterator[BinaryIO]:
         try:
             yield file
         except KeyboardInterrupt:
-            _tell("Interrupted. The same command goes on from here.")
+            _log("Interrupted. The same command goes on from here.")
             raise
         finally:
             if not file.seek(0, 2):  # the model did not load, for instance
@@ -115,7 +115,7 @@ def _locked(output: Path) -> Iterator[BinaryIO]:
 
 
 def _resume(
-    file: BinaryIO, output: Path, tasks: list[_Task], stamp: dict[str, Any]
+    file: BinaryIO, output: Path, tasks: list[_PromptRun], stamp: dict[str, Any]
 ) -> tuple[int, int]:
     """How many tasks are done, and how many of those were refused. Drops a half-written line."""
 
@@ -148,7 +148,7 @@ def _resume(
     return done, refused
 
 
-def _outcome(reply: Reply | InvalidRequest) -> dict[str, Any]:
+def _outcome(reply: ChatDelta | InvalidRequest) -> dict[str, Any]:
     if isinstance(reply, InvalidRequest):
         return {"error": reply.message}
     outcome: dict[str, Any] = {"answer": reply.content, "finish_reason": reply.finish_reason}
@@ -188,8 +188,8 @@ def _advance(progress: Progress, bar: TaskID) -> None:
     progress.advance(bar)
     done, total = int(progress.tasks[0].completed), int(progress.tasks[0].total or 1)
     if progress.disable and 20 * done // total > 20 * (done - 1) // total:
-        _tell(f"{done}/{total}")
+        _log(f"{done}/{total}")
 
 
-def _tell(text: str) -> None:
+def _log(text: str) -> None:
     print(text, file=sys.stderr)

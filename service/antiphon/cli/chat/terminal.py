@@ -12,8 +12,7 @@ from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from antiphon.chat.library.conversation import Chat
-from antiphon.chat.settings import check_ranges
-from antiphon.chat.types import Generation
+from antiphon.chat.types import GENERATION_RANGES, Generation
 from antiphon.cli.chat.screen import Screen
 from antiphon.errors import AntiphonError, InvalidRequest
 from antiphon_client import ClientError
@@ -29,16 +28,7 @@ Ctrl-C stops an answer. The up arrow brings back what you typed.
   /exit             leave, as Ctrl-D does
 Start with // to send a message that looks like a command."""
 
-_SETTINGS: dict[str, Callable[[str], float]] = {
-    "max_tokens": int,
-    "temperature": float,
-    "top_p": float,
-    "top_k": int,
-    "repetition_penalty": float,
-    "presence_penalty": float,
-    "frequency_penalty": float,
-    "seed": int,
-}
+_SETTINGS = {n: kind for n, (kind, _, _) in GENERATION_RANGES.items() if n not in ("n", "logprobs")}
 _COMMAND = re.compile(r"/[a-z]+|/set(?: +\S+){1,2}|/image +.+", re.IGNORECASE)
 _XTUNER_COMMANDS = {"RESET": "/reset", "EXIT": "/exit"}
 
@@ -64,7 +54,7 @@ class Terminal:
             self._screen.note("Type a message, /help for more, or Ctrl-D to leave.")
         for text in self._typed() if self._interactive else _piped():
             try:
-                if text.strip() and not self._follow(text):
+                if text.strip() and not self._handle_line(text):
                     return
             except (AntiphonError, ClientError) as error:
                 if not self._interactive:
@@ -75,11 +65,11 @@ class Terminal:
                     raise
                 self._screen.note("Stopped.")
 
-    def _follow(self, text: str) -> bool:
+    def _handle_line(self, text: str) -> bool:
         """Answer a message or obey a command. False means that it is time to leave."""
         command = _COMMAND.fullmatch(_XTUNER_COMMANDS.get(text.strip(), text.strip()))
         if command is None:
-            self._say(text[1:] if _COMMAND.fullmatch(text[1:]) and text[0] == "/" else text)
+            self._send(text[1:] if _COMMAND.fullmatch(text[1:]) and text[0] == "/" else text)
             return True
         name, *arguments = command[0][1:].lower().split()
         if name in ("exit", "quit", "bye"):
@@ -94,7 +84,7 @@ class Terminal:
             raise InvalidRequest(f"There is no command /{name}. /help lists them.")
         return True
 
-    def _say(self, text: str) -> None:
+    def _send(self, text: str) -> None:
         """If the conversation has outgrown the context, forget its oldest turns to make room."""
         whole = list(self._chat.history)
         while True:
@@ -185,7 +175,7 @@ class Terminal:
             except ValueError:
                 kind = "a whole number" if _SETTINGS[name] is int else "a number"
                 raise InvalidRequest(f"{name} must be {kind}, not {value!r}.") from None
-        check_ranges(Generation(**settings))
+        Generation(**settings).check_ranges()
         self._settings = settings
         shown = ", ".join(f"{key} {setting}" for key, setting in settings.items())
         self._screen.note(shown or "Every setting is the model's own.")

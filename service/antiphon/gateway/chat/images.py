@@ -7,7 +7,7 @@ from functools import partial
 import httpx
 
 from antiphon.chat.image_sources import FetchLimits, fetch, from_data_url, is_data_url
-from antiphon.chat.images import check_image
+from antiphon.chat.images.decoding import check_image
 from antiphon.config import Settings
 from antiphon.errors import InvalidRequest, TooLarge
 

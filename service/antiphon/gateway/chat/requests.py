@@ -11,6 +11,7 @@ from antiphon_client.types.generation import GenerationFields
 
 _COMPLETION_MAX_TOKENS = 16  # OpenAI's default
 _MOST_CHOICES = 128
+_GENERATION_FIELDS = GenerationFields.model_fields.keys() & Generation.__annotations__
 
 # OpenAI's fields that change nothing in an answer.
 _BOOKKEEPING = {
@@ -91,20 +92,8 @@ def completion_requests(body: CompletionRequest) -> list[ChatRequest]:
 def _generation(body: GenerationFields) -> Generation:
     _check_other_fields(body)
     stops = [body.stop] if isinstance(body.stop, str) else body.stop or []
-    return Generation(
-        max_tokens=body.max_tokens,
-        temperature=body.temperature,
-        top_p=body.top_p,
-        top_k=None if body.top_k is None else max(body.top_k, 0),
-        repetition_penalty=body.repetition_penalty,
-        presence_penalty=body.presence_penalty or 0.0,
-        frequency_penalty=body.frequency_penalty or 0.0,
-        logit_bias=body.logit_bias or {},
-        seed=body.seed,
-        n=body.n or 1,
-        stop=tuple(filter(None, stops)),
-        ignore_eos=bool(body.ignore_eos),
-    )
+    given = body.model_dump(include=_GENERATION_FIELDS - {"stop"}, exclude_none=True)
+    return Generation(**given, stop=tuple(filter(None, stops)))
 
 
 def _check_other_fields(body: GenerationFields) -> None:

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Request
 
-from antiphon.gateway.chat.chat_bodies import chat_chunks, chat_completion
-from antiphon.gateway.chat.completion_bodies import completion, completion_chunks
+from antiphon.gateway.chat.chat_responses import chat_chunks, chat_completion
+from antiphon.gateway.chat.completion_responses import completion, completion_chunks
 from antiphon.gateway.http.bodies import documented, read_json
 from antiphon.gateway.http.sse import EventStream
 from antiphon.gateway.state import CurrentGateway

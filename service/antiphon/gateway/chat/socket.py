@@ -12,7 +12,7 @@ from fastapi import APIRouter, WebSocket, status
 from pydantic import BaseModel, Field
 
 from antiphon.errors import AntiphonError, InvalidRequest, Overloaded
-from antiphon.gateway.chat.chat_bodies import chat_chunks
+from antiphon.gateway.chat.chat_responses import chat_chunks
 from antiphon.gateway.http.bodies import validated
 from antiphon.gateway.http.error_responses import describe
 from antiphon.gateway.http.json_socket import Disconnected, JsonSocket

@@ -146,8 +146,9 @@ def test_a_chat_worker_imports_no_speech_or_web_stack_and_types_stay_light():
     program = """
 import sys
 from antiphon.chat import TEMPLATES, types
-import antiphon.worker.chat
-heavy = {"torch", "transformers", "numba", "pydantic", "fastapi", "antiphon_kernels", "onnxruntime"}
+import antiphon.chat.service
+heavy = {"torch", "transformers", "numba", "pydantic", "fastapi", "onnxruntime"}
+heavy |= {"antiphon.speech", "antiphon_kernels.ctc", "antiphon_kernels.lm"}
 print(sorted(heavy & sys.modules.keys()))
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -8,7 +8,7 @@ from typing import Literal
 
 import pytest
 
-from antiphon.chat.plugins.loading import load_toolbox
+from antiphon.chat.plugins.loading import load_plugins
 from antiphon.chat.types import ChatSpec, Message, PluginStep, Tool
 from antiphon.errors import InvalidRequest, StartupError
 from tests.service.chat.actor import acting, ask
@@ -236,7 +236,7 @@ def test_plugins_are_named_by_file_or_module(tmp_path):
     file.write_text(
         'def stock(item: str) -> int:\n    "In stock."\ndef bare(item):\n    "Untyped."\n'
     )
-    assert [*load_toolbox(ChatSpec(plugins=(f"{file}:stock", "Calculate"))).plugins] == [
+    assert [*load_plugins(ChatSpec(plugins=(f"{file}:stock", "Calculate"))).plugins] == [
         "stock",
         "calculate",
     ]
@@ -248,4 +248,4 @@ def test_plugins_are_named_by_file_or_module(tmp_path):
         "calculator": "Did you mean `calculate`",
     }.items():
         with pytest.raises(StartupError, match=cause):
-            load_toolbox(ChatSpec(plugins=(name,)))
+            load_plugins(ChatSpec(plugins=(name,)))

@@ -7,7 +7,7 @@ from fractions import Fraction
 import psutil
 import pytest
 
-from antiphon.chat.plugins.loading import load_toolbox
+from antiphon.chat.plugins.loading import load_plugins
 from antiphon.chat.plugins.maths.algebra import solve
 from antiphon.chat.plugins.maths.arithmetic import calculate, evaluate
 from antiphon.chat.plugins.maths.expressions import MathsError, parse
@@ -133,7 +133,7 @@ def test_equations_are_solved(text, solution):
 
 
 def run(name, argument, seconds=60):
-    plugins = load_toolbox(ChatSpec(plugins=(name,), plugin_seconds=seconds)).plugins
+    plugins = load_plugins(ChatSpec(plugins=(name,), plugin_seconds=seconds)).plugins
     call = ToolCall("id", name, json.dumps({plugins[name].parameters[0]: argument}))
     return asyncio.run(run_call(call, plugins, seconds))
 

@@ -5,7 +5,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from antiphon.chat.plugins.loading import load_toolbox
+from antiphon.chat.plugins.loading import load_plugins
 from antiphon.chat.plugins.plugin import run_call
 from antiphon.chat.types import ChatSpec, ToolCall
 from antiphon.errors import StartupError
@@ -27,7 +27,7 @@ def search(api, reply, status=200, path="", seconds=10):
             plugin_seconds=seconds,
         )
         call = ToolCall("id", "search", '{"query": "Zürich & lake"}')
-        step = asyncio.run(run_call(call, load_toolbox(spec).plugins, seconds))
+        step = asyncio.run(run_call(call, load_plugins(spec).plugins, seconds))
     return step.result, server.requests[0]
 
 
@@ -91,4 +91,4 @@ def test_missing_settings_stop_the_start(monkeypatch):
     monkeypatch.delenv("SERPER_API_KEY")
     for api, advice in (("searxng", "--search-url"), ("serper", "SERPER_API_KEY")):
         with pytest.raises(StartupError, match=advice):
-            load_toolbox(ChatSpec(plugins=("search",), search_api=api))
+            load_plugins(ChatSpec(plugins=("search",), search_api=api))

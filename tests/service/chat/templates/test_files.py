@@ -89,7 +89,9 @@ def test_a_missing_system_prompt_file_is_not_taken_for_the_prompt(name):
         find_system_prompt(name, "Ada")
 
 
-def test_a_file_in_another_encoding_is_refused_at_its_line(tmp_path):
+def test_a_system_prompt_file_is_read_in_any_usual_encoding_or_refused_by_name(tmp_path):
     (tmp_path / "p.txt").write_bytes("ok\ncafé".encode("cp1252"))
-    with pytest.raises(StartupError, match="line 2: not UTF-8"):
+    assert find_system_prompt(str(tmp_path / "p.txt"), "Ada") == "ok\ncafé"
+    (tmp_path / "p.txt").write_bytes(b"\x89PNG\0\0\0\x81")
+    with pytest.raises(StartupError, match=r"p\.txt is not text"):
         find_system_prompt(str(tmp_path / "p.txt"), "Ada")

@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from contextlib import aclosing, suppress
 from typing import Protocol, Self
 
-from antiphon.chat.engine import Capabilities, EngineOutput, EngineRequest
+from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRequest
 from antiphon.errors import AntiphonError, InvalidRequest, StartupError, Unavailable
 from antiphon.system.rank_status import RankStatus
 
@@ -27,12 +27,12 @@ _CLOSE_SECONDS = 30.0
 Result = EngineOutput | AntiphonError
 
 
-class Backend(Protocol):
+class ExternalBackend(Protocol):
     """A loaded model. All but `fault` run on the engine's thread."""
 
     capabilities: Capabilities
     ranks: list[RankStatus]
-    ceilings: dict[str, float]  # the most that it takes of a `Sampling` field, or of its entries
+    maximums: dict[str, float]  # of a `Sampling` field, or of the number of its entries
 
     def stream(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
         """The answer. Cancelling it frees its slot."""
@@ -46,10 +46,10 @@ class Backend(Protocol):
 class ExternalEngine:
     """Requests may come from any event loop."""
 
-    def __init__(self, name: str, load: Callable[[], Awaitable[Backend]]) -> None:
+    def __init__(self, name: str, load: Callable[[], Awaitable[ExternalBackend]]) -> None:
         self._name = name
         self._loop = asyncio.new_event_loop()
-        self._backend: Future[Backend] = Future()
+        self._backend: Future[ExternalBackend] = Future()
         self._backend.set_running_or_notify_cancel()  # a cancelled waiter must not cancel it
         self._closing = asyncio.Event()
         self._fault: str | None = None
@@ -59,7 +59,7 @@ class ExternalEngine:
         self._thread.start()
 
     @classmethod
-    async def start(cls, name: str, load: Callable[[], Awaitable[Backend]]) -> Self:
+    async def start(cls, name: str, load: Callable[[], Awaitable[ExternalBackend]]) -> Self:
         engine = cls(name, load)
         try:
             await asyncio.wrap_future(engine._backend)
@@ -116,7 +116,7 @@ class ExternalEngine:
         return None
 
     def _refuse_excess(self, request: EngineRequest) -> None:
-        for name, most in self._backend.result().ceilings.items():
+        for name, most in self._backend.result().maximums.items():
             value = getattr(request.sampling, name)
             amount, unit = (len(value), " entries") if isinstance(value, dict) else (value, "")
             if amount > most:
@@ -140,7 +140,7 @@ class ExternalEngine:
 
     # The rest runs on the engine's thread.
 
-    def _run(self, load: Callable[[], Awaitable[Backend]]) -> None:
+    def _run(self, load: Callable[[], Awaitable[ExternalBackend]]) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             try:
                 runner.run(self._live(load))
@@ -150,7 +150,7 @@ class ExternalEngine:
                 if not self._backend.done():
                     self._backend.set_exception(self._startup_error(error))
 
-    async def _live(self, load: Callable[[], Awaitable[Backend]]) -> None:
+    async def _live(self, load: Callable[[], Awaitable[ExternalBackend]]) -> None:
         try:
             backend = await load()
         except (Exception, SystemExit) as error:  # LMDeploy exits when one of its checks fails

@@ -3,7 +3,7 @@
 import importlib
 from asyncio import to_thread
 
-from antiphon.chat.engine import Engine
+from antiphon.chat.engines.interface import Engine
 from antiphon.chat.types import ChatSpec
 
 __all__ = ["follow", "open_engine"]

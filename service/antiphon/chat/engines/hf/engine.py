@@ -11,30 +11,30 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import NamedTuple, Protocol, Self
 
-from antiphon.chat.engine import Capabilities, EngineOutput, EngineRequest, room_for_answer
-from antiphon.chat.engines.hf.intake import Intake
-from antiphon.chat.engines.hf.sequence import Sequence
-from antiphon.errors import AntiphonError, InvalidRequest, NotFound, Unavailable
+from antiphon.chat.engines.hf.preprocessor import Preprocessor
+from antiphon.chat.engines.hf.scheduling.sequence import Sequence
+from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRequest
+from antiphon.chat.engines.prompt_checks import check_placeholders, check_token_ids, room_for_answer
+from antiphon.errors import AntiphonError, InvalidRequest, Unavailable
 from antiphon.system.rank_status import RankStatus
 
 logger = logging.getLogger(__name__)
 
 _CLOSED = "the engine is closed"
-_LEAST = {"max_tokens": 1, "logprobs": 0, "temperature": 0, "top_p": 0, "repetition_penalty": 0}
+
 
 Result = EngineOutput | AntiphonError
 Deliver = Callable[[list[tuple[Sequence, Result]]], None]
 
 
-class Core(Protocol):
+class EngineCore(Protocol):
     """What runs on the model's thread."""
 
     capabilities: Capabilities
-    intake: Intake
+    preprocessor: Preprocessor
     ranks: list[RankStatus]
     batches: int
     batch_items: int
-    adapters: frozenset[str]
     failure: Future[str | None]  # given a reason, from any thread, if the core cannot go on
 
     @property
@@ -48,26 +48,26 @@ class Core(Protocol):
     def close(self) -> None: ...
 
 
-class _Reader(NamedTuple):
+class _OutputQueue(NamedTuple):
     loop: asyncio.AbstractEventLoop
     results: asyncio.Queue[Result]  # never longer than the answer's `max_tokens`
 
 
 class ThreadedEngine:
-    """An `Engine` over a `Core`. Requests may come from any event loop."""
+    """An `Engine` over a `EngineCore`. Requests may come from any event loop."""
 
-    def __init__(self, open_core: Callable[[], Core]) -> None:
-        self._core: Future[Core] = Future()
+    def __init__(self, open_core: Callable[[], EngineCore]) -> None:
+        self._core: Future[EngineCore] = Future()
         self._stopped: Future[None] = Future()
         self._arrivals: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
-        self._readers: dict[Sequence, _Reader] = {}
+        self._outputs: dict[Sequence, _OutputQueue] = {}
         self._refusal: str | None = None
         for future in (self._core, self._stopped):
             future.set_running_or_notify_cancel()  # a cancelled waiter must not cancel it
         threading.Thread(target=self._run, args=(open_core,), name="hf-engine", daemon=True).start()
 
     @classmethod
-    async def start(cls, open_core: Callable[[], Core]) -> Self:
+    async def start(cls, open_core: Callable[[], EngineCore]) -> Self:
         engine = cls(open_core)
         try:
             await asyncio.wrap_future(engine._core)
@@ -91,13 +91,13 @@ class ThreadedEngine:
 
     async def generate(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
         self._validate(request)
-        sequence = await self._core.result().intake.sequence(request)
-        reader = self._readers[sequence] = _Reader(asyncio.get_running_loop(), asyncio.Queue())
+        sequence = await self._core.result().preprocessor.sequence(request)
+        output = self._outputs[sequence] = _OutputQueue(asyncio.get_running_loop(), asyncio.Queue())
         try:
             self.check()  # after registering, so that no failure can slip between the two
             self._arrivals.put(sequence)
             while True:
-                result = await reader.results.get()
+                result = await output.results.get()
                 if isinstance(result, AntiphonError):
                     raise result
                 yield result
@@ -105,7 +105,7 @@ class ThreadedEngine:
                     return
         finally:
             sequence.ended = True
-            del self._readers[sequence]
+            del self._outputs[sequence]
 
     async def close(self) -> None:
         self._refuse(_CLOSED)
@@ -117,28 +117,17 @@ class ThreadedEngine:
 
     def _validate(self, request: EngineRequest) -> None:
         """Refuse what would fail in the middle of a batch that others share."""
-        limits, prompt, sampling = self.capabilities, request.prompt_ids, request.sampling
-        if request.adapter is not None and request.adapter not in self._core.result().adapters:
-            raise NotFound(f"there is no adapter named {request.adapter!r}", param="model")
+        limits, prompt = self.capabilities, request.prompt_ids
         if not prompt:
             raise InvalidRequest("the prompt is empty", param="prompt")
         room_for_answer(len(prompt), limits.context_length, "prompt")
-        if request.images and prompt.count(limits.image_token) != len(request.images):
-            raise InvalidRequest(
-                "the prompt does not have one place for each image", param="prompt"
-            )
-        words = (
-            [token for token in prompt if token != limits.image_token] if request.images else prompt
-        )
-        for param, ids in (("prompt", words), ("logit_bias", sampling.logit_bias)):
-            if ids and not 0 <= min(ids) <= max(ids) < limits.vocab_size:
-                message = f"{param} has a token id outside 0 to {limits.vocab_size - 1}"
-                raise InvalidRequest(message, param=param)
-        for param, least in _LEAST.items():
-            if (value := getattr(sampling, param)) is not None and not value >= least:
-                raise InvalidRequest(f"{param} must be at least {least}", param=param)
+        if request.images:
+            check_placeholders(prompt, len(request.images), limits.image_token)
+            prompt = tuple(token for token in prompt if token != limits.image_token)
+        check_token_ids(prompt, limits.vocab_size, "prompt")
+        check_token_ids(request.sampling.logit_bias, limits.vocab_size, "logit_bias")
 
-    def _run(self, open_core: Callable[[], Core]) -> None:
+    def _run(self, open_core: Callable[[], EngineCore]) -> None:
         try:
             core = open_core()
         except BaseException as error:
@@ -165,7 +154,7 @@ class ThreadedEngine:
     def _refuse(self, reason: str) -> None:
         """Fail every request, now and from now on."""
         self._refusal = self._refusal or reason
-        sequences = list(self._readers)
+        sequences = list(self._outputs)
         for sequence in sequences:
             sequence.ended = True
         self._deliver([(sequence, Unavailable(self._refusal)) for sequence in sequences])
@@ -175,13 +164,13 @@ class ThreadedEngine:
         """Hand a step's results over, waking each event loop once."""
         by_loop = defaultdict(list)
         for sequence, result in results:
-            if reader := self._readers.get(sequence):
-                by_loop[reader.loop].append((reader, result))
+            if output := self._outputs.get(sequence):
+                by_loop[output.loop].append((output, result))
         for loop, items in by_loop.items():
             with contextlib.suppress(RuntimeError):  # the loop has been closed
                 loop.call_soon_threadsafe(_put_all, items)
 
 
-def _put_all(items: list[tuple[_Reader, Result]]) -> None:
-    for reader, result in items:
-        reader.results.put_nowait(result)
+def _put_all(items: list[tuple[_OutputQueue, Result]]) -> None:
+    for output, result in items:
+        output.results.put_nowait(result)

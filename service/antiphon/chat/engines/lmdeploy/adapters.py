@@ -13,12 +13,12 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn.functional import pad
 
-from antiphon.chat.engines.external.model import lora_rank
-from antiphon.chat.engines.weights.adapters import Adapter
+from antiphon.chat.engines.external.model_info import lora_rank
+from antiphon.chat.model_files.lora_adapters import LoraAdapter
 from antiphon.errors import StartupError
 
 
-def write_plain_adapter(adapter: Adapter, modules: Collection[str], folder: Path) -> None:
+def write_plain_adapter(adapter: LoraAdapter, modules: Collection[str], folder: Path) -> None:
     """Write an adapter to `folder` that changes the model's `modules` just as `adapter` does."""
     if "lm_head" in adapter.factors:
         raise StartupError(
@@ -40,7 +40,7 @@ def write_plain_adapter(adapter: Adapter, modules: Collection[str], folder: Path
     (folder / "adapter_config.json").write_text(json.dumps(config))
 
 
-def _factors(adapter: Adapter, module: str, rank: int) -> tuple[Tensor, Tensor]:
+def _factors(adapter: LoraAdapter, module: str, rank: int) -> tuple[Tensor, Tensor]:
     """A as [rank, in] and B as [out, rank], padded with zeros, and with the scale inside B."""
     keys = adapter.factors[module]
     a, b = (adapter.weights.read(keys[k], adapter.weights.shape(keys[k])).float() for k in "AB")

@@ -7,12 +7,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from antiphon.chat.engine import Capabilities, EngineOutput, EngineRequest
-from antiphon.chat.engines.external import requests
-from antiphon.chat.engines.external.model import Model
-from antiphon.chat.engines.external.outputs import engine_output
-from antiphon.chat.engines.lmdeploy import schemas, settings
-from antiphon.chat.engines.lmdeploy.penalties import Penalties
+from antiphon.chat.engines.external import conversion
+from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRequest
+from antiphon.chat.engines.lmdeploy import json_schemas, settings
+from antiphon.chat.engines.lmdeploy.penalties import PenaltyProcessor
+from antiphon.chat.engines.prompt_checks import check_placeholders
 from antiphon.chat.tokenizer import special_ids
 from antiphon.errors import InvalidRequest
 from antiphon.system.rank_status import RankStatus
@@ -22,7 +21,6 @@ class LmdeployBackend:
     def __init__(
         self,
         engine: Any,
-        model: Model,
         adapter_names: dict[str | None, str],
         devices: list[str],
         version: str,
@@ -30,7 +28,6 @@ class LmdeployBackend:
     ) -> None:
         """`engine` has started its loop. `adapter_names` gives LMDeploy's name for each adapter."""
         self._engine = engine
-        self._model = model
         self._adapter_names = adapter_names
         self._pytorch = engine.engine if engine.backend == "pytorch" else None
         self._main_task = self._pytorch and self._pytorch.req_manager.create_loop_task()
@@ -44,7 +41,7 @@ class LmdeployBackend:
             json_schema=True,
             image_token=image_token,
         )
-        self.ceilings = settings.CEILINGS[engine.backend]
+        self.maximums = settings.MAXIMUMS[engine.backend]
         paths = {"engine": f"lmdeploy {version} {engine.backend}"}
         under_ray = self._pytorch and len(devices) > 1
         notes = ("Ray runs this rank; the pid is its worker's",) if under_ray else ()
@@ -54,16 +51,15 @@ class LmdeployBackend:
         ]
 
     async def stream(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
-        self._model.require_adapter(request.adapter)
         # Without images too: a stray token would take the features of another prompt in its batch.
-        requests.check_placeholders(request, self.capabilities.image_token)
+        check_placeholders(request.prompt_ids, len(request.images), self.capabilities.image_token)
         inputs = await self._render(request) if request.images else {}
         if inputs:
             length = self.capabilities.context_length
-            request = requests.with_expanded_prompt(request, inputs["input_ids"], length)
+            request = conversion.with_expanded_prompt(request, inputs["input_ids"], length)
         if request.json_schema is not None:
             eos_id = self._tokenizer.eos_token_id
-            request = requests.ending_with_grammar(request, eos_id, self._special_ids)
+            request = conversion.ending_with_grammar(request, eos_id, self._special_ids)
         config = await self._generation_config(request)
         session = self._engine.session_mgr.get()
         try:
@@ -79,7 +75,7 @@ class LmdeployBackend:
             prepared.inputs.update(inputs)
             async with aclosing(self._engine.generate(prepared)) as outputs:
                 async for output in outputs:
-                    yield engine_output(
+                    yield conversion.engine_output(
                         request,
                         output.token_ids or (),
                         output.logprobs or (),
@@ -113,10 +109,10 @@ class LmdeployBackend:
             config.top_k = 0
         if self._pytorch:
             pad_id = self._pytorch.sampling_strategy.pad_token_id
-            if penalties := Penalties.for_request(request, pad_id):
+            if penalties := PenaltyProcessor.for_request(request, pad_id):
                 config.logits_processors = [penalties]
         if (schema := request.json_schema) is not None:
-            config.response_format = await asyncio.to_thread(schemas.response_format, schema)
+            config.response_format = await asyncio.to_thread(json_schemas.response_format, schema)
             # XGrammar would let a string hold them, as the text that they are written with.
             banned = self._special_ids - {self._tokenizer.eos_token_id}
             config.bad_token_ids = sorted(token for token in banned if token < vocab_size)

@@ -9,11 +9,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from antiphon.chat.engine import EngineRequest, Sampling
+from antiphon.chat.engines.interface import EngineRequest, Sampling
 
 
 @dataclass(frozen=True)
-class Penalties:
+class PenaltyProcessor:
     """Keeps no state between steps: with tp, each step gets a fresh copy in another process."""
 
     sampling: Sampling

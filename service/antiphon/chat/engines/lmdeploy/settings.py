@@ -2,19 +2,18 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from antiphon.chat.engine import Sampling
-from antiphon.chat.engines.external.setup import (
+from antiphon.chat.engines.external.startup_checks import (
     GPU_MEMORY_FRACTION,
     LOOPBACK,
-    refuse_reserved,
-    refuse_xtuner_llava,
+    check_spec,
     with_engine_args,
 )
+from antiphon.chat.engines.interface import Sampling
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
 
 if TYPE_CHECKING:
-    from antiphon.chat.engines.external.model import Model
+    from antiphon.chat.engines.external.model_info import ModelInfo
 
 # With tp, the PyTorch engine starts Ray, which would report usage and listen on every interface.
 VARIABLES = LOOPBACK | {
@@ -27,7 +26,7 @@ UNSUPPORTED: dict[str, frozenset[str]] = {
     # It takes no logits processor, and its logprobs are those left after temperature and top-k.
     "turbomind": frozenset({"presence_penalty", "frequency_penalty", "logit_bias", "logprobs"}),
 }
-CEILINGS: dict[str, dict[str, float]] = {
+MAXIMUMS: dict[str, dict[str, float]] = {
     "pytorch": {"temperature": 2.0},
     "turbomind": {"temperature": 2.0, "top_k": 1024},
 }
@@ -35,7 +34,7 @@ CEILINGS: dict[str, dict[str, float]] = {
 _LOWEST_TEMPERATURE = 0.01  # as in vLLM: below it, 16-bit logits overflow
 _LARGEST_CACHE_SHARE = 0.95
 # Given ids, LMDeploy only repeats an image's token. Other families need markers around those.
-_SEEING_KINDS = (
+_IMAGE_MODEL_TYPES = (
     "llava",
     "llava_next",
     "qwen2_vl",
@@ -59,7 +58,7 @@ _RESERVED = {
 }
 
 
-class Memory(NamedTuple):
+class RankMemory(NamedTuple):
     """Bytes on one rank's card, before it loads."""
 
     total: int
@@ -90,18 +89,17 @@ def refuse_unsupported(spec: ChatSpec) -> None:
             "TurboMind cannot serve an adapter: merge it into the model, "
             'or set engine_args.backend = "pytorch"'
         )
-    refuse_xtuner_llava(spec)
-    refuse_reserved(spec, _RESERVED)
+    check_spec(spec, _RESERVED)
 
 
-def image_token(spec: ChatSpec, model: "Model") -> int | None:
+def image_token(spec: ChatSpec, model: "ModelInfo") -> int | None:
     """None if LMDeploy cannot be given images for this model."""
-    blind = backend_name(spec) == "turbomind" or spec.engine_args.get("language_model_only")
-    return None if blind or model.kind not in _SEEING_KINDS else model.image_token
+    text_only = backend_name(spec) == "turbomind" or spec.engine_args.get("language_model_only")
+    return None if text_only or model.kind not in _IMAGE_MODEL_TYPES else model.image_token
 
 
 def engine_config(
-    spec: ChatSpec, model: "Model", memory: Memory, adapters: dict[str, str]
+    spec: ChatSpec, model: "ModelInfo", memory: RankMemory, adapters: dict[str, str]
 ) -> dict[str, Any]:
     """The fields of `PytorchEngineConfig` or `TurbomindEngineConfig`."""
     tp = spec.mapping().tp_size
@@ -127,7 +125,7 @@ def engine_config(
     return with_engine_args(settings, engine_args)
 
 
-def cache_share(spec: ChatSpec, memory: Memory) -> float:
+def cache_share(spec: ChatSpec, memory: RankMemory) -> float:
     """LMDeploy sizes its cache as a share of what is free once the weights are loaded."""
     fraction = spec.gpu_memory_fraction or GPU_MEMORY_FRACTION
     left = memory.free - memory.weights

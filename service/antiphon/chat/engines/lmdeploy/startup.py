@@ -11,8 +11,8 @@ from types import ModuleType
 import torch
 from huggingface_hub import snapshot_download
 
-from antiphon.chat.engines.external.model import Model
-from antiphon.chat.engines.external.setup import configure
+from antiphon.chat.engines.external.model_info import ModelInfo
+from antiphon.chat.engines.external.startup_checks import configure
 from antiphon.chat.engines.lmdeploy import settings
 from antiphon.chat.engines.lmdeploy.adapters import write_plain_adapter
 from antiphon.chat.engines.lmdeploy.backend import LmdeployBackend
@@ -30,10 +30,10 @@ def load_backend(spec: ChatSpec) -> LmdeployBackend:
     if spec.threads:
         torch.set_num_threads(spec.threads)
         os.environ["OMP_NUM_THREADS"] = str(spec.threads)
-    model = Model.read(spec)
+    model = ModelInfo.read(spec)
     folder, weight_bytes = _fetch(model.source)
     free, total = torch.cuda.mem_get_info()
-    memory = settings.Memory(total, free, weight_bytes // len(devices))
+    memory = settings.RankMemory(total, free, weight_bytes // len(devices))
 
     lmdeploy = _import_lmdeploy()
     from lmdeploy.serve.core import AsyncEngine, VLAsyncEngine
@@ -63,7 +63,7 @@ def load_backend(spec: ChatSpec) -> LmdeployBackend:
         if image_token is not None:  # for LLaVA it would take the padding token
             engine.vl_encoder.model.image_token_id = image_token
         engine.start_loop(asyncio.get_running_loop(), use_async_api=True)
-        loaded = LmdeployBackend(engine, model, names, devices, lmdeploy.__version__, image_token)
+        loaded = LmdeployBackend(engine, names, devices, lmdeploy.__version__, image_token)
         if (room := loaded.capabilities.context_length) < (spec.context_length or 0):
             raise StartupError(
                 f"context_length is {spec.context_length}, but the KV cache holds {room} tokens: "

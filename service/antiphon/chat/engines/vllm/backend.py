@@ -22,14 +22,14 @@ from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 
-from antiphon.chat.engine import Capabilities, EngineOutput, EngineRequest
-from antiphon.chat.engines.external import requests
-from antiphon.chat.engines.external.model import Model
-from antiphon.chat.engines.external.outputs import engine_output
-from antiphon.chat.engines.external.setup import configure
+from antiphon.chat.engines.external import conversion
+from antiphon.chat.engines.external.model_info import ModelInfo
+from antiphon.chat.engines.external.startup_checks import configure
+from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRequest
+from antiphon.chat.engines.prompt_checks import check_placeholders
 from antiphon.chat.engines.vllm import settings
-from antiphon.chat.engines.vllm.rank import OWNER_VARIABLE, kill, state
-from antiphon.chat.schemas import for_llguidance, uncompilable
+from antiphon.chat.engines.vllm.worker_extension import OWNER_VARIABLE, kill, state
+from antiphon.chat.json_schemas import for_llguidance, uncompilable
 from antiphon.chat.tokenizer import special_ids
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import InvalidRequest, StartupError
@@ -40,7 +40,7 @@ _STATIC_NTK = "vLLM applies dynamic_ntk at the full context length to short prom
 
 
 class VllmBackend:
-    def __init__(self, engine: Any, model: Model) -> None:
+    def __init__(self, engine: Any, model: ModelInfo) -> None:
         self._engine = engine
         self._model = model
         self._request_ids = map(str, itertools.count())
@@ -63,12 +63,12 @@ class VllmBackend:
             image_token=model.image_token if limits.get("image") else None,
         )
         self.ranks: list[RankStatus] = []
-        self.ceilings = settings.CEILINGS
+        self.maximums = settings.MAXIMUMS
 
     @classmethod
     async def load(cls, spec: ChatSpec) -> Self:
         devices = _devices(spec)
-        model = Model.read(spec)
+        model = ModelInfo.read(spec)
         arguments = configure(AsyncEngineArgs, settings.engine_arguments(spec, model, devices))
         if isinstance(grammars := arguments.structured_outputs_config, dict):
             arguments.structured_outputs_config = StructuredOutputsConfig(**grammars)
@@ -113,18 +113,17 @@ class VllmBackend:
                 raise StartupError(f"vLLM cannot load adapter {source}: {error}") from error
 
     async def stream(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
-        self._model.require_adapter(request.adapter)
         if request.images:
             prompt = await self._render(request)
             length = self.capabilities.context_length
-            request = requests.with_expanded_prompt(request, prompt["prompt_token_ids"], length)
+            request = conversion.with_expanded_prompt(request, prompt["prompt_token_ids"], length)
         else:
             prompt = tokens_input(list(request.prompt_ids))
         grammar = None
         if request.json_schema is not None:
             grammar = StructuredOutputsParams(json=for_llguidance(request.json_schema))
             eos_id = self._tokenizer.eos_token_id
-            request = requests.ending_with_grammar(request, eos_id, self._special_ids)
+            request = conversion.ending_with_grammar(request, eos_id, self._special_ids)
         try:
             outputs = self._engine.generate(
                 prompt,
@@ -146,7 +145,7 @@ class VllmBackend:
                     if grammar and answer.finish_reason == "error":  # as its scheduler compiled
                         raise uncompilable("vLLM has given up on it, and its log says why")
                     cached = output.num_cached_tokens or 0
-                    yield engine_output(
+                    yield conversion.engine_output(
                         request, answer.token_ids, tables, answer.finish_reason, cached
                     )
         except VLLMValidationError as error:
@@ -156,7 +155,7 @@ class VllmBackend:
 
     async def _render(self, request: EngineRequest) -> Any:
         """The prompt with its images expanded. Their digests are their keys in the prefix cache."""
-        requests.check_placeholders(request, self.capabilities.image_token)
+        check_placeholders(request.prompt_ids, len(request.images), self.capabilities.image_token)
         prompt = {
             "prompt_token_ids": list(request.prompt_ids),
             "multi_modal_data": {"image": [image.pixels for image in request.images]},
@@ -174,7 +173,7 @@ class VllmBackend:
         return "its engine has died, and its log says why" if self._engine.errored else None
 
     async def close(self) -> None:
-        if self.fault():  # the survivors may be stuck in a collective, deaf to a polite request
+        if self.fault():  # the survivors may be stuck in a collective, and ignore a shutdown
             kill(self._processes.values())
         self._engine.shutdown()
         kill(self._processes.values())

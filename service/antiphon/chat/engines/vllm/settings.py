@@ -3,20 +3,19 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from antiphon.chat.engine import Sampling
-from antiphon.chat.engines.external.setup import (
+from antiphon.chat.engines.external.startup_checks import (
     GPU_MEMORY_FRACTION,
     LOOPBACK,
-    refuse_reserved,
-    refuse_xtuner_llava,
+    check_spec,
     with_engine_args,
 )
+from antiphon.chat.engines.interface import Sampling
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
 from antiphon.system.resources import usable_cores
 
 if TYPE_CHECKING:
-    from antiphon.chat.engines.external.model import Model
+    from antiphon.chat.engines.external.model_info import ModelInfo
 
 VARIABLES = LOOPBACK | {
     "VLLM_HOST_IP": "127.0.0.1",  # or it aims a socket at a public address to learn its own
@@ -25,7 +24,7 @@ VARIABLES = LOOPBACK | {
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # a fork would inherit the link to the gateway
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # or every replica pins itself to the same cores
 }
-CEILINGS = {"temperature": 2.0, "logit_bias": 1024}
+MAXIMUMS = {"temperature": 2.0, "logit_bias": 1024}
 
 _CPU_CACHE_BYTES = 2 << 30
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that its kernels take
@@ -50,11 +49,10 @@ _RESERVED = {
 def refuse_unsupported(spec: ChatSpec) -> None:
     if spec.logn_attn:
         raise StartupError('vLLM has no logn_attn: leave it out, or use engine = "hf"')
-    refuse_xtuner_llava(spec)
-    refuse_reserved(spec, _RESERVED)
+    check_spec(spec, _RESERVED)
 
 
-def engine_arguments(spec: ChatSpec, model: "Model", devices: list[str]) -> dict[str, Any]:
+def engine_arguments(spec: ChatSpec, model: "ModelInfo", devices: list[str]) -> dict[str, Any]:
     """The fields of `AsyncEngineArgs`. `devices` has one entry for each rank."""
     mapping = spec.mapping()
     settings: dict[str, Any] = {
@@ -69,7 +67,7 @@ def engine_arguments(spec: ChatSpec, model: "Model", devices: list[str]) -> dict
         "generation_config": "vllm",  # chat has applied the model's own defaults already
         "logprobs_mode": "raw_logprobs",
         "disable_log_stats": True,
-        "worker_extension_cls": "antiphon.chat.engines.vllm.rank.Rank",
+        "worker_extension_cls": "antiphon.chat.engines.vllm.worker_extension.WorkerExtension",
         # llguidance, as on hf, so that both take the same schemas.
         "structured_outputs_config": {"backend": "guidance", "disable_any_whitespace": True},
     }
@@ -99,7 +97,7 @@ def _refuse_on_cpu(spec: ChatSpec) -> None:
         raise StartupError("on a CPU, vLLM cannot combine pp with adapters or enforce_eager")
 
 
-def _lora_arguments(model: "Model") -> dict[str, Any]:
+def _lora_arguments(model: "ModelInfo") -> dict[str, Any]:
     rank = model.largest_lora_rank()
     if rank > _LORA_RANKS[-1]:
         raise StartupError(f"vLLM takes adapters up to rank {_LORA_RANKS[-1]}, not {rank}")
@@ -111,7 +109,7 @@ def _lora_arguments(model: "Model") -> dict[str, Any]:
     }
 
 
-def _rope_overrides(model: "Model") -> dict[str, Any]:
+def _rope_overrides(model: "ModelInfo") -> dict[str, Any]:
     rope = model.rope_parameters or {}
     if rope["rope_type"] != "dynamic":
         return {"rope_parameters": rope}
@@ -123,7 +121,7 @@ def _rope_overrides(model: "Model") -> dict[str, Any]:
     }
 
 
-def rank_variables(spec: ChatSpec, model: "Model", devices: list[str]) -> dict[str, str]:
+def rank_variables(spec: ChatSpec, model: "ModelInfo", devices: list[str]) -> dict[str, str]:
     """What vLLM's ranks take from their environment alone."""
     variables = {}
     mapping = spec.mapping()

@@ -23,7 +23,7 @@ def main() -> None:
         with suppress(ValueError):  # it is lower already
             resource.setrlimit(kind, (most, most))
     try:
-        outcome = {"result": _work_out(problem["kind"], problem["text"], problem["decimals"])}
+        outcome = {"result": _evaluate(problem["kind"], problem["text"], problem["decimals"])}
     except MathsError as error:
         outcome = {"error": str(error)}
     except MemoryError:
@@ -33,7 +33,7 @@ def main() -> None:
     json.dump(outcome, sys.stdout)
 
 
-def _work_out(kind: str, text: str, decimals: int | None) -> str:
+def _evaluate(kind: str, text: str, decimals: int | None) -> str:
     if kind == "solve":
         from antiphon.chat.plugins.maths.algebra import solve
 

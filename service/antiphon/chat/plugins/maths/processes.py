@@ -14,7 +14,7 @@ from antiphon.chat.plugins.plugin import PluginError
 _AT_ONCE = 4
 
 
-class Maths:
+class MathsPlugins:
     """`decimals` fixes how many `calculate` shows."""
 
     def __init__(self, seconds: float, decimals: int | None = None) -> None:
@@ -24,13 +24,13 @@ class Maths:
 
     async def calculate(self, expression: str) -> str:
         """Calculate the value of an arithmetic expression, such as (12.5 + 3) * 4^2 / sqrt(9)."""
-        return await self._work_out("calculate", expression)
+        return await self._evaluate("calculate", expression)
 
     async def solve(self, equation: str) -> str:
         """Solve equations for their unknowns, such as x^2 = 9 or x + y = 3; x - y = 1."""
-        return await self._work_out("solve", equation)
+        return await self._evaluate("solve", equation)
 
-    async def _work_out(self, kind: str, text: str) -> str:
+    async def _evaluate(self, kind: str, text: str) -> str:
         problem = {"kind": kind, "text": text, "decimals": self._decimals, "seconds": self._seconds}
         paths = [str(Path(antiphon.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
         async with self._places:

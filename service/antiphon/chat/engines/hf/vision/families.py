@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from antiphon.chat.engines.weights.files import Repository
-from antiphon.chat.text_files import language_model
+from antiphon.chat.model_files.lookup import language_model
+from antiphon.chat.model_files.repository import ModelRepo
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
 
@@ -19,7 +19,7 @@ KEY_PREFIXES = {
 }
 
 
-def text_config(repository: Repository) -> dict[str, Any]:
+def text_config(repository: ModelRepo) -> dict[str, Any]:
     """`config.json` or, for one of `FAMILIES`, its language model's, with defaults filled in."""
     config = repository.read_json("config.json")
     if config.get("model_type") not in FAMILIES or config.get("quantization_config"):
@@ -52,7 +52,7 @@ def local_folder(source: str) -> Path:
     if not folder.is_dir():
         from huggingface_hub import snapshot_download
 
-        Repository(source).require("projector/config.json")  # says what is wrong with the name
+        ModelRepo(source).require("projector/config.json")  # says what is wrong with the name
         folder = Path(snapshot_download(source))
     if not (folder / "projector" / "config.json").is_file():
         raise StartupError(f"{source} is not one of xtuner's LLaVA folders: it has no projector/")

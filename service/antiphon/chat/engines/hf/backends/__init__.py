@@ -1,0 +1,1 @@
+"""The decoder's five operations in torch, numba and Triton, and the check between them."""

@@ -1,0 +1,179 @@
+"""Any other causal LM, through transformers' own `generate`, one request at a time."""
+
+import contextlib
+import logging
+import os
+import socket
+from collections import deque
+from concurrent.futures import Future
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    GenerationConfig,
+)
+
+from antiphon.chat.engines.hf.engine import Deliver
+from antiphon.chat.engines.hf.layout.context_scaling import extend_context
+from antiphon.chat.engines.hf.preprocessor import Preprocessor
+from antiphon.chat.engines.hf.runner.sampler import sample
+from antiphon.chat.engines.hf.scheduling.sequence import Sequence
+from antiphon.chat.engines.hf.vision.generate_inputs import load_image_inputs, takes_images
+from antiphon.chat.engines.interface import Capabilities, EngineOutput
+from antiphon.chat.model_files.load_pretrained import load_pretrained
+from antiphon.chat.model_files.lora_adapters import LoraAdapter, open_adapters
+from antiphon.chat.types import ChatSpec
+from antiphon.errors import AntiphonError, StartupError
+from antiphon.system.rank_status import RankStatus
+
+logger = logging.getLogger(__name__)
+
+
+class TransformersCore:
+    """`generate` drives the model and its cache. Our sampler chooses, so settings mean the same."""
+
+    def __init__(self, spec: ChatSpec, device: torch.device, reason: str) -> None:
+        for setting in ("logn_attn", "kv_cache_bytes"):
+            if getattr(spec, setting):
+                raise StartupError(f"{setting} cannot be honoured for {spec.model}: {reason}")
+        logger.warning("Running %s through generate(), without batching: %s", spec.model, reason)
+        if device.type == "cuda" and spec.gpu_memory_fraction:
+            torch.cuda.set_per_process_memory_fraction(spec.gpu_memory_fraction, device)
+        try:
+            self._model, context = _load(spec, device)
+            self._vision = load_image_inputs(spec, self._model)
+        except StartupError:
+            raise
+        except Exception as error:
+            message = f"{reason}, and transformers cannot load {spec.model}: {error}"
+            raise StartupError(message) from error
+
+        vocab_size = self._model.get_input_embeddings().weight.shape[0]
+        image_token = self._vision.image_token if self._vision else None
+        self.capabilities = Capabilities(
+            "hf", context, vocab_size, json_schema=True, image_token=image_token
+        )
+        self.preprocessor = Preprocessor(
+            spec, self.capabilities, self._vision.expand if self._vision else None
+        )
+        self.batches = self.batch_items = 0
+        self.failure: Future[str | None] = Future()
+        self._device = device
+        self._waiting: deque[Sequence] = deque()
+        self._peft_names: dict[str | None, str] = {}
+        for name, adapter in open_adapters(spec).items():
+            self._peft_names[name] = f"adapter_{len(self._peft_names)}"
+            self._model = _attach(self._model, adapter, self._peft_names[name])
+        self.ranks = [
+            RankStatus(
+                rank=0,
+                pid=os.getpid(),
+                host=socket.gethostname(),
+                device=str(device),
+                paths={"model": "transformers"},
+                weight_bytes=self._model.get_memory_footprint(),
+                notes=(reason,),
+            )
+        ]
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting)
+
+    def add(self, sequence: Sequence) -> None:
+        self._waiting.append(sequence)
+
+    def advance(self, deliver: Deliver) -> None:
+        sequence = self._waiting.popleft()
+        if sequence.ended:
+            return
+
+        def choose(ids: Tensor, logits: Tensor) -> Tensor:
+            self.batches = self.batch_items = self.batches + 1
+            (sampled,) = sample(
+                logits[:, : self.capabilities.vocab_size], [sequence.next_sampling()]
+            )
+            if not sequence.ended:
+                deliver([(sequence, sequence.accept(sampled))])
+            forced = torch.full_like(logits, -torch.inf)
+            forced[0, sampled.token or 0] = 0
+            return forced
+
+        def has_ended(ids: Tensor, logits: Tensor, **_: object) -> Tensor:
+            return torch.tensor([sequence.ended], device=ids.device)
+
+        prompt = torch.tensor([list(sequence.tokens)], device=self._device)
+        inputs: dict[str, Any] = {"input_ids": prompt}
+        try:
+            if self._vision and sequence.images is not None:
+                inputs = self._vision.inputs(prompt, sequence.images)
+            with self._applying(sequence.adapter):
+                self._model.generate(
+                    **inputs,
+                    attention_mask=torch.ones_like(prompt),
+                    max_new_tokens=sequence.max_length - sequence.prompt_length,
+                    logits_processor=[choose],
+                    stopping_criteria=[has_ended],
+                )
+        except torch.OutOfMemoryError:
+            message = f"the device ran out of memory at {len(sequence.tokens)} tokens"
+            deliver([(sequence, AntiphonError(message))])
+        except Exception as error:  # each request has its own cache, so the others are unharmed
+            if self._device.type == "cuda":
+                torch.cuda.synchronize(self._device)  # raises if the fault is the card's
+            logger.exception("generate() failed a request")
+            deliver([(sequence, AntiphonError(f"the model failed on this request: {error}"))])
+        else:
+            if not sequence.ended:  # the model's own code has stopped it
+                deliver([(sequence, EngineOutput((), finish_reason="stop"))])
+
+    def close(self) -> None:
+        del self._model
+        torch.cuda.empty_cache()
+
+    def _applying(self, adapter: str | None) -> Any:
+        if adapter in self._peft_names:
+            self._model.set_adapter(self._peft_names[adapter])
+        elif self._peft_names:
+            return self._model.disable_adapter()
+        return contextlib.nullcontext()
+
+
+def _load(spec: ChatSpec, device: torch.device) -> tuple[Any, int]:
+    """The model and its context length."""
+    config = AutoConfig.from_pretrained(spec.model, trust_remote_code=spec.trust_remote_code)
+    context = extend_context(config.get_text_config(), spec)
+    dtype = "float32" if spec.dtype == "auto" and device.type == "cpu" else spec.dtype
+    model = load_pretrained(
+        AutoModelForImageTextToText if takes_images(config) else AutoModelForCausalLM,
+        spec.model,
+        config=config,
+        dtype=dtype,
+        device_map={"": device},
+        trust_remote_code=spec.trust_remote_code,
+    )
+    if getattr(config, "quantization_config", None) and not getattr(model, "is_quantized", False):
+        raise ValueError("it does not know that method")  # and has cast the raw bits to floats
+    model.generation_config = GenerationConfig(do_sample=False, pad_token_id=0)
+    return model, context
+
+
+def _attach(model: Any, adapter: LoraAdapter, name: str) -> Any:
+    """`model` with one more adapter, under PEFT."""
+    from peft import PeftConfig, get_peft_model
+
+    try:
+        config = PeftConfig.from_pretrained(str(adapter.folder))
+        config.inference_mode = True
+        if not hasattr(model, "disable_adapter"):
+            model = get_peft_model(model, config, adapter_name=name)
+        report = model.load_adapter(str(adapter.folder), name, torch_device="cpu")
+    except Exception as error:
+        raise StartupError(f"adapter {adapter.source} cannot be loaded: {error}") from error
+    if report.unexpected_keys:
+        raise adapter.unmatched(report.unexpected_keys)
+    return model.eval()

@@ -1,0 +1,1 @@
+"""The transformer decoder, over a back end's operations, and how it is loaded."""

@@ -1,0 +1,1 @@
+"""One rank: its start-up, and its part in each step."""

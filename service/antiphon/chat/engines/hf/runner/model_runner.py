@@ -1,0 +1,69 @@
+"""One rank's part in a step: take the hidden state, run its layers, pass it on or sample."""
+
+from torch import Tensor
+
+from antiphon.chat.engines.hf.backends.batch import pack
+from antiphon.chat.engines.hf.decoder.model import Decoder
+from antiphon.chat.engines.hf.runner import step_messages
+from antiphon.chat.engines.hf.runner.cuda_graphs import DecodeGraphs
+from antiphon.chat.engines.hf.runner.sampler import sample
+from antiphon.chat.engines.hf.scheduling.scheduler import Chunk
+from antiphon.chat.engines.hf.scheduling.sequence import SampledToken
+from antiphon.parallel.group import RankGroup
+
+
+class ModelRunner:
+    """Rank 0 calls `launch` and `collect`, and every other rank calls `follow`."""
+
+    def __init__(self, decoder: Decoder, group: RankGroup, blocks: int) -> None:
+        self.decoder, self.group, self.blocks = decoder, group, blocks
+        self.caches = decoder.new_caches(blocks + decoder.backend.capturable)  # one for padding
+        self.graphs: DecodeGraphs | None = None
+        self._sampler = group.mapping.tp_groups[-1][0]  # the rank that has the logits
+        self._sampled: list[SampledToken] = []
+
+    def launch(self, chunks: list[Chunk], images: Tensor | None = None) -> None:
+        """Start a step on every rank, and do this rank's part. Chunks are in adapter order."""
+        self._broadcast(chunks)
+        with self.decoder.backend.stepping():
+            self._sampled = self._run(chunks, images)
+
+    def collect(self) -> list[SampledToken]:
+        """The tokens of the oldest step in flight, one for each chunk that samples."""
+        if self._sampler == 0:
+            return self._sampled
+        return step_messages.decode_sampled(self.group.receive(self._sampler))
+
+    def dismiss(self) -> None:
+        self._broadcast([])
+        self.group.flush()
+
+    def follow(self) -> None:
+        while chunks := step_messages.decode_chunks(self.group.receive(0)):
+            with self.decoder.backend.stepping():
+                sampled_tokens = self._run(chunks)
+            if self.group.mapping.rank == self._sampler:
+                self.group.send(step_messages.encode(sampled_tokens), 0)
+
+    def _broadcast(self, chunks: list[Chunk]) -> None:
+        if followers := range(1, self.group.mapping.world_size):
+            message = step_messages.encode(chunks)
+            for rank in followers:
+                self.group.send(message, rank)
+
+    def _run(self, chunks: list[Chunk], images: Tensor | None = None) -> list[SampledToken]:
+        mapping, model = self.group.mapping, self.decoder.shard.architecture
+        count, hidden = sum(len(chunk.tokens) for chunk in chunks), None
+        if not mapping.is_first_pp_rank():
+            hidden = self.group.receive_forward(count, model.hidden_size)
+        if self.graphs and count <= self.graphs.rows and all(min(c.tokens) >= 0 for c in chunks):
+            out = self.graphs(chunks, hidden)
+        else:
+            batch = pack(chunks, self.decoder.adapters).to(self.group.device)
+            out = self.decoder(batch, self.caches, hidden, images)
+        if not mapping.is_last_pp_rank():
+            self.group.send_forward(out.clone())  # a graph writes to the same place every time
+            return []
+        samplings = [chunk.sampling for chunk in chunks if chunk.sampling]
+        logits = self.group.gather_columns(out, model.vocab_size) if samplings else None
+        return [] if logits is None else sample(logits, samplings)

@@ -1,0 +1,1 @@
+"""Which sequence computes what next, in which cache blocks. No tensors or threads."""

@@ -1,0 +1,1 @@
+"""Decoding a request's images, within a budget of memory."""

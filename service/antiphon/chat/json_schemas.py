@@ -1,0 +1,72 @@
+"""What holds for a JSON schema on every engine: how deep it may go, and how it is refused."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from antiphon.chat.types import JsonSchema
+from antiphon.errors import InvalidRequest
+
+CACHED_SCHEMAS = 64  # that stay compiled
+# Grammar compilers recurse along references. From about 1,500 levels llguidance overflows its
+# stack, which ends the process and everyone's answers with it.
+MOST_LEVELS = 1000
+# As json.dumps writes it. With free white space, a small model can pad an answer without end.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+def check_depth(schemas: Iterable[JsonSchema], param: str) -> None:
+    """Refuse schemas that could nest too deeply, once they are compiled together."""
+    levels, by_name = [0], False
+    for schema in schemas:
+        deepest, references = _measure(schema)
+        # A compiler follows each reference at most once on its way down.
+        levels.append(deepest + sum(references.values()))
+        by_name |= any(target.partition("/")[0] != "#" for _, target in references)
+    # Only a reference to an $id or an $anchor can lead from one schema into another.
+    if (sum(levels) if by_name else max(levels)) > MOST_LEVELS:
+        raise InvalidRequest(
+            f"The schema has too many references: they could nest more than {MOST_LEVELS:,} "
+            "levels deep.",
+            param=param,
+            code="invalid_schema",
+        )
+
+
+def _measure(schema: JsonSchema) -> tuple[int, dict[tuple[int, str], int]]:
+    """The deepest level, and that of each reference, told apart by the `$id` that it is under."""
+    deepest = 0
+    references: dict[tuple[int, str], int] = {}
+    waiting: list[tuple[Any, int, int]] = [(schema, 1, 0)]
+    while waiting:
+        node, level, scope = waiting.pop()
+        deepest = max(deepest, level)
+        if isinstance(node, dict):
+            scope = id(node) if isinstance(node.get("$id") or node.get("id"), str) else scope
+            if isinstance(target := node.get("$ref"), str):
+                references[scope, target] = max(level, references.get((scope, target), 0))
+            node = node.values()
+        waiting += ((inner, level + 1, scope) for inner in node if isinstance(inner, dict | list))
+    return deepest, references
+
+
+def for_llguidance(schema: str) -> str:
+    """The schema with llguidance's options for white space, in place of any that it has."""
+    try:
+        parsed = json.loads(schema)
+    except ValueError as error:
+        raise uncompilable(error) from error
+    if parsed is True:
+        parsed = {}
+    if not isinstance(parsed, dict):
+        raise uncompilable("it must be an object")
+    return json.dumps(parsed | {"x-guidance": _LAYOUT})
+
+
+def uncompilable(cause: object) -> InvalidRequest:
+    return InvalidRequest(f"The schema cannot be compiled: {first_line(cause)}")
+
+
+def first_line(cause: object) -> str:
+    """Later lines show the parser's state, with the answer so far."""
+    return str(cause).strip().partition("\n")[0][:500]

@@ -1,0 +1,83 @@
+"""Adapters in PEFT's format."""
+
+import math
+import re
+from collections.abc import Collection, Iterable
+
+from antiphon.chat.model_files.checkpoint import Checkpoint
+from antiphon.chat.model_files.repository import ModelRepo
+from antiphon.chat.types import ChatSpec
+from antiphon.errors import StartupError
+
+_FACTOR_KEY = re.compile(r"(?:base_model\.model\.)?(?P<module>.+)\.lora_(?P<factor>[AB])\.weight")
+# With any of these set, an adapter is more than two factors beside each linear layer.
+_VARIANTS = (
+    "use_dora",
+    "use_qalora",
+    "lora_bias",
+    "modules_to_save",
+    "trainable_token_indices",
+    "target_parameters",
+    "layer_replication",
+    "alora_invocation_tokens",
+)
+
+
+class LoraAdapter:
+    def __init__(self, source: str) -> None:
+        repository = ModelRepo(source)
+        self.source = source
+        self.folder = repository.require("adapter_config.json").parent
+        self.weights = Checkpoint(repository, ("adapter_model.safetensors", "adapter_model.bin"))
+        self._config = repository.read_json("adapter_config.json")
+        self.factors: dict[str, dict[str, str]] = {}  # module -> "A" or "B" -> key
+        for key in self.weights:
+            if match := _FACTOR_KEY.fullmatch(key):
+                self.factors.setdefault(match["module"], {})[match["factor"]] = key
+        if (kind := self._config.get("peft_type", "LORA")) != "LORA":
+            raise StartupError(f"adapter {source} is {kind}, and only LoRA can be served")
+        if not list(self.weights):
+            raise StartupError(f"adapter {source} holds no weights")
+
+    @property
+    def variant(self) -> str | None:
+        """What makes this more than plain LoRA, if anything does."""
+        if self._config.get("bias", "none") != "none":
+            return "trained biases"
+        if any(".lora_embedding_" in key for key in self.weights):
+            return "LoRA on the embeddings"
+        return next((name for name in _VARIANTS if self._config.get(name)), None)
+
+    def scale(self, module: str, rank: int) -> float:
+        alpha = self._config.get("lora_alpha", 8)
+        for pattern, value in (self._config.get("alpha_pattern") or {}).items():
+            if re.fullmatch(rf"(.*\.)?({pattern})", module):
+                alpha = value
+                break
+        return float(alpha) / (math.sqrt(rank) if self._config.get("use_rslora") else rank)
+
+    def check_keys(self, modules: Collection[str]) -> None:
+        """Refuse unless every key is one of a pair of factors for one of `modules`."""
+        pairs = (pair for module, pair in self.factors.items() if module in modules)
+        used = {key for pair in pairs if len(pair) == 2 for key in pair.values()}
+        used |= {key.replace(".lora_A.", ".base_layer.") for key in used}  # a frozen copy
+        if stray := set(self.weights) - used:
+            raise self.unmatched(stray)
+
+    def unmatched(self, keys: Iterable[str]) -> StartupError:
+        return StartupError(
+            f"adapter {self.source} has keys that match no module of the model: {name_keys(keys)}"
+        )
+
+
+def open_adapters(spec: ChatSpec) -> dict[str | None, LoraAdapter]:
+    """The adapters by the name that a request gives. None is the one for the model's own name."""
+    sources: dict[str | None, str] = {None: spec.adapter} if spec.adapter else {}
+    sources.update(spec.adapters.items())
+    return {name: LoraAdapter(source) for name, source in sources.items()}
+
+
+def name_keys(keys: Iterable[str], limit: int = 6) -> str:
+    names = sorted(keys)
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest

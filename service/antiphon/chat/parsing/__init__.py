@@ -1,0 +1,1 @@
+"""Incremental parsers of a model's output: text from tokens, stop strings and reasoning."""

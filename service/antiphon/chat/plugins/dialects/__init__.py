@@ -1,0 +1,1 @@
+"""The forms in which a model is offered plugins, and calls them."""

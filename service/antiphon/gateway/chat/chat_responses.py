@@ -1,0 +1,120 @@
+"""An answer in the form of `/v1/chat/completions`."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import asdict, replace
+
+from antiphon.chat.tools.calls import join_calls
+from antiphon.chat.types import ChatDelta, ToolCallDelta
+from antiphon.gateway.chat.answer import Answer
+from antiphon.gateway.chat.message_parts import MessageConverter
+from antiphon.gateway.chat.requests import chat_request
+from antiphon.gateway.state import Gateway
+from antiphon_client.types import answer as wire
+from antiphon_client.types.chat import ChatCompletionRequest, FunctionCall, ToolCall
+
+
+async def chat_completion(body: ChatCompletionRequest, gateway: Gateway) -> wire.ChatCompletion:
+    answer, transcripts = await _begin(body, gateway)
+    choices = [
+        wire.Choice(
+            index=whole.index,
+            message=_message(whole),
+            logprobs=_logprobs(whole) if answer.wants_logprobs else None,
+            finish_reason=whole.finish_reason or "stop",
+        )
+        for whole in await answer.collected()
+    ]
+    return wire.ChatCompletion(
+        **answer.header, choices=choices, usage=answer.usage, transcripts=transcripts
+    )
+
+
+async def chat_chunks(
+    body: ChatCompletionRequest, gateway: Gateway
+) -> AsyncGenerator[wire.ChatCompletionChunk, None]:
+    answer, transcripts = await _begin(body, gateway)
+    begun: set[int] = set()
+    async with aclosing(answer.deltas()) as deltas:
+        async for delta in deltas:
+            if delta.index not in begun:
+                opening = wire.Delta(role="assistant", content="")
+                yield wire.ChatCompletionChunk(
+                    **answer.header,
+                    choices=[wire.ChunkChoice(index=delta.index, delta=opening)],
+                    transcripts=None if begun else transcripts,
+                )
+                begun.add(delta.index)
+            yield wire.ChatCompletionChunk(**answer.header, choices=[_chunk_choice(delta)])
+    if answer.wants_usage_chunk:
+        yield wire.ChatCompletionChunk(**answer.header, choices=[], usage=answer.usage)
+
+
+async def _begin(
+    body: ChatCompletionRequest, gateway: Gateway
+) -> tuple[Answer, list[wire.Heard] | None]:
+    request, converter = chat_request(body), MessageConverter(body, gateway)
+    request = replace(request, messages=await converter.messages())
+    return Answer(body, [request], gateway.catalog, "chatcmpl"), converter.transcripts or None
+
+
+def _message(whole: ChatDelta) -> wire.Answer:
+    calls = [
+        ToolCall(id=call.id, function=FunctionCall(name=call.name, arguments=call.arguments))
+        for call in join_calls(whole.tool_calls)
+    ]
+    return wire.Answer(
+        content=whole.content or (None if calls else ""),
+        reasoning_content=whole.reasoning or None,
+        tool_calls=calls or None,
+        plugin_steps=_steps(whole),
+    )
+
+
+def _chunk_choice(delta: ChatDelta) -> wire.ChunkChoice:
+    return wire.ChunkChoice(
+        index=delta.index,
+        delta=wire.Delta(
+            content=delta.content or None,
+            reasoning_content=delta.reasoning or None,
+            tool_calls=[*map(_call_delta, delta.tool_calls)] or None,
+            plugin_steps=_steps(delta),
+        ),
+        logprobs=_logprobs(delta) if delta.logprobs else None,
+        finish_reason=delta.finish_reason,
+    )
+
+
+def _call_delta(call: ToolCallDelta) -> wire.ToolCallDelta:
+    return wire.ToolCallDelta(
+        index=call.index,
+        id=call.id,
+        type="function" if call.id else None,
+        function=wire.FunctionDelta(name=call.name, arguments=call.arguments),
+    )
+
+
+def _steps(delta: ChatDelta) -> list[wire.PluginStep] | None:
+    return [wire.PluginStep(**asdict(step)) for step in delta.plugin_steps] or None
+
+
+def token_text(token: bytes) -> str:
+    """Part of a character is shown as its bytes, so that different tokens stay different."""
+    return token.decode(errors="backslashreplace")
+
+
+def _logprobs(delta: ChatDelta) -> wire.ChoiceLogprobs:
+    return wire.ChoiceLogprobs(
+        content=[
+            wire.TokenLogprob(
+                token=token_text(entry.token),
+                bytes=list(entry.token),
+                logprob=entry.logprob,
+                top_logprobs=[
+                    wire.TopLogprob(token=token_text(token), bytes=list(token), logprob=logprob)
+                    for token, logprob in entry.top
+                ],
+            )
+            for entry in delta.logprobs
+        ]
+    )

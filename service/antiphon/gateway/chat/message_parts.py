@@ -1,0 +1,111 @@
+"""From OpenAI's messages to a worker's: their images fetched, and their audio turned into text."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from antiphon.chat.types import Image, Message, ToolCall
+from antiphon.errors import InvalidRequest
+from antiphon.gateway.chat.audio_parts import hear
+from antiphon.gateway.chat.images import load_image
+from antiphon.gateway.state import Gateway
+from antiphon.transcripts import cautions
+from antiphon_client.types import chat as wire
+from antiphon_client.types.answer import Heard
+
+
+class MessageConverter:
+    def __init__(self, body: wire.ChatCompletionRequest, gateway: Gateway) -> None:
+        self._body = body
+        self._gateway = gateway
+        self._texts: list[str] = []  # not the transcripts, or a mistake would be repeated
+        self.transcripts: list[Heard] = []
+
+    async def messages(self) -> tuple[Message, ...]:
+        self._check()
+        return tuple([await self._message(*each) for each in enumerate(self._body.messages)])
+
+    def _check(self) -> None:
+        """All that can be refused before anything is fetched or transcribed."""
+        gateway, counts = self._gateway, Counter[str]()
+        for number, message in enumerate(self._body.messages):
+            kinds = [part.type for part in _parts(message)]
+            counts.update(kinds)
+            if message.content is None and message.role != "assistant":
+                raise _fault(number, "content", "only an assistant's message may have no content")
+            if message.role != "user" and set(kinds) - {"text"}:
+                raise _fault(number, "content", "only a user's message can hold images or audio")
+            if message.tool_calls and message.role != "assistant":
+                raise _fault(number, "tool_calls", "only an assistant's message can hold calls")
+        for kind, setting in (("image_url", "images"), ("input_audio", "audio_parts")):
+            if counts[kind] > (most := getattr(gateway.limits, setting)):
+                raise InvalidRequest(
+                    f"{counts[kind]:,} {kind} parts are more than the {most} allowed "
+                    f"(limits.{setting})",
+                    param="messages",
+                )
+        model = gateway.catalog.find("chat", self._body.model)
+        gateway.catalog.check_room(model)
+        if counts["image_url"] and not model.serving_info().images:
+            cause = f"the model {model.name!r} takes no images"
+            raise InvalidRequest(cause, param="messages", code="unsupported_parameter")
+
+    async def _message(self, number: int, message: wire.Message) -> Message:
+        parts = _parts(message)
+        # Audio is transcribed in the light of what came before it, and so alike in every turn.
+        self._texts += (part.text for part in parts if isinstance(part, wire.TextPart))
+        text, images, after_text = "", [], False
+        for place, part in enumerate(parts):
+            with _attributed_to(f"messages[{number}].content[{place}]"):
+                if isinstance(part, wire.ImagePart):
+                    data = await load_image(part.image_url.url, self._gateway.settings)
+                    images.append(Image(data, len(text)))
+                else:
+                    text += "\n" * after_text + await self._text_of(part, number, place)
+            after_text = not isinstance(part, wire.ImagePart)
+        spoken = any(isinstance(part, wire.AudioPart) for part in parts)
+        if spoken and not (text.strip() or images) and number == len(self._body.messages) - 1:
+            raise _fault(number, "content", "no speech was heard in the audio", "no_speech")
+        calls = (
+            ToolCall(call.id, call.function.name, call.function.arguments)
+            for call in message.tool_calls or ()
+        )
+        role = "system" if message.role == "developer" else message.role
+        return Message(role, text, tuple(images), tuple(calls), message.tool_call_id)
+
+    async def _text_of(self, part: wire.TextPart | wire.AudioPart, number: int, place: int) -> str:
+        if isinstance(part, wire.TextPart):
+            return part.text
+        listening = self._body.transcription or wire.Listening()
+        transcript = await hear(part.input_audio, self._texts, listening, self._gateway)
+        self.transcripts.append(
+            Heard(
+                message=number,
+                part=place,
+                text=transcript.text,
+                duration=transcript.usage.seconds,
+                warnings=cautions(transcript) or None,
+            )
+        )
+        return transcript.text
+
+
+def _parts(message: wire.Message) -> list[wire.Part]:
+    content = message.content
+    return [wire.TextPart(text=content)] if isinstance(content, str) else content or []
+
+
+def _fault(number: int, field: str, cause: str, code: str | None = None) -> InvalidRequest:
+    param = f"messages[{number}].{field}"
+    return InvalidRequest(f"{param}: {cause}", param=param, code=code)
+
+
+@contextmanager
+def _attributed_to(part: str) -> Iterator[None]:
+    """Name the part, or the field of `transcription`, that a refusal is about."""
+    try:
+        yield
+    except InvalidRequest as error:
+        own = error.param in wire.Listening.model_fields
+        param = f"transcription.{error.param}" if own else part
+        raise type(error)(f"{param}: {error.message}", param=param, code=error.code) from error

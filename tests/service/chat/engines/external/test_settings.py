@@ -1,0 +1,198 @@
+"""What vLLM and LMDeploy are told, and what is refused before either is imported."""
+
+import asyncio
+import json
+import re
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from antiphon.chat.engines.external.model_info import ModelInfo
+from antiphon.chat.engines.external.startup_checks import configure
+from antiphon.chat.engines.interface import Sampling, open_engine
+from antiphon.chat.engines.lmdeploy import settings as lmdeploy
+from antiphon.chat.engines.vllm import settings as vllm
+from antiphon.chat.types import ChatSpec
+from antiphon.errors import StartupError
+
+GIB = 1 << 30
+CARD = lmdeploy.RankMemory(total=80 * GIB, free=78 * GIB, weights=14 * GIB)
+TURBOMIND = {"backend": "turbomind"}
+
+
+@pytest.fixture
+def read(tmp_path):
+    """A spec with these fields, and its model: a Llama of 61 layers, with changes to its config."""
+
+    def read(config=(), **fields):
+        base = {"model_type": "llama", "num_hidden_layers": 61, "max_position_embeddings": 4096}
+        (tmp_path / "config.json").write_text(json.dumps(base | {"rope_theta": 5e5} | dict(config)))
+        spec = ChatSpec(model=str(tmp_path), **{"engine": "vllm", **fields})
+        return spec, ModelInfo.read(spec)
+
+    return read
+
+
+@pytest.mark.parametrize("engine", ["vllm", "lmdeploy"])
+def test_a_missing_package_is_reported_with_the_commands_that_install_it(engine, monkeypatch):
+    monkeypatch.setitem(sys.modules, engine, None)
+    with pytest.raises(StartupError) as refusal:
+        asyncio.run(open_engine(ChatSpec(engine=engine)))
+    for advice in (sys.executable, f"scripts/engine-env {engine}", f"pip install '.[{engine}]'"):
+        assert advice in refusal.value.message
+
+
+@pytest.mark.parametrize(
+    ("engine", "fields", "message"),
+    [
+        ("vllm", {"logn_attn": True}, "no logn_attn"),
+        ("vllm", {"engine_args": {"tensor_parallel_size": 2}}, "tensor_parallel_size .* set tp"),
+        ("vllm", {"gpu_memory_fraction": 80}, "gpu_memory_fraction must be"),
+        ("lmdeploy", {"pp": 2}, "no pipeline parallelism"),
+        ("lmdeploy", {"logn_attn": True}, "not apply logn_attn"),
+        ("lmdeploy", {"engine_args": TURBOMIND | {"use_logn_attn": True}}, "not apply logn_attn"),
+        ("lmdeploy", {"dtype": "float32"}, "no dtype"),
+        ("lmdeploy", {"max_batch_size": 0}, "max_batch_size must be"),
+        (
+            "lmdeploy",
+            {"engine_args": TURBOMIND, "adapter": "x"},
+            "TurboMind cannot serve an adapter",
+        ),
+        ("lmdeploy", {"engine_args": {"backend": "tm"}}, "backend must be"),
+        ("lmdeploy", {"engine_args": {"session_len": 9}}, "session_len .* set context_length"),
+    ],
+)
+def test_a_setting_that_the_engine_cannot_honour_is_refused_by_name(engine, fields, message):
+    with pytest.raises(StartupError, match=message):
+        asyncio.run(open_engine(ChatSpec(engine=engine, **fields)))
+
+
+def test_an_unknown_engine_argument_is_refused_with_the_nearest():
+    @dataclass
+    class Arguments:
+        enforce_eager: bool = False
+
+    assert configure(Arguments, {"enforce_eager": True}).enforce_eager
+    with pytest.raises(StartupError, match=r"engine_args\.enforce-eager .* mean `enforce_eager`"):
+        configure(Arguments, {"enforce-eager": True})
+
+
+def test_vllm_takes_its_layout_and_devices_from_the_mapping(read):
+    spec, model = read({"model_type": "mixtral", "num_local_experts": 8}, tp=2, pp=8)
+    devices = [f"cuda:{index}" for index in range(19, 3, -1)]
+    arguments = vllm.engine_arguments(spec, model, devices)
+    assert (arguments["tensor_parallel_size"], arguments["pipeline_parallel_size"]) == (2, 8)
+    assert arguments["device_ids"] == list(range(19, 3, -1))
+    assert arguments["enable_expert_parallel"]
+    assert vllm.rank_variables(spec, model, devices) == {
+        "VLLM_PP_LAYER_PARTITION": "8,8,8,8,8,7,7,7"
+    }
+
+
+def test_more_stages_than_layers_are_refused(read):
+    spec, model = read({"num_hidden_layers": 2}, pp=3)
+    with pytest.raises(StartupError, match="2 layers cannot fill 3"):
+        vllm.rank_variables(spec, model, ["cpu"] * 3)
+
+
+def test_eager_vllm_refuses_stages_on_a_cpu_alone(read):
+    eager = read(pp=2, engine_args={"enforce_eager": True})
+    assert vllm.engine_arguments(*eager, ["cuda:0", "cuda:1"])["enforce_eager"]
+    with pytest.raises(StartupError, match="pp with adapters or enforce_eager"):
+        vllm.engine_arguments(*eager, ["cpu", "cpu"])
+
+
+def test_vllm_leaves_room_on_the_card_unless_told_otherwise(read):
+    assert vllm.engine_arguments(*read(), ["cuda:0"])["gpu_memory_utilization"] == 0.8
+    halved = read(gpu_memory_fraction=0.5)
+    assert vllm.engine_arguments(*halved, ["cuda:0"])["gpu_memory_utilization"] == 0.5
+    with pytest.raises(StartupError, match="gpu_memory_fraction has no meaning on a CPU"):
+        vllm.engine_arguments(*halved, ["cpu"])
+
+
+@pytest.mark.parametrize(
+    ("fields", "cache_gib"),
+    [({}, 50), ({"gpu_memory_fraction": 0.25}, 6), ({"kv_cache_bytes": 2 * GIB}, 2)],
+)
+def test_lmdeploy_gets_the_share_of_free_memory_that_gives_the_cache_asked_for(fields, cache_gib):
+    share = lmdeploy.cache_share(ChatSpec(**fields), CARD)
+    assert share * (CARD.free - CARD.weights) == pytest.approx(cache_gib * GIB)
+
+
+@pytest.mark.parametrize(
+    ("fields", "memory", "message"),
+    [
+        ({"gpu_memory_fraction": 0.1}, CARD, "14.0 GiB .* 8.0 GiB are within gpu_memory_fraction"),
+        ({}, CARD._replace(free=9 * GIB), "14.0 GiB .* 9.0 GiB are free"),
+        ({"kv_cache_bytes": 70 * GIB}, CARD, "kv_cache_bytes asks for 70.0 GiB, but 64.0 GiB"),
+    ],
+)
+def test_a_model_that_cannot_fit_is_refused_with_the_sizes(fields, memory, message):
+    with pytest.raises(StartupError, match=message):
+        lmdeploy.cache_share(ChatSpec(**fields), memory)
+
+
+@pytest.mark.parametrize("engine_args", [{}, TURBOMIND])
+@pytest.mark.parametrize(
+    ("fields", "kind", "factor"),
+    [({"rope_scaling_factor": 4}, "linear", 4), ({"dynamic_ntk": True}, "dynamic", 2)],
+)
+def test_lmdeploy_gets_rope_scaling_through_the_config(read, engine_args, fields, kind, factor):
+    config = lmdeploy.engine_config(*read(engine_args=engine_args, **fields), CARD, {})
+    rope = {"rope_type": kind, "factor": factor, "rope_theta": 5e5}
+    assert config["hf_overrides"] == {"rope_parameters": rope}
+    assert config["session_len"] == 4096 * factor
+    assert "backend" not in config
+
+
+def test_a_models_own_dynamic_ntk_lets_the_context_grow(read):
+    own = {"rope_scaling": {"type": "dynamic", "factor": 3.0}}
+    assert "hf_overrides" not in vllm.engine_arguments(*read(own), ["cuda:0"])
+    overrides = vllm.engine_arguments(*read(own, context_length=9000), ["cuda:0"])["hf_overrides"]
+    assert overrides["max_position_embeddings"] == 9000
+    assert overrides["rope_parameters"]["max_trained_positions"] == 4096
+    assert overrides["rope_parameters"]["factor"] == 3
+
+
+@pytest.mark.parametrize(
+    ("config", "fields", "message"),
+    [
+        (
+            {"rope_scaling": {"rope_type": "linear", "factor": 2.0}},
+            {"dynamic_ntk": True},
+            "dynamic_ntk: .* has linear scaling already",
+        ),
+        (
+            {"model_type": "gpt2", "rope_theta": None},
+            {"rope_scaling_factor": 2},
+            "rope_scaling_factor: .* no plain RoPE",
+        ),
+        ({}, {"context_length": 5000}, "5000 is past the 4096"),
+    ],
+)
+def test_a_context_that_the_model_cannot_reach_is_refused(read, config, fields, message):
+    with pytest.raises(StartupError, match=message):
+        read(config, **fields)
+
+
+def test_yarn_in_the_config_or_in_an_override_extends_the_context(read):
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096}
+    assert read({"rope_scaling": yarn})[1].context_length == 16384
+    overrides = {"hf_overrides": {"rope_parameters": yarn}}
+    assert read(engine_args=overrides, context_length=16384)[1].context_length == 16384
+
+
+def test_the_users_config_overrides_join_ours_but_cannot_undo_them(read):
+    def overrides(theirs):
+        scaled = read(rope_scaling_factor=2, engine_args={"hf_overrides": theirs})
+        return vllm.engine_arguments(*scaled, ["cuda:0"])["hf_overrides"]
+
+    assert overrides({"sliding_window": 64}).keys() == {"sliding_window", "rope_parameters"}
+    with pytest.raises(StartupError, match=re.escape("hf_overrides sets rope_parameters")):
+        overrides({"rope_parameters": {}})
+
+
+def test_turbomind_keeps_the_repetition_penalty_when_greedy():
+    config = lmdeploy.generation_config(Sampling(8, repetition_penalty=1.2), "turbomind")
+    assert (config["do_sample"], config["top_k"], config["repetition_penalty"]) == (True, 1, 1.2)

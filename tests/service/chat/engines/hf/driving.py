@@ -1,0 +1,59 @@
+"""Asking an engine from a test. Imports no transformers, so ranks start quickly."""
+
+import asyncio
+import contextlib
+from typing import NamedTuple
+
+from antiphon.chat.engines.interface import EngineRequest, Sampling, open_engine
+from antiphon.chat.types import ChatSpec
+
+
+class Answer(NamedTuple):
+    tokens: list
+    logprobs: list
+    reason: str
+    cached: int
+
+
+def spec_for(model, **settings):
+    return ChatSpec(str(model), **({"devices": ("cpu",), "threads": 1} | settings))
+
+
+def request(ids, count=6, adapter=None, **sampling):
+    return EngineRequest(tuple(ids), Sampling(count, **({"logprobs": 5} | sampling)), adapter)
+
+
+async def ask(engine, question):
+    outputs = [output async for output in engine.generate(question)]
+    tokens = [token for output in outputs for token in output.token_ids]
+    logprobs = [entry for output in outputs for entry in output.logprobs]
+    return Answer(tokens, logprobs, outputs[-1].finish_reason, outputs[-1].cached_tokens)
+
+
+async def ask_together(engine, questions):
+    return await asyncio.gather(*(ask(engine, question) for question in questions))
+
+
+class Served:
+    def __init__(self, engine):
+        self.engine = engine
+        self.path = engine.ranks()[0].paths["model"]
+
+    def ask(self, *arguments, **settings):
+        return asyncio.run(ask(self.engine, request(*arguments, **settings)))
+
+    def together(self, questions):
+        return asyncio.run(ask_together(self.engine, questions))
+
+    @property
+    def scheduler(self):
+        return self.engine._core.result().scheduler
+
+
+@contextlib.contextmanager
+def serving(model, **settings):
+    engine = asyncio.run(open_engine(spec_for(model, **settings)))
+    try:
+        yield Served(engine)
+    finally:
+        asyncio.run(engine.close())

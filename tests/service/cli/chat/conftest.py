@@ -1,0 +1,1 @@
+from tests.service.chat.conftest import tiny_llama  # noqa: F401
