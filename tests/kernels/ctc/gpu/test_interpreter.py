@@ -68,7 +68,7 @@ def test_the_beam_agrees_with_the_reference(interpreted, seed, unit, pieces, sea
     interpreted(checks.path_agrees, "triton", search, seed, unit, [14, 6, 0, 1], pieces=pieces)
 
 
-@pytest.mark.parametrize(("seed", "rule"), [(4, "_recombine"), (1, "_unglue")])
+@pytest.mark.parametrize(("seed", "rule"), [(4, "_recombine"), (1, "_penalize_glued_word")])
 def test_the_beam_follows_the_rules_that_seldom_decide(interpreted, monkeypatch, seed, rule):
     search, lengths = SearchOptions(4, 1, 3), [26]
     interpreted(checks.path_agrees, "triton", search, seed, "word", lengths)
