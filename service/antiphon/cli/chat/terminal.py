@@ -16,6 +16,7 @@ from antiphon.chat.types import GENERATION_RANGES, Generation
 from antiphon.cli.chat.screen import Screen
 from antiphon.errors import AntiphonError, InvalidRequest
 from antiphon_client import ClientError
+from antiphon_kernels.files import decode_text
 
 HELP = """\
 Enter sends. For another line, press Alt+Enter or end the line with \\.
@@ -205,10 +206,7 @@ def _piped() -> Iterator[str]:
     """A line that ends in a backslash goes on in the next."""
     message = ""
     for data in sys.stdin.buffer:
-        try:
-            line = data.decode("utf-8-sig").rstrip("\r\n")
-        except UnicodeDecodeError:
-            raise InvalidRequest("Standard input is not UTF-8 text.") from None
+        line = decode_text(data, "standard input").rstrip("\n")
         if line.endswith("\\"):
             message += line[:-1] + "\n"
         else:
