@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from antiphon import __version__
-from antiphon.cli.flags.chat_model import ChatFlags
+from antiphon.cli.flags.chat_model import CHAT_FLAGS
 from antiphon.cli.flags.groups import takes
-from antiphon.cli.flags.service import MODEL_FLAGS, FileFlags, Url, settings_from
+from antiphon.cli.flags.service import FILE_FLAGS, MODEL_FLAGS, Url, settings_from
 from antiphon.system.resources import usable_cores
 from antiphon_kernels.files import cache_dir
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _LIBRARIES = ("torch", "triton", "numba", "transformers", "onnxruntime", "av")
 
 
-@takes(FileFlags, MODEL_FLAGS, ChatFlags)
+@takes(FILE_FLAGS, MODEL_FLAGS, CHAT_FLAGS)
 def doctor(url: Url = None, **flags: Any) -> None:
     """Load the models, and say which code runs each part and why a faster path was passed over."""
     from antiphon.cli.private_service import connect, private_service

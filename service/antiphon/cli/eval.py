@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from antiphon.cli.flags import service as flag
-from antiphon.cli.flags.decoding import DECODING_FLAGS
-from antiphon.cli.flags.groups import takes
+from antiphon.cli.flags.decoding import DECODING_FLAGS, Keywords, Lm, SpeechModel
+from antiphon.cli.flags.groups import option, takes
 from antiphon.errors import InvalidRequest
+from antiphon_client import TranscribeOptions
 
 if TYPE_CHECKING:
     from antiphon.evaluation.evaluate import EvaluationResult
@@ -21,47 +22,28 @@ if TYPE_CHECKING:
 Manifest = Annotated[
     Path, typer.Argument(help="JSON Lines with audio_filepath, text and, if you like, keywords.")
 ]
-Keywords = Annotated[
-    list[str] | None,
-    typer.Option("--keyword", "-k", metavar="TERM", help="A term for every clip. Repeatable."),
-]
 KeywordsFile = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="One keyword on each line, or JSON Lines of each clip's."),
+    Path | None, option("FILE", "One keyword on each line, or JSON Lines of each clip's.")
 ]
 KeywordWeight = Annotated[
-    float,
-    typer.Option(metavar="X", help="For all keywords. At 0 they are counted, but not favoured."),
+    float, option("X", "For all keywords. At 0 they are counted, but not favoured.")
 ]
-BeamSize = Annotated[int | None, typer.Option(metavar="N", min=1, help="1 is greedy.")]
-AsJson = Annotated[bool, typer.Option("--json", metavar="", help="Print one JSON object.")]
 
 
 @takes(DECODING_FLAGS)
 def evaluate(
     manifest: Manifest,
     url: flag.Url = None,
-    model: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="A speech model's name or, without --url, its id or folder."
-        ),
-    ] = None,
-    lm: Annotated[
-        str | None,
-        typer.Option(metavar="LM", help="The LM to use: a name, none, or without --url a file."),
-    ] = None,
+    model: SpeechModel = None,
+    lm: Lm = None,
     keyword: Keywords = None,
     keywords_file: KeywordsFile = None,
     keyword_weight: KeywordWeight = 1.0,
-    confusions: Annotated[int, typer.Option(metavar="N", min=0, help="How many to list.")] = 10,
+    confusions: Annotated[int, option("N", "How many to list.", min=0)] = 10,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="PATH", help="Write each transcript, as JSON Lines."
-        ),
+        Path | None, option("PATH", "Write each transcript, as JSON Lines.", "--output", "-o")
     ] = None,
-    as_json: AsJson = False,
+    as_json: flag.AsJson = False,
     **decoding: Any,
 ) -> None:
     """Measure word errors, keyword recall and speed on clips whose words you know."""
@@ -69,7 +51,6 @@ def evaluate(
     from antiphon.cli.progress import stages
     from antiphon.evaluation.evaluate import evaluate_clips
     from antiphon.evaluation.manifest import read_manifest
-    from antiphon_client import TranscribeOptions
 
     clips = read_manifest(manifest, keyword or (), keywords_file)
     if output and output.exists() and output.samefile(manifest):

@@ -11,6 +11,7 @@ from antiphon.cli import demo, doctor, mapping, pull, serve
 from antiphon.cli.bench import command as bench
 from antiphon.cli.chat import command as chat
 from antiphon.cli.eval import evaluate
+from antiphon.cli.flags.groups import option
 from antiphon.cli.lm import commands as lm
 from antiphon.cli.transcribe import command as transcribe
 from antiphon.errors import AntiphonError
@@ -53,10 +54,7 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool,
-        typer.Option(
-            "--version", metavar="", callback=_show_version, is_eager=True, help="Show the version."
-        ),
+        bool, option("", "Show the version.", "--version", callback=_show_version, is_eager=True)
     ] = False,
 ) -> None:
     """Speech-to-text that learns your jargon, and chat, on your own hardware."""

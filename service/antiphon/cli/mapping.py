@@ -8,20 +8,20 @@ from rich.console import Console
 from rich.table import Table
 
 from antiphon.chat.types import DEFAULT_CHAT_MODEL, ChatSpec
+from antiphon.cli.flags.groups import option
 from antiphon.parallel import Mapping
 
 
 def mapping(
     model: Annotated[str, typer.Argument(help="A folder or a hub id.")] = DEFAULT_CHAT_MODEL,
-    tp: Annotated[int, typer.Option(metavar="N", min=1, help="Ranks that split each layer.")] = 1,
-    pp: Annotated[int, typer.Option(metavar="N", min=1, help="Pipeline stages.")] = 1,
-    gpus_per_node: Annotated[int, typer.Option(metavar="N", min=1, help="Ranks on each host.")] = 8,
+    tp: Annotated[int, option("N", "Ranks that split each layer.", min=1)] = 1,
+    pp: Annotated[int, option("N", "Pipeline stages.", min=1)] = 1,
+    gpus_per_node: Annotated[int, option("N", "Ranks on each host.", min=1)] = 8,
     dtype: Annotated[
-        Literal["bfloat16", "float16", "float32"], typer.Option(help="Of weights and KV cache.")
+        Literal["bfloat16", "float16", "float32"], option(None, "Of weights and KV cache.")
     ] = "bfloat16",
     context_length: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, help="Tokens of KV cache. Default: the model's context."),
+        int | None, option("N", "Tokens of KV cache. Default: the model's context.", min=1)
     ] = None,
 ) -> None:
     """Show each rank's layers, heads, experts and memory. Reads only the model's config."""

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from antiphon.cli.flags.chat_model import ChatFlags
+from antiphon.cli.flags.chat_model import CHAT_FLAGS
 from antiphon.cli.flags.groups import takes
-from antiphon.cli.flags.service import MODEL_FLAGS, FileFlags, settings_from
+from antiphon.cli.flags.service import FILE_FLAGS, MODEL_FLAGS, settings_from
 
 
-@takes(FileFlags, MODEL_FLAGS, ChatFlags)
+@takes(FILE_FLAGS, MODEL_FLAGS, CHAT_FLAGS)
 def pull(**flags: Any) -> None:
     """Download and prepare everything that `serve` needs, so that it can start offline."""
     from antiphon.cli.private_service import private_service

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from antiphon.cli.flags.chat_model import ChatFlags
-from antiphon.cli.flags.groups import takes
-from antiphon.cli.flags.service import MODEL_FLAGS, FileFlags, GatewayFlags, settings_from
+from antiphon.cli.flags.chat_model import CHAT_FLAGS
+from antiphon.cli.flags.groups import option, takes
+from antiphon.cli.flags.service import FILE_FLAGS, GATEWAY_FLAGS, MODEL_FLAGS, settings_from
 from antiphon.errors import Unavailable
 from antiphon.system.logs import configure_logging
 
@@ -18,33 +18,29 @@ if TYPE_CHECKING:
     from antiphon.config import Settings
 
 
-@takes(FileFlags, GatewayFlags, MODEL_FLAGS, ChatFlags)
+@takes(FILE_FLAGS, GATEWAY_FLAGS, MODEL_FLAGS, CHAT_FLAGS)
 def serve(**flags: Any) -> None:
     """Run the gateway and the workers of every model."""
     _run_gateway(settings_from(flags), supervise=True)
 
 
-@takes(FileFlags, GatewayFlags)
+@takes(FILE_FLAGS, GATEWAY_FLAGS)
 def gateway(**flags: Any) -> None:
     """Run the gateway alone, for workers to join."""
     _run_gateway(settings_from(flags, default_models=False), supervise=False)
 
 
-@takes(FileFlags, MODEL_FLAGS, ChatFlags, but=("data_dir", "lms", "python"))
+@takes(FILE_FLAGS, MODEL_FLAGS, CHAT_FLAGS, but=("data_dir", "lms", "python"))
 def worker(
     name: Annotated[
         str | None,
         typer.Argument(help="The table to serve, if the configuration has several models."),
     ] = None,
     gateway: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ADDRESS", help="The gateway to join; tcp://127.0.0.1:8001 by default."
-        ),
+        str | None, option("ADDRESS", "The gateway to join; tcp://127.0.0.1:8001 by default.")
     ] = None,
     device: Annotated[
-        list[str] | None,
-        typer.Option(metavar="cpu|cuda:N", help="In place of the table's devices. Repeatable."),
+        list[str] | None, option("cpu|cuda:N", "In place of the table's devices. Repeatable.")
     ] = None,
     **flags: Any,
 ) -> None:

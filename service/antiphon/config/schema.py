@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from platformdirs.unix import Unix
 from pydantic import (
@@ -16,7 +16,7 @@ from pydantic import (
     SecretStr,
     create_model,
 )
-from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from antiphon.chat.types import MOST_IMAGE_PIXELS
 from antiphon.kinds import KINDS, ModelSpec
@@ -65,15 +65,8 @@ class _SettingsTable(BaseSettings):
     model_config = SettingsConfigDict(env_ignore_empty=True, validate_assignment=True)
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings  # variables win over the file
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        return sources["env_settings"], sources["init_settings"]  # variables win over the file
 
 
 class HttpSettings(_SettingsTable, env_prefix="ANTIPHON_HTTP_"):

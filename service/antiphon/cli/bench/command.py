@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from antiphon.cli.flags.groups import option
 from antiphon.clips import WALK
 from antiphon.errors import InvalidRequest, suggestion
 
@@ -13,30 +14,16 @@ from antiphon.errors import InvalidRequest, suggestion
 def bench(
     url: Annotated[str, typer.Argument(help="A running service.")] = "http://127.0.0.1:8000",
     only: Annotated[
-        list[str] | None,
-        typer.Option(metavar="speech|live|chat", help="Repeatable; all by default."),
+        list[str] | None, option("speech|live|chat", "Repeatable; all by default.")
     ] = None,
-    concurrency: Annotated[
-        int, typer.Option("--concurrency", "-c", metavar="N", min=1, help="Callers.")
-    ] = 4,
-    seconds: Annotated[
-        float, typer.Option(metavar="X", min=0, help="For each kind of load, in turn.")
-    ] = 20,
+    concurrency: Annotated[int, option("N", "Callers.", "--concurrency", "-c", min=1)] = 4,
+    seconds: Annotated[float, option("X", "For each kind of load, in turn.", min=0)] = 20,
     audio: Annotated[
-        Path,
-        typer.Option(
-            metavar="FILE", help="What to send; a bundled clip by default.", show_default=False
-        ),
+        Path, option("FILE", "What to send; a bundled clip by default.", show_default=False)
     ] = WALK.path,
-    max_tokens: Annotated[
-        int, typer.Option(metavar="N", min=1, help="The length of each answer.")
-    ] = 64,
-    speech_model: Annotated[
-        str, typer.Option(metavar="NAME", help="Its name at the service.")
-    ] = "default",
-    chat_model: Annotated[
-        str, typer.Option(metavar="NAME", help="Its name at the service.")
-    ] = "default",
+    max_tokens: Annotated[int, option("N", "The length of each answer.", min=1)] = 64,
+    speech_model: Annotated[str, option("NAME", "Its name at the service.")] = "default",
+    chat_model: Annotated[str, option("NAME", "Its name at the service.")] = "default",
 ) -> None:
     """Put a service under load, and print latency percentiles for speech, live and chat."""
     from antiphon.cli.bench.load_generator import KINDS, LoadSettings, run_loads

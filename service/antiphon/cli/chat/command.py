@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,45 +20,33 @@ from antiphon.chat.types import (
     Image,
     Message,
 )
-from antiphon.cli.flags.chat_model import ChatFlags, chat_settings
-from antiphon.cli.flags.groups import takes
+from antiphon.cli.flags.chat_model import CHAT_FLAGS, chat_settings
+from antiphon.cli.flags.groups import flag_group, option, switch, takes
+from antiphon.cli.flags.service import Url
 from antiphon.errors import StartupError
 from antiphon.system.model_hub import use_cache_if_offline
 
 if TYPE_CHECKING:
     from antiphon.chat.library.batch import StreamingModel
 
-_ANSWER = "Generation"
-_FILE = "Answering a file"
+_GENERATION_FLAGS = flag_group(
+    "Generation",
+    max_tokens=(int, option("N", "The longest answer.", "--max-tokens", "--max-new-tokens")),
+    temperature=(float, option("X", "0 takes the likeliest token.")),
+    top_p=(float, option("X", "Sample from this much probability.")),
+    top_k=(int, option("N", "Sample from this many tokens; 0 is all.")),
+    repetition_penalty=(float, option("X", "1 is none.")),
+    presence_penalty=(float, option("X", "For a token used before.")),
+    frequency_penalty=(float, option("X", "For each use of a token.")),
+    seed=(int, option("N", "Makes sampling repeatable.")),
+    stop=(list[str], option("TEXT", "End the answer at this text. Repeat for more.")),
+    logit_bias=(list[str], option("ID=BIAS", "Add to a token's logit. Repeatable.")),
+    ignore_eos=switch("--ignore-eos", "Go on to --max-tokens."),
+)
+_for_files = partial(option, rich_help_panel="Answering a file")
 
 
-def _flag(panel: str, text: str, *names: str, **options: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel, **options)
-
-
-class _GenerationFlags:
-    max_tokens: Annotated[
-        int | None, _flag(_ANSWER, "The longest answer.", "--max-tokens", "--max-new-tokens")
-    ] = None
-    temperature: Annotated[float | None, _flag(_ANSWER, "0 takes the likeliest token.")] = None
-    top_p: Annotated[float | None, _flag(_ANSWER, "Sample from this much probability.")] = None
-    top_k: Annotated[int | None, _flag(_ANSWER, "Sample from this many tokens; 0 is all.")] = None
-    repetition_penalty: Annotated[float | None, _flag(_ANSWER, "1 is none.")] = None
-    presence_penalty: Annotated[float | None, _flag(_ANSWER, "For a token used before.")] = None
-    frequency_penalty: Annotated[float | None, _flag(_ANSWER, "For each use of a token.")] = None
-    seed: Annotated[int | None, _flag(_ANSWER, "Makes sampling repeatable.")] = None
-    stop: Annotated[
-        list[str] | None, _flag(_ANSWER, "End the answer at this text. Repeat for more.")
-    ] = None
-    logit_bias: Annotated[
-        list[str] | None, _flag(_ANSWER, "Add to a token's logit. Repeatable.", metavar="ID=BIAS")
-    ] = None
-    ignore_eos: Annotated[
-        bool, _flag(_ANSWER, "Go on to --max-tokens.", "--ignore-eos", metavar="")
-    ] = False
-
-
-@takes(_GenerationFlags, ChatFlags)
+@takes(_GENERATION_FLAGS, CHAT_FLAGS)
 def chat(
     model: Annotated[
         str | None,
@@ -67,29 +56,27 @@ def chat(
         ),
     ] = None,
     *,
-    url: Annotated[str | None, typer.Option(help="Use this server instead of loading.")] = None,
+    url: Url = None,
     api_key: Annotated[
-        str | None, typer.Option(envvar="ANTIPHON_API_KEY", help="The server's key.")
+        str | None, option("KEY", "The server's.", envvar="ANTIPHON_API_KEY")
     ] = None,
-    image: Annotated[
-        str | None, typer.Option(metavar="PATH|URL", help="An image to talk about.")
-    ] = None,
+    image: Annotated[str | None, option("PATH|URL", "An image to talk about.")] = None,
     chat_template_kwargs: Annotated[
-        str | None, _flag(_ANSWER, "Variables for a Jinja template.", metavar="JSON")
+        str | None, option("JSON", "A Jinja template's variables.")
     ] = None,
     predict: Annotated[
-        Path | None, _flag(_FILE, "Prompts, one a line, as text or JSON Lines.", metavar="FILE")
+        Path | None, _for_files("FILE", "Prompts, one a line, as text or JSON Lines.")
     ] = None,
     output: Annotated[
         Path | None,
-        _flag(_FILE, "JSON Lines; NAME.answers.jsonl by default.", "--output", "-o"),
+        _for_files("FILE", "JSON Lines; NAME.answers.jsonl by default.", "--output", "-o"),
     ] = None,
     batch_size: Annotated[
-        int | None, _flag(_FILE, "Prompts to answer at once; 8 by default.", min=1, max=256)
+        int | None, _for_files("N", "Prompts to answer at once; 8 by default.", min=1, max=256)
     ] = None,
-    predict_repeat: Annotated[int | None, _flag(_FILE, "Answers to each prompt.", min=1)] = None,
+    predict_repeat: Annotated[int | None, _for_files("N", "Answers to each prompt.", min=1)] = None,
     logprobs: Annotated[
-        int | None, _flag(_FILE, "Record log-probabilities, with this many runners-up.")
+        int | None, _for_files("N", "Record log-probabilities, with this many runners-up.")
     ] = None,
     **flags: Any,
 ) -> None:
@@ -100,7 +87,7 @@ def chat(
     loading = chat_settings(flags)
     system_prompt = loading.pop("system_prompt", None)  # it goes with each request
     bot_name = loading.get("bot_name", ChatSpec.bot_name)
-    asked = {name: flags[name] for name in _GenerationFlags.__annotations__}
+    asked = {name: flags[name] for name in _GENERATION_FLAGS}
     asked["stop"] = tuple(asked["stop"] or ()) or None
     asked["logit_bias"] = _parse_biases(asked["logit_bias"] or []) or None
     settings = _given(**asked, logprobs=logprobs)

@@ -1,14 +1,10 @@
-"""The flags that choose a chat model and how it runs, for every command that loads one.
-
-Each defaults to None, or to False for a switch, which means that it was not given.
-"""
+"""The flags that choose a chat model and how it runs, for every command that loads one."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, get_args
-
-import typer
+from typing import Any, get_args
 
 from antiphon.chat.types import ChatSpec
+from antiphon.cli.flags.groups import flag_group, option, switch
 from antiphon.errors import StartupError
 
 _SHORT_FOR = {
@@ -18,109 +14,44 @@ _SHORT_FOR = {
 }
 
 
-def _flag(name: str, metavar: str, text: str, **limits: Any) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Chat model", **limits)
-
-
-class ChatFlags:
-    engine: Annotated[
-        str | None, _flag("--engine", "NAME", "hf (the default), vllm or lmdeploy.")
-    ] = None
-    vllm: Annotated[bool, _flag("--vllm", "", "Short for --engine vllm.")] = False
-    lmdeploy: Annotated[bool, _flag("--lmdeploy", "", "Short for --engine lmdeploy.")] = False
-    python: Annotated[
-        str | None, _flag("--python", "PATH", "The Python that has the engine, if not this one.")
-    ] = None
-    tp: Annotated[
-        int | None,
-        _flag("--tp", "N", "Split each layer over this many devices.", min=1, envvar="ANTIPHON_TP"),
-    ] = None
-    pp: Annotated[
-        int | None,
-        _flag("--pp", "N", "Split the layers into this many stages.", min=1, envvar="ANTIPHON_PP"),
-    ] = None
-    dtype: Annotated[
-        str | None, _flag("--dtype", "TYPE", "auto, float32, bfloat16 or float16.")
-    ] = None
-    context_length: Annotated[
-        int | None, _flag("--context-length", "N", "Tokens of prompt and answer together.", min=2)
-    ] = None
-    adapter: Annotated[
-        str | None, _flag("--adapter", "PATH", "A LoRA or QLoRA adapter in PEFT's format.")
-    ] = None
-    prompt_template: Annotated[
-        str | None,
-        _flag(
-            "--prompt-template",
+CHAT_FLAGS = flag_group(
+    "Chat model",
+    engine=(str, option("NAME", "hf (the default), vllm or lmdeploy.")),
+    vllm=switch("--vllm", "Short for --engine vllm."),
+    lmdeploy=switch("--lmdeploy", "Short for --engine lmdeploy."),
+    python=(str, option("PATH", "The Python that has the engine, if not this one.")),
+    tp=(int, option("N", "Split each layer over this many devices.", min=1, envvar="ANTIPHON_TP")),
+    pp=(int, option("N", "Split the layers into this many stages.", min=1, envvar="ANTIPHON_PP")),
+    dtype=(str, option("TYPE", "auto, float32, bfloat16 or float16.")),
+    context_length=(int, option("N", "Tokens of prompt and answer together.", min=2)),
+    adapter=(str, option("PATH", "A LoRA or QLoRA adapter in PEFT's format.")),
+    prompt_template=(
+        str,
+        option(
             "NAME|FILE",
             "One of xtuner's templates, or a file in Jinja or with xtuner's fields. "
             "The model's own by default.",
         ),
-    ] = None
-    system_prompt: Annotated[
-        str | None,
-        _flag(
-            "--system-prompt",
-            "TEXT|FILE|NAME",
-            "The system prompt of conversations that bring none of their own.",
-        ),
-    ] = None
-    bot_name: Annotated[
-        str | None,
-        _flag("--bot-name", "NAME", "Fills {bot_name} in the system prompt and template."),
-    ] = None
-    rope_scaling_factor: Annotated[
-        float | None,
-        _flag("--rope-scaling-factor", "X", "Stretch the context by this factor.", min=1.0),
-    ] = None
-    dynamic_ntk: Annotated[
-        bool, _flag("--dynamic-ntk", "", "Scale RoPE's base as a sequence outgrows the context.")
-    ] = False
-    logn_attn: Annotated[
-        bool, _flag("--logn-attn", "", "Scale attention by log n beyond the trained context.")
-    ] = False
-    trust_remote_code: Annotated[
-        bool, _flag("--trust-remote-code", "", "Run code that comes with the model.")
-    ] = False
-    llava: Annotated[str | None, _flag("--llava", "DIR", "A LLaVA folder, as xtuner saves it.")] = (
-        None
-    )
-    visual_encoder: Annotated[
-        str | None,
-        _flag("--visual-encoder", "ID", "The CLIP model, if the LLaVA folder holds none."),
-    ] = None
-    visual_select_layer: Annotated[
-        int | None,
-        _flag("--visual-select-layer", "N", "The encoder's layer that LLaVA reads; -2 by default."),
-    ] = None
-    tool_format: Annotated[
-        str | None,
-        _flag(
-            "--tool-format", "NAME", "hermes, llama3, granite or internlm2; detected by default."
-        ),
-    ] = None
-    with_plugins: Annotated[
-        list[str] | None,
-        _flag(
-            "--with-plugins",
-            "NAMES",
-            "calculate, solve, search or FILE.py:FUNCTION, with commas between them. Repeatable.",
-        ),
-    ] = None
-    plugin_dialect: Annotated[
-        str | None,
-        _flag(
-            "--plugin-dialect", "NAME", "native, moss or react; chosen by the template by default."
-        ),
-    ] = None
-    lagent: Annotated[bool, _flag("--lagent", "", "Short for --plugin-dialect react.")] = False
-    search_api: Annotated[
-        str | None,
-        _flag("--search-api", "NAME", "searxng (the default), or serper with SERPER_API_KEY set."),
-    ] = None
-    search_url: Annotated[
-        str | None, _flag("--search-url", "URL", "The search service's address.")
-    ] = None
+    ),
+    system_prompt=(str, option("TEXT|FILE|NAME", "For conversations that bring none.")),
+    bot_name=(str, option("NAME", "Fills {bot_name} in the system prompt and template.")),
+    rope_scaling_factor=(float, option("X", "Stretch the context by this factor.", min=1.0)),
+    dynamic_ntk=switch("--dynamic-ntk", "Scale RoPE's base as a sequence outgrows the context."),
+    logn_attn=switch("--logn-attn", "Scale attention by log n beyond the trained context."),
+    trust_remote_code=switch("--trust-remote-code", "Run code that comes with the model."),
+    llava=(str, option("DIR", "A LLaVA folder, as xtuner saves it.")),
+    visual_encoder=(str, option("ID", "The CLIP model, if the LLaVA folder holds none.")),
+    visual_select_layer=(int, option("N", "The encoder's layer that LLaVA reads; -2 by default.")),
+    tool_format=(str, option("NAME", "hermes, llama3, granite or internlm2; detected by default.")),
+    with_plugins=(
+        list[str],
+        option("NAMES", "calculate, solve, search or FILE.py:FUNCTION, with commas. Repeatable."),
+    ),
+    plugin_dialect=(str, option("NAME", "native, moss or react; the template's by default.")),
+    lagent=switch("--lagent", "Short for --plugin-dialect react."),
+    search_api=(str, option("NAME", "searxng (the default), or serper with SERPER_API_KEY set.")),
+    search_url=(str, option("URL", "The search service's address.")),
+)
 
 
 def chat_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -131,7 +62,7 @@ def chat_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     settings = {
         name: value
         for name, value in given.items()
-        if hasattr(ChatFlags, name) and hasattr(ChatSpec, name)
+        if name in CHAT_FLAGS and hasattr(ChatSpec, name)
     }
     if "with_plugins" in given:
         names = (name.strip() for name in ",".join(given["with_plugins"]).split(","))
@@ -140,10 +71,10 @@ def chat_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in settings.items():
         if choices := [c for c in get_args(ChatSpec.__annotations__[key]) if isinstance(c, str)]:
             settings[key] = _one_of(choices, value, key)
-    for switch, (key, value) in _SHORT_FOR.items():
-        if switch in given and settings.setdefault(key, value) != value:
+    for short, (key, value) in _SHORT_FOR.items():
+        if short in given and settings.setdefault(key, value) != value:
             raise StartupError(
-                f"--{switch} is short for {_spelled(key)} {value}, "
+                f"--{short} is short for {_spelled(key)} {value}, "
                 f"so it cannot go with {settings[key]}."
             )
     return settings

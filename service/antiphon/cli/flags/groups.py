@@ -1,32 +1,42 @@
-"""Lets commands share a group of flags without each listing them."""
+"""Declares flags, and lets commands share a group of them without each listing them."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, get_type_hints
+from typing import Annotated, Any
+
+import typer
 
 Command = Callable[..., None]
+FlagGroup = Mapping[str, inspect.Parameter]
 
 
-def takes(
-    *groups: type | Mapping[str, Any], but: Collection[str] = ()
-) -> Callable[[Command], Command]:
-    """Gives a command each attribute of these classes as a flag. They arrive in its `**flags`.
+def option(metavar: str | None, text: str, *names: str, **more: Any) -> Any:
+    """A flag's annotation. It is named after its parameter, unless `names` are given."""
+    return typer.Option(*names, metavar=metavar, help=text, **more)
 
-    A mapping of annotations stands for a class whose defaults are None.
-    """
-    shared = [
-        inspect.Parameter(
+
+def flag_group(panel: str, **flags: tuple[Any, Any]) -> FlagGroup:
+    """Each flag is its type and its `option`. One that is not given is None, or False."""
+    group = {}
+    for name, (kind, declared) in flags.items():
+        declared.rich_help_panel = panel
+        group[name] = inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
-            default=getattr(group, name, None),
-            annotation=annotation,
+            default=False if kind is bool else None,
+            annotation=Annotated[kind if kind is bool else kind | None, declared],
         )
-        for group in groups
-        for name, annotation in (
-            group if isinstance(group, Mapping) else get_type_hints(group, include_extras=True)
-        ).items()
-        if name not in but
-    ]
+    return group
+
+
+def switch(name: str, text: str) -> tuple[Any, Any]:
+    """A flag with no value, and no `--no-` form."""
+    return bool, option("", text, name)
+
+
+def takes(*groups: FlagGroup, but: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Gives a command the flags of these groups. They arrive in its `**flags`."""
+    shared = [flag for group in groups for name, flag in group.items() if name not in but]
 
     def add(command: Command) -> Command:
         own = inspect.signature(command).parameters.values()

@@ -5,66 +5,42 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from antiphon.cli.flags.chat_model import chat_settings
+from antiphon.cli.flags.groups import flag_group, option, switch
 from antiphon.kinds import KINDS
 
 if TYPE_CHECKING:
     from antiphon.config import Settings
 
 
-def _flag(name: str, metavar: str, text: str, panel: str = "Service", **more: Any) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, **more)
-
-
 Url = Annotated[
-    str | None,
-    typer.Option(
-        "--url", metavar="URL", help="A running service. Without it, the models run here."
-    ),
+    str | None, option("URL", "A running service. Without it, the models run here.", "--url")
 ]
-DataDir = Annotated[Path | None, _flag("--data-dir", "DIR", "Where uploaded LMs are kept.")]
+AsJson = Annotated[bool, option("", "Print one JSON object.", "--json")]
 
-
-class FileFlags:
-    config: Annotated[
-        Path | None, _flag("--config", "FILE", "Settings; ./antiphon.toml by default.")
-    ] = None
-    data_dir: DataDir = None
-    lms: Annotated[
-        list[str] | None, _flag("--lm", "NAME=PATH", "An LM that requests can name. Repeatable.")
-    ] = None
-
-
-class GatewayFlags:
-    host: Annotated[str | None, _flag("--host", "HOST", "127.0.0.1 by default.")] = None
-    port: Annotated[int | None, _flag("--port", "PORT", "8000 by default.")] = None
-    api_key: Annotated[
-        str | None, _flag("--api-key", "KEY", "The bearer key that callers must send.")
-    ] = None
-    allow_unauthenticated: Annotated[
-        bool, _flag("--allow-unauthenticated", "", "Serve beyond loopback with no key.")
-    ] = False
-    listen: Annotated[
-        str | None, _flag("--listen", "ADDRESS", "Where other workers join, as tcp://HOST:PORT.")
-    ] = None
-
-
+FILE_FLAGS = flag_group(
+    "Service",
+    config=(Path, option("FILE", "Settings; ./antiphon.toml by default.")),
+    data_dir=(Path, option("DIR", "Where uploaded LMs are kept.")),
+    lms=(list[str], option("NAME=PATH", "An LM that requests can name. Repeatable.", "--lm")),
+)
+GATEWAY_FLAGS = flag_group(
+    "Service",
+    host=(str, option("HOST", "127.0.0.1 by default.", "--host")),
+    port=(int, option("PORT", "8000 by default.", "--port")),
+    api_key=(str, option("KEY", "The bearer key that callers must send.")),
+    allow_unauthenticated=switch("--allow-unauthenticated", "Serve beyond loopback with no key."),
+    listen=(str, option("ADDRESS", "Where other workers join, as tcp://HOST:PORT.")),
+)
 # These are no keys of a table, so they have variables of their own.
-MODEL_FLAGS = {
-    f"{name}_model": Annotated[
-        str | None,
-        _flag(
-            f"--{name}-model",
-            "ID|none",
-            kind.description,
-            f"{name.capitalize()} model",
-            envvar=f"ANTIPHON_{name.upper()}_MODEL",
-        ),
-    ]
+_MODELS = {
+    f"{name}_model": (
+        str,
+        option("ID|none", kind.description, envvar=f"ANTIPHON_{name.upper()}_MODEL"),
+    )
     for name, kind in KINDS.items()
 }
+MODEL_FLAGS = flag_group("Models", **_MODELS)
 
 
 def settings_from(flags: Mapping[str, Any], *, default_models: bool = True) -> "Settings":

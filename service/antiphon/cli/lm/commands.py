@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from antiphon.cli.flags.groups import option
+from antiphon.cli.flags.service import AsJson
 from antiphon.cli.lm.tune import tune
 from antiphon.errors import InvalidRequest
 
@@ -20,24 +22,14 @@ app = typer.Typer(help="Build, compile, score and tune n-gram LMs.", no_args_is_
 _Lm = Annotated[str, typer.Argument(metavar="LM", help="An LM's file or name, such as en-us.")]
 _Texts = Annotated[list[Path], typer.Argument(help="Text files: plain, gz, bz2 or xz.")]
 _Output = Annotated[
-    Path,
-    typer.Option(
-        "--output", "-o", metavar="FILE", help="ARPA if it ends in .arpa[.gz], else compiled."
-    ),
+    Path, option("FILE", "ARPA if it ends in .arpa[.gz], else compiled.", "--output", "-o")
 ]
 _Model = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help="The speech model that the LM is for; by default the configured one."
-    ),
+    str | None, option("NAME", "The speech model that it is for; by default the configured one.")
 ]
-_Verbatim = Annotated[
-    bool,
-    typer.Option(
-        "--verbatim", metavar="", help="Take each line as a sentence, just as it is written."
-    ),
-]
+_Verbatim = Annotated[bool, option("", "Take each line as a sentence, as it is.", "--verbatim")]
 _Unit = Literal["word", "token"]
+_DetectedUnit = Annotated[_Unit | None, option(None, "Detected by default.")]
 
 
 @app.command()
@@ -45,22 +37,16 @@ def build(
     texts: _Texts,
     output: _Output,
     order: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="By default 4 for words, 6 for pieces, 10 for characters."),
+        int | None, option("N", "By default 4 for words, 6 for pieces, 10 for characters.")
     ] = None,
     unit: Annotated[
-        _Unit | None, typer.Option(help="Words (the default), or the speech model's tokens.")
+        _Unit | None, option(None, "Words (the default), or the speech model's tokens.")
     ] = None,
     prune: Annotated[
-        str | None,
-        typer.Option(metavar="0,0,1", help="For each order, drop what is seen this often or less."),
+        str | None, option("0,0,1", "For each order, drop what is seen this often or less.")
     ] = None,
-    base: Annotated[
-        str | None, typer.Option(metavar="LM", help="A general LM to mix with, such as en-us.")
-    ] = None,
-    base_weight: Annotated[
-        float | None, typer.Option(metavar="X", help="The base's share, between 0 and 1.")
-    ] = None,
+    base: Annotated[str | None, option("LM", "A general LM to mix with, such as en-us.")] = None,
+    base_weight: Annotated[float | None, option("X", "The base's share, between 0 and 1.")] = None,
     model: _Model = None,
     verbatim: _Verbatim = False,
 ) -> None:
@@ -99,7 +85,7 @@ def build(
 def compile_lm(
     lm: _Lm,
     output: _Output,
-    unit: Annotated[_Unit | None, typer.Option(help="Detected by default.")] = None,
+    unit: _DetectedUnit = None,
     model: _Model = None,
 ) -> None:
     """Check an LM and write its compiled form, which opens at once. Also converts to ARPA."""
@@ -117,12 +103,10 @@ def compile_lm(
 def score(
     lm: _Lm,
     texts: _Texts,
-    unit: Annotated[_Unit | None, typer.Option(help="Detected by default.")] = None,
+    unit: _DetectedUnit = None,
     model: _Model = None,
     verbatim: _Verbatim = False,
-    as_json: Annotated[
-        bool, typer.Option("--json", metavar="", help="Print one JSON object.")
-    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Measure an LM's perplexity on a text, and how many of its words the LM lacks."""
     from antiphon.cli.lm.inputs import LmResolver

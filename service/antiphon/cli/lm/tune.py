@@ -5,12 +5,13 @@ import re
 import sys
 from collections.abc import Callable
 from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from antiphon.cli.eval import AsJson, BeamSize, Keywords, KeywordsFile, KeywordWeight, Manifest
-from antiphon.cli.flags import service as flag
+from antiphon.cli.eval import KeywordsFile, KeywordWeight, Manifest
+from antiphon.cli.flags.decoding import Keywords
+from antiphon.cli.flags.groups import option
+from antiphon.cli.flags.service import AsJson
 from antiphon.errors import InvalidRequest
 from antiphon.speech.types import NO_LM, DecodeOptions
 
@@ -21,28 +22,19 @@ if TYPE_CHECKING:
 
 def tune(
     manifest: Manifest,
-    lm: Annotated[
-        str | None,
-        typer.Option(metavar="LM", help="An LM's file or name; by default the speech model's own."),
-    ] = None,
-    model: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="A speech model; by default the configured one."),
-    ] = None,
-    beam_size: BeamSize = None,
+    lm: Annotated[str | None, option("LM", "A file or a name; the model's own by default.")] = None,
+    model: Annotated[str | None, option("NAME", "By default the configured speech model.")] = None,
+    beam_size: Annotated[int | None, option("N", "1 is greedy.", min=1)] = None,
     keyword: Keywords = None,
     keywords_file: KeywordsFile = None,
     keyword_weight: KeywordWeight = 1.0,
     save: Annotated[
-        bool,
-        typer.Option(
-            "--save", metavar="", help="Store the best weights as an uploaded LM's defaults."
-        ),
+        bool, option("", "Store the best as an uploaded LM's defaults.", "--save")
     ] = False,
     url: Annotated[
-        str | None, typer.Option(metavar="URL", help="The running service that --save is to tell.")
+        str | None, option("URL", "The service that --save is to tell.", "--url")
     ] = None,
-    data_dir: flag.DataDir = None,
+    data_dir: Annotated[Path | None, option("DIR", "Where uploaded LMs are kept.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the LM weight and word bonus with the fewest errors on your clips.

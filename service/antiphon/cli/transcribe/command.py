@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal, cast
 import typer
 
 from antiphon.cli.flags import service as flag
-from antiphon.cli.flags.decoding import DECODING_FLAGS
-from antiphon.cli.flags.groups import takes
+from antiphon.cli.flags.decoding import DECODING_FLAGS, Keywords, KeywordsFile, Lm, SpeechModel
+from antiphon.cli.flags.groups import option, takes
 from antiphon.errors import InvalidRequest
+from antiphon_client import LiveOptions, TranscribeOptions
+from antiphon_client.types.transcription import ResponseFormat
 
-_PANEL = "Decoding"
+_FORMAT_HELP = "text, json, verbose_json, srt or vtt. By default what --output ends in, or text."
 
 
 @takes(DECODING_FLAGS)
@@ -19,70 +21,26 @@ def transcribe(
     files: Annotated[
         list[Path] | None, typer.Argument(help="Audio or video files, and folders of them.")
     ] = None,
-    mic: Annotated[
-        bool, typer.Option("--mic", metavar="", help="Caption the microphone instead.")
-    ] = False,
+    mic: Annotated[bool, option("", "Caption the microphone instead.", "--mic")] = False,
     url: flag.Url = None,
-    model: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="A speech model's name or, without --url, its id or folder."
-        ),
-    ] = None,
-    form: Annotated[
-        Literal["text", "json", "verbose_json", "srt", "vtt"] | None,
-        typer.Option(
-            "--format",
-            "-f",
-            metavar="FORMAT",
-            help="text, json, verbose_json, srt or vtt. By default what --output ends in, or text.",
-        ),
-    ] = None,
+    model: SpeechModel = None,
+    form: Annotated[ResponseFormat | None, option("FORMAT", _FORMAT_HELP, "--format", "-f")] = None,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="PATH",
-            help="A folder to write into, or a file for one result.",
-        ),
+        Path | None, option("PATH", "A folder, or a file for one result.", "--output", "-o")
     ] = None,
     channels: Annotated[
-        Literal["mix", "separate"], typer.Option(help="separate: each side of a call on its own.")
+        Literal["mix", "separate"], option(None, "separate: each side of a call on its own.")
     ] = "mix",
-    keyword: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--keyword",
-            "-k",
-            metavar="TERM",
-            help="A name or term to expect. Repeatable.",
-            rich_help_panel=_PANEL,
-        ),
-    ] = None,
-    keywords_file: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="One keyword on each line.", rich_help_panel=_PANEL),
-    ] = None,
-    lm: Annotated[
-        str | None,
-        typer.Option(
-            metavar="LM",
-            help="An LM's name, none, or without --url a file.",
-            rich_help_panel=_PANEL,
-        ),
-    ] = None,
-    n_best: Annotated[
-        int,
-        typer.Option(metavar="N", min=1, help="Alternatives, in JSON.", rich_help_panel=_PANEL),
-    ] = 1,
+    keyword: Keywords = None,
+    keywords_file: KeywordsFile = None,
+    lm: Lm = None,
+    n_best: Annotated[int, option("N", "Alternatives, in JSON.", min=1)] = 1,
     **decoding: Any,
 ) -> None:
     """Transcribe files. A bad one is reported and passed over, and the exit status is then 1."""
     from antiphon.cli.private_service import connect_for_speech
     from antiphon.cli.transcribe.files import plan_outputs, read_keywords, transcribe_all
     from antiphon.cli.transcribe.microphone import microphone, show_captions
-    from antiphon_client import LiveOptions, TranscribeOptions
 
     if mic == bool(files):
         raise InvalidRequest("give files to transcribe, or --mic")

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from antiphon.chat import messages as m
-from antiphon.chat.types import ChatDelta, ChatRequest
+from antiphon.chat.types import ChatDelta, ChatRequest, join_deltas
 from antiphon.errors import InvalidRequest
 from antiphon.gateway import metrics
 from antiphon.gateway.workers.catalog import Catalog
@@ -70,18 +70,7 @@ class Answer:
         pieces: dict[int, list[ChatDelta]] = {}
         async for delta in self.deltas():
             pieces.setdefault(delta.index, []).append(delta)
-        return [
-            ChatDelta(
-                index=index,
-                content="".join(delta.content for delta in deltas),
-                reasoning="".join(delta.reasoning for delta in deltas),
-                logprobs=tuple(entry for delta in deltas for entry in delta.logprobs),
-                finish_reason=deltas[-1].finish_reason,
-                tool_calls=tuple(call for delta in deltas for call in delta.tool_calls),
-                plugin_steps=tuple(step for delta in deltas for step in delta.plugin_steps),
-            )
-            for index, deltas in sorted(pieces.items())
-        ]
+        return [join_deltas(deltas) for _, deltas in sorted(pieces.items())]
 
     def _count(self, delta: ChatDelta) -> None:
         name, now = self._model.name, time.monotonic()

@@ -1,4 +1,4 @@
-"""Has the speech worker transcribe a chat's audio, listening for what the chat is about."""
+"""Transcribes the audio in a chat's messages, with the chat's names as keywords."""
 
 import asyncio
 import re
@@ -21,7 +21,7 @@ _WORD = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*")
 _SENTENCE_END = re.compile(r"(?<!\b[DM][rs])(?<!\bMrs)(?<!\bProf)[.?!]\s|\n")
 
 
-async def hear(
+async def transcribe_audio_part(
     audio: InputAudio, said: Iterable[str], listening: Listening, gateway: Gateway
 ) -> Transcription:
     """The names in what was `said` are keywords, and its rare words weaker ones."""
@@ -60,7 +60,7 @@ def find_names(text: str) -> list[str]:
 
 
 def _spooled(text: str) -> IO[bytes]:
-    data = from_data_url(text) if is_data_url(text) else from_base64(text.encode())
+    data = from_data_url(text) if is_data_url(text) else from_base64(text)
     with spooling():
         file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
         file.write(data)

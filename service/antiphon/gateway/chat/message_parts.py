@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from antiphon.chat.types import Image, Message, ToolCall
 from antiphon.errors import InvalidRequest
-from antiphon.gateway.chat.audio_parts import hear
+from antiphon.gateway.chat.audio_parts import transcribe_audio_part
 from antiphon.gateway.chat.images import load_image
 from antiphon.gateway.state import Gateway
 from antiphon.transcripts import cautions
@@ -77,7 +77,9 @@ class MessageConverter:
         if isinstance(part, wire.TextPart):
             return part.text
         listening = self._body.transcription or wire.Listening()
-        transcript = await hear(part.input_audio, self._texts, listening, self._gateway)
+        transcript = await transcribe_audio_part(
+            part.input_audio, self._texts, listening, self._gateway
+        )
         self.transcripts.append(
             Heard(
                 message=number,

@@ -34,11 +34,11 @@ async def chat_socket(websocket: WebSocket, gateway: CurrentGateway) -> None:
     socket = JsonSocket(websocket, gateway.limits)
     await socket.accept()
     with suppress(Disconnected):
-        await _Multiplexer(socket, gateway).run()
+        await _RequestMultiplexer(socket, gateway).run()
         await socket.close(status.WS_1012_SERVICE_RESTART)
 
 
-class _Multiplexer:
+class _RequestMultiplexer:
     def __init__(self, socket: JsonSocket, gateway: Gateway) -> None:
         self._socket, self._gateway = socket, gateway
         self._answers: dict[str, asyncio.Task[None]] = {}

@@ -1,6 +1,6 @@
 """The process that looks at an upload and, if it is plain text, builds an LM from it.
 
-It reads a `BuildOrder` on standard input and writes an `Outcome` on standard output.
+It reads a `LmBuildRequest` on standard input and writes an `LmBuildResult` on standard output.
 """
 
 import os
@@ -9,7 +9,7 @@ import threading
 
 import msgspec
 
-from antiphon.gateway.lms.order import BuildOrder, Outcome
+from antiphon.gateway.lms.build_messages import LmBuildRequest, LmBuildResult
 from antiphon.link.messages import Failure
 from antiphon.speech.types import BUILTIN_LM
 from antiphon_kernels.errors import LmError
@@ -18,13 +18,13 @@ from antiphon_kernels.lm.formats.input_file import InputFile
 from antiphon_kernels.vocabulary import Vocabulary
 
 
-def carry_out(order: BuildOrder) -> Outcome:
+def carry_out(order: LmBuildRequest) -> LmBuildResult:
     for _ in InputFile(order.upload, order.name, order.max_bytes).blocks():
         pass  # a file that unpacks beyond the limit is refused before any of it is kept
     if is_lm_file(order.upload, name=order.name):
         if order.order or order.prune or order.base:
             raise LmError("order, prune and base are for plain text, and this is an LM already")
-        return Outcome(built=False)
+        return LmBuildResult(built=False)
     vocab = Vocabulary(order.tokens, order.blank)
     base = None
     if order.base:
@@ -40,7 +40,7 @@ def carry_out(order: BuildOrder) -> Outcome:
         max_bytes=order.max_bytes,
     )
     lm.save(order.output)
-    return Outcome(built=True)
+    return LmBuildResult(built=True)
 
 
 def _exit_with_the_gateway() -> None:
@@ -49,19 +49,19 @@ def _exit_with_the_gateway() -> None:
 
 
 def main() -> None:
-    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=BuildOrder)
+    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=LmBuildRequest)
     threading.Thread(target=_exit_with_the_gateway, daemon=True).start()
     os.nice(10)  # requests come first
     try:
         outcome = carry_out(order)
     except LmError as error:
-        outcome = Outcome(failure=_failure(str(error), order))
+        outcome = LmBuildResult(failure=_failure(str(error), order))
     sys.stdout.buffer.write(msgspec.json.encode(outcome))
     sys.stdout.flush()
     os._exit(0)
 
 
-def _failure(message: str, order: BuildOrder) -> Failure:
+def _failure(message: str, order: LmBuildRequest) -> Failure:
     if order.output in message:
         return Failure(message.replace(order.output, "the LM"), 503)
     if "larger than the limit" in message:

@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from antiphon.errors import AntiphonError, InvalidRequest, Unavailable, error_for_status
 from antiphon.gateway.http.bodies import limited, validated
-from antiphon.gateway.lms.order import BuildOrder, Outcome
+from antiphon.gateway.lms.build_messages import LmBuildRequest, LmBuildResult
 from antiphon.gateway.state import Gateway
 from antiphon.link.messages import ModelInfo
 from antiphon.speech.types import LmRef
@@ -89,7 +89,7 @@ async def _build(
 ) -> Path:
     """The file to store. Building takes gigabytes, so it runs in a process of its own."""
     base = gateway.lms.get(options.base) if options.base else None
-    order = BuildOrder(
+    order = LmBuildRequest(
         name=name,
         upload=str(folder / "upload"),
         output=str(folder / "built"),
@@ -108,7 +108,7 @@ async def _build(
     return Path(order.output if outcome.built else order.upload)
 
 
-async def _run_builder(order: BuildOrder) -> Outcome:
+async def _run_builder(order: LmBuildRequest) -> LmBuildResult:
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "antiphon.gateway.lms.builder"),
         stdin=asyncio.subprocess.PIPE,
@@ -124,7 +124,7 @@ async def _run_builder(order: BuildOrder) -> Outcome:
         await process.wait()
     if not report:
         raise AntiphonError("the process that builds the LM died; it may have run out of memory")
-    return msgspec.json.decode(report, type=Outcome)
+    return msgspec.json.decode(report, type=LmBuildResult)
 
 
 def _check_order(order: int, gateway: Gateway) -> None:

@@ -1,7 +1,6 @@
 """One live stream: the client's events go to a worker, and the worker's come back."""
 
 import asyncio
-import base64
 import secrets
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, closing
@@ -10,6 +9,7 @@ from typing import Any
 from antiphon.audio.pcm import PcmDecoder
 from antiphon.audio.reader import PIECE_SECONDS
 from antiphon.audio.source import Samples
+from antiphon.chat.image_sources import from_base64
 from antiphon.errors import AntiphonError, InvalidRequest
 from antiphon.gateway import metrics
 from antiphon.gateway.http.json_socket import JsonSocket
@@ -208,6 +208,6 @@ def _event_id(message: dict[str, Any]) -> str | None:
 
 def _audio_bytes(message: dict[str, Any]) -> bytes:
     try:
-        return base64.b64decode("".join(message["audio"].split()), validate=True)
-    except (KeyError, AttributeError, ValueError) as error:
+        return from_base64(message["audio"])
+    except (KeyError, AttributeError, InvalidRequest) as error:
         raise InvalidRequest("`audio` must be a base64 string", param="audio") from error

@@ -1,4 +1,4 @@
-"""What the gateway tells the process that builds an LM, and what it hears back."""
+"""What the gateway tells the process that builds an LM, and what it gets back."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from msgspec import Struct
 from antiphon.link.messages import Failure
 
 
-class BuildOrder(Struct, frozen=True):
+class LmBuildRequest(Struct, frozen=True):
     name: str
     upload: str
     output: str
@@ -20,6 +20,6 @@ class BuildOrder(Struct, frozen=True):
     base: str | None  # the built-in LM's name, or a file
 
 
-class Outcome(Struct, frozen=True):
+class LmBuildResult(Struct, frozen=True):
     built: bool = False  # False: the upload is an LM already
     failure: Failure | None = None
