@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -109,7 +109,7 @@ class DecodeConfigBuilder:
             return None
 
         async def build() -> Keywords:
-            compiling = self._keyword_threads.submit(
+            compiling: Future[Keywords] = self._keyword_threads.submit(
                 decoder.compile_keywords, phrases, weights, prompt
             )
             return await asyncio.wrap_future(compiling)
