@@ -12,7 +12,7 @@ from antiphon_client.types.transcription import TranscriptionRequest
 
 def transcription(segments, channel=None):
     """From lists of (text, pause before it, length)."""
-    transcript = TranscriptionBuilder(TranscriptionRequest(response_format="srt"), "english", [])
+    transcript = TranscriptionBuilder(TranscriptionRequest(response_format="srt"), [])
     clock = 0
     for segment in segments:
         words = []
@@ -20,7 +20,7 @@ def transcription(segments, channel=None):
             words.append(Word(text, clock + pause, clock + pause + length, 1.0))
             clock += pause + length
         transcript.extend([(Segment(tuple(words)), channel)], clock, None)
-    return transcript.finish(clock, []).result
+    return transcript.finish(clock, "english", []).result
 
 
 WORD = st.tuples(

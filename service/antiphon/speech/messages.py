@@ -65,6 +65,7 @@ class FileSummary(LinkMessage, frozen=True):
     alternatives: tuple[Alternative, ...] = ()  # best first; empty unless n_best > 1
     unspellable: tuple[str, ...] = ()  # keywords that the model has no letters for
     warnings: tuple[str, ...] = ()
+    language: str | None = None  # that was spoken, if the model knows several
 
 
 class StreamConfigured(LinkMessage, frozen=True):

@@ -15,6 +15,7 @@ from antiphon.speech.arrays import read_samples
 from antiphon.speech.batcher import Batcher
 from antiphon.speech.decode_config import DecodeConfigBuilder
 from antiphon.speech.families import load_recognizer
+from antiphon.speech.language_id import TextLanguageDetector
 from antiphon.speech.live.session import LiveSession
 from antiphon.speech.recognizer import Recognizer
 from antiphon.speech.stream import RecognitionStream
@@ -64,6 +65,7 @@ class SpeechService:
         )
         self._configs = DecodeConfigBuilder(recognizer, spec.beam_size, fetch_lm)
         self._vad = VoiceActivityDetector()
+        self._language = TextLanguageDetector(description.languages)
         self.info = ModelInfo(
             name=name,
             kind="speech",
@@ -135,4 +137,5 @@ class SpeechService:
                     yield m.FinalSegments(tuple(segments), stream.seconds_done)
             segments = await stream.finish()
         yield m.FinalSegments(tuple(segments), stream.seconds_done)
-        yield m.FileSummary(stream.alternatives, config.unspellable)
+        language = await asyncio.to_thread(self._language.detect, stream.opening, options.languages)
+        yield m.FileSummary(stream.alternatives, config.unspellable, language=language)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from antiphon.speech.arrays import NO_SAMPLES, Samples
 from antiphon.speech.batcher import LIVE_FINAL_SLACK, Batcher, file_slack
+from antiphon.speech.language_id import SAMPLE_CHARACTERS
 from antiphon.speech.recognizer import DecodeConfig, Encoding, Hypothesis, Recognizer, Window
 from antiphon.speech.segments import Segmenter, SentenceCaser
 from antiphon.speech.types import Alternative, Segment, Word
@@ -31,6 +32,7 @@ class RecognitionStream:
         self.config = config
         self.seconds_done = 0.0
         self.alternatives: tuple[Alternative, ...] = ()
+        self.opening = ""  # of the text: enough to tell its language by
         self._recognizer, self._batcher = recognizer, batcher
         self._rate = recognizer.description.sample_rate
         self._is_live, self._offset = live_since is not None, live_since or 0.0
@@ -92,6 +94,8 @@ class RecognitionStream:
         return segments
 
     def _remembered(self, segments: list[Segment]) -> list[Segment]:
+        if len(self.opening) < SAMPLE_CHARACTERS:
+            self.opening += "".join(f"{segment.text} " for segment in segments)
         if self._wants_alternatives:
             self._words += (word for segment in segments for word in segment.words)
         return segments

@@ -60,6 +60,7 @@ class DecodeOptions:
     keywords: tuple[str, ...] = ()
     keyword_weights: dict[str, float] = field(default_factory=dict)
     prompt: str | None = None
+    languages: tuple[str, ...] = ()  # that the caller expects, as ISO 639-1
 
 
 @dataclass(frozen=True)

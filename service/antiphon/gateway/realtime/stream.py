@@ -17,7 +17,7 @@ from antiphon.gateway.realtime.backlog import MessageBacklog
 from antiphon.gateway.realtime.events import UtteranceEvents, error_event, event
 from antiphon.gateway.realtime.session import opening, turn_detection, updated
 from antiphon.gateway.state import Gateway
-from antiphon.gateway.transcription.options import decode_options, spoken_language
+from antiphon.gateway.transcription.options import decode_options
 from antiphon.gateway.workers.catalog import ServedModel
 from antiphon.speech import messages as m
 from antiphon.system.concurrency import first_of
@@ -186,7 +186,6 @@ class LiveStream:
         self, session: Session, model: ServedModel, held: ExitStack
     ) -> m.ConfigureStream:
         fields, info = session.audio.input.transcription, model.serving_info()
-        spoken_language(fields, info)
         options = decode_options(fields, info, self._gateway, held)
         return m.ConfigureStream(options, turn_detection(session), fields.partials)
 

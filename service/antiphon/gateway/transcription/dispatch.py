@@ -10,7 +10,7 @@ from antiphon.audio import AudioReader
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.state import Gateway
 from antiphon.gateway.transcription.form import Upload
-from antiphon.gateway.transcription.options import decode_options, spoken_language
+from antiphon.gateway.transcription.options import decode_options, language_name
 from antiphon.gateway.transcription.response_builder import TranscriptionBuilder
 from antiphon.gateway.workers.catalog import ServedModel
 from antiphon.link.messages import ModelInfo
@@ -34,7 +34,7 @@ async def recognise(
     """Deltas as the work proceeds, then the whole result."""
     fields = upload.fields
     info = model.serving_info()
-    transcript = TranscriptionBuilder(fields, spoken_language(fields, info), upload.warnings)
+    transcript = TranscriptionBuilder(fields, upload.warnings)
     async with AsyncExitStack() as stack:
         options = decode_options(fields, info, gateway, stack.enter_context(ExitStack()))
         readers = await _open_readers(upload, info, gateway, stack)
@@ -47,7 +47,8 @@ async def recognise(
             await _advance(next(c for c in unfinished if not c.waiting), transcript)
             seconds_done = min(channel.seconds_done for channel in channels)
             yield transcript.extend(_in_order(channels), seconds_done, reader.stated_duration)
-    yield transcript.finish(reader.duration, reader.warnings)
+    language = language_name(transcript.language, options, info)
+    yield transcript.finish(reader.duration, language, reader.warnings)
 
 
 async def _open_readers(

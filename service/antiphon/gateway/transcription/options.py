@@ -24,7 +24,8 @@ def decode_options(
     fields: DecodingFields, model: ModelInfo, gateway: Gateway, held: ExitStack
 ) -> DecodeOptions:
     """Check the fields and look up the LM, whose present version `held` keeps until it closes."""
-    options = msgspec.convert(dict(fields) | {"lm": None}, DecodeOptions)
+    resolved = {"lm": None, "languages": _expected_languages(fields, model)}
+    options = msgspec.convert(dict(fields) | resolved, DecodeOptions)
     _check_limits(options, gateway.limits)
     if (name := fields.lm or model.default_lm or NO_LM) == NO_LM:
         return options
@@ -38,8 +39,15 @@ def decode_options(
     )
 
 
-def spoken_language(fields: DecodingFields, model: ModelInfo) -> str:
-    """The language to report. Raises if the model knows none of those that were named."""
+def language_name(detected: str | None, options: DecodeOptions, model: ModelInfo) -> str:
+    """The language to report: the detected one, the caller's, or the model's only one."""
+    only = model.languages if len(model.languages) == 1 else ()
+    code = detected or next(iter(options.languages or only), "unknown")
+    return _LANGUAGE_NAMES.get(code, code)
+
+
+def _expected_languages(fields: DecodingFields, model: ModelInfo) -> list[str]:
+    """Those that were named and that the model knows. Raises if it knows none of them."""
     named = [name.strip().lower() for name in (fields.language or "", *fields.languages)]
     asked = [
         _LANGUAGE_CODES.get(name) or name.replace("_", "-").partition("-")[0]
@@ -54,8 +62,7 @@ def spoken_language(fields: DecodingFields, model: ModelInfo) -> str:
             param="language",
             code="unsupported_language",
         )
-    code = known[0] if known else model.languages[0] if len(model.languages) == 1 else "unknown"
-    return _LANGUAGE_NAMES.get(code, code)
+    return list(dict.fromkeys(known))
 
 
 def _check_limits(fields: DecodeOptions, limits: Limits) -> None:

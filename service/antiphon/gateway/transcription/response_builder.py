@@ -10,11 +10,9 @@ from antiphon_client.types import transcription as wire
 
 
 class TranscriptionBuilder:
-    def __init__(
-        self, fields: wire.TranscriptionRequest, language: str, warnings: list[str]
-    ) -> None:
+    def __init__(self, fields: wire.TranscriptionRequest, warnings: list[str]) -> None:
         self._fields = fields
-        self._language = language
+        self.language: str | None = None  # that of the first channel to have one detected
         self._warnings = list(warnings)
         self._segments: list[tuple[Segment, int | None]] = []
         self._text: list[str] = []
@@ -46,6 +44,7 @@ class TranscriptionBuilder:
         return delta
 
     def note(self, summary: FileSummary, channel: int | None) -> None:
+        self.language = self.language or summary.language
         self._unspellable = summary.unspellable
         self._warnings += summary.warnings
         self._alternatives += (
@@ -53,7 +52,7 @@ class TranscriptionBuilder:
             for entry in summary.alternatives
         )
 
-    def finish(self, duration: float, warnings: list[str]) -> wire.TranscriptDone:
+    def finish(self, duration: float, language: str, warnings: list[str]) -> wire.TranscriptDone:
         duration = round(duration, 6)
         result = wire.Transcription(
             text="".join(self._text),
@@ -67,7 +66,7 @@ class TranscriptionBuilder:
             segments, words = self._timed(0, duration)
             result = wire.VerboseTranscription(
                 **dict(result),
-                language=self._language,
+                language=language,
                 duration=duration,
                 segments=segments,
                 words=words,
