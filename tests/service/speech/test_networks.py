@@ -72,7 +72,7 @@ def test_empty_and_shortest_rows_are_harmless(make, noises):
 def test_the_mask_of_exports_and_graphs_hides_padding_from_huge_attention_scores(
     noises, monkeypatch
 ):
-    monkeypatch.setattr(wav2vec2, "_may_loop", lambda samples: False)
+    monkeypatch.setattr(wav2vec2, "may_loop", lambda samples: False)
     model, extractor = tiny_wav2vec2()
     for layer in model.wav2vec2.encoder.layers:
         layer.attention.q_proj.weight.data *= 1e5

@@ -1,12 +1,27 @@
 """Small models with random weights, built from transformers' real classes."""
 
 import json
+import string
 
 import torch
 import transformers
 
 LETTERS = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ETAONIHSRDLUMWCFGYPBVK'XJQZ"]
 PIECES = ["<unk>", *"abcdefgh", *(f"▁{letter}" for letter in "abcdefgh"), "▁the", "ing", "<pad>"]
+# As a transducer's: special tokens first, both letter cases, punctuation, and the blank last.
+CASED_PIECES = [
+    *("<unk>", "<pad>", "▁", "▁the", "▁The", "ing", "er", *".,?!'-"),
+    *string.ascii_letters,
+    *(f"▁{letter}" for letter in "abcdehstwABHIT"),
+    "<blank>",
+]
+_CONFORMER = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "subsampling_conv_channels": 8,
+}
 
 
 def _randomised(model):
@@ -40,18 +55,59 @@ def tiny_wav2vec2(kind="Wav2Vec2", **settings):
 def tiny_parakeet():
     """A Parakeet model, with its blank last, and its extractor."""
     torch.manual_seed(0)
-    encoder = {
-        "hidden_size": 32,
-        "intermediate_size": 64,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 2,
-        "subsampling_conv_channels": 8,
-    }
     config = transformers.ParakeetCTCConfig(
-        vocab_size=len(PIECES), pad_token_id=len(PIECES) - 1, encoder_config=encoder
+        vocab_size=len(PIECES), pad_token_id=len(PIECES) - 1, encoder_config=dict(_CONFORMER)
     )
     model = transformers.ParakeetForCTC(config)
     return _randomised(model), transformers.ParakeetFeatureExtractor()
+
+
+def tiny_transducer(kind="TDT", **encoder):
+    """A Parakeet "TDT" or "RNNT" model over `CASED_PIECES`, and its extractor."""
+    torch.manual_seed(0)
+    blank = len(CASED_PIECES) - 1
+    like_the_real_one = {"attention_bias": False, "convolution_bias": False, "scale_input": False}
+    config = getattr(transformers, f"Parakeet{kind}Config")(
+        vocab_size=len(CASED_PIECES),
+        blank_token_id=blank,
+        pad_token_id=CASED_PIECES.index("<pad>"),
+        decoder_hidden_size=24,
+        encoder_config=_CONFORMER | like_the_real_one | encoder,
+    )
+    model = _randomised(getattr(transformers, f"ParakeetFor{kind}")(config))
+    for layer in model.encoder.layers:
+        layer.conv.norm.running_mean.normal_(0, 0.1)
+        layer.conv.norm.running_var.uniform_(0.5, 2)
+    _make_responsive(model, blank)
+    model.generation_config.decoder_start_token_id = blank
+    durations = range(blank + 1, model.joint.head.out_features)
+    model.generation_config.suppress_tokens = list(durations) or None
+    return model, transformers.ParakeetFeatureExtractor()
+
+
+@torch.no_grad()
+def _make_responsive(model, blank):
+    """Rescale a random transducer, which would say one thing only, to give varied tokens."""
+    features = torch.randn(1, 800, model.config.encoder_config.num_mel_bins)
+    subsampling = model.encoder.subsampling
+    for name, parameter in subsampling.named_parameters():
+        parameter *= 4 if name.endswith("weight") else 1
+    subsampling.linear.weight *= 2 / subsampling(features)[0].std(0).mean()
+    subsampling.linear.bias -= subsampling(features)[0].mean(0)
+    projector, head = model.encoder_projector, model.joint.head
+    hidden = model.encoder(features)[0][0]
+    projector.weight *= 2 / projector(hidden).std(0).mean()
+    projector.bias -= projector(hidden).mean(0)
+    model.decoder.embedding.weight *= 10
+    model.decoder.decoder_projector.weight *= 10
+    labels = torch.randint(blank, (1, len(hidden)))
+    joined = (projector(hidden) + model.decoder(labels)[0]).relu()
+    head.weight *= 4
+    head.bias -= head(joined).mean(0)
+    head.bias[:2] -= 20  # the special tokens
+    head.bias[blank + 1 : blank + 2] -= 6  # duration 0, on which transformers can loop for ever
+    head.weight[blank] = 0
+    head.bias[blank] = head(joined)[:, :blank].amax(1).quantile(0.9)
 
 
 def save_wav2vec2(folder, kind="Wav2Vec2", **settings):
@@ -64,14 +120,23 @@ def save_wav2vec2(folder, kind="Wav2Vec2", **settings):
 
 
 def save_parakeet(folder):
+    return _save_with_pieces(folder, tiny_parakeet(), PIECES)
+
+
+def save_transducer(folder, kind="TDT", **encoder):
+    parts = tiny_transducer(kind, **encoder)
+    return _save_with_pieces(folder, parts, CASED_PIECES, extra_special_tokens=["<blank>"])
+
+
+def _save_with_pieces(folder, parts, pieces, **special):
     import tokenizers
 
-    for part in tiny_parakeet():
+    for part in parts:
         part.save_pretrained(folder)
-    pieces = tokenizers.models.BPE({token: i for i, token in enumerate(PIECES)}, merges=[])
-    backend = tokenizers.Tokenizer(pieces)
+    model = tokenizers.models.BPE({token: i for i, token in enumerate(pieces)}, merges=[])
+    backend = tokenizers.Tokenizer(model)
     backend.decoder = tokenizers.decoders.Metaspace()
     transformers.ParakeetTokenizer(
-        tokenizer_object=backend, unk_token="<unk>", pad_token="<pad>"
+        tokenizer_object=backend, unk_token="<unk>", pad_token="<pad>", **special
     ).save_pretrained(folder)
     return str(folder)

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from transformers import AutoFeatureExtractor, AutoModelForCTC, logging
+from transformers import logging
 
 from antiphon.speech.networks import parakeet, wav2vec2
 from antiphon.speech.networks.base import Network
 from antiphon.speech.networks.generic import Generic
+from antiphon.speech.networks.weights import PlainWeights
 
 __all__ = ["Network", "load_network", "wrap"]
 
@@ -20,6 +21,8 @@ _ONLY_FOR_TRAINING = "masked_spec_embed"
 
 def load_network(source: str, trust_remote_code: bool = False) -> Network:
     """Load a hub id or a folder, in fp32 on the CPU."""
+    from transformers import AutoFeatureExtractor, AutoModelForCTC  # takes seconds
+
     with _quietly():
         model, report = AutoModelForCTC.from_pretrained(
             source, dtype="float32", trust_remote_code=trust_remote_code, output_loading_info=True
@@ -39,7 +42,8 @@ def wrap(model: Any, extractor: Any) -> Network:
     if is_stock and wav2vec2.supports(model.config):
         return wav2vec2.Wav2Vec2(model, extractor).eval()
     if is_stock and parakeet.supports(model.config):
-        return parakeet.Parakeet(model, extractor).eval()
+        weights = PlainWeights(model.state_dict().__getitem__)
+        return parakeet.Parakeet(model.config, extractor, weights).eval()
     return Generic(model, extractor).eval()
 
 

@@ -15,6 +15,7 @@ class Network(nn.Module, ABC):
     """
 
     pads_exactly = True
+    gives_log_probs = True  # a transducer's encoder gives vectors in their place
     hop: int  # samples from one frame to the next
     min_samples: int  # the shortest clip that the network can take
 
@@ -29,6 +30,11 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def lower_precision(self, dtype: torch.dtype) -> None:
         """Do the heavy arithmetic in `dtype` from now on. Input and output stay in fp32."""
+
+
+def may_loop(samples: Tensor) -> bool:
+    """Whether Python may look at lengths and loop: not in a CUDA graph, nor in an export."""
+    return not samples.is_cuda and not torch.onnx.is_in_onnx_export()
 
 
 def within(lengths: Tensor, size: int) -> Tensor:

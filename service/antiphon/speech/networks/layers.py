@@ -1,6 +1,7 @@
 """Matrix products and convolutions that run in the precision of their weights."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,13 @@ from torch.nn import functional
 
 # oneDNN keeps about a megabyte for each shape that it has met, so it is shown few.
 _BLOCK_ROWS = 256
+
+
+class Affine(NamedTuple):
+    """The tensors of a linear layer."""
+
+    weight: Tensor  # [outputs, inputs]
+    bias: Tensor | None
 
 
 class Product(nn.Module):
@@ -48,9 +56,10 @@ class Product(nn.Module):
 class Dense(Product):
     """One or more linear layers over the same [..., features] input, side by side."""
 
-    def __init__(self, *layers: nn.Linear, gelu: bool = False) -> None:
-        weight = torch.cat([layer.weight for layer in layers]) if layers[1:] else layers[0].weight
-        super().__init__(weight, torch.cat([layer.bias for layer in layers]), gelu=gelu)
+    def __init__(self, *layers: nn.Linear | Affine, gelu: bool = False) -> None:
+        weight = joined([layer.weight for layer in layers])
+        biases = [layer.bias for layer in layers if layer.bias is not None]
+        super().__init__(weight, joined(biases) if biases else None, gelu=gelu)
 
     def _multiply(self, hidden: Tensor) -> Tensor:
         return functional.linear(hidden, self.weight, self.bias)
@@ -63,8 +72,7 @@ class Dense(Product):
                 torch.ops.mkldnn._linear_pointwise(rows, weight, self.bias, *activation)
                 for rows in hidden.flatten(0, -2).split(_BLOCK_ROWS)
             ]
-            joined: Tensor = torch.cat(blocks) if blocks[1:] else blocks[0]
-            return joined.view(*hidden.shape[:-1], -1)
+            return joined(blocks).view(*hidden.shape[:-1], -1)
 
         return multiply
 
@@ -100,3 +108,8 @@ class Convolution(Product):
         return lambda hidden: torch.ops.mkldnn._convolution_pointwise(
             hidden, weight, bias, *geometry, *activation
         )
+
+
+def joined(tensors: list[Tensor]) -> Tensor:
+    """Like `torch.cat`, but a lone tensor is not copied."""
+    return torch.cat(tensors) if tensors[1:] else tensors[0]

@@ -1,59 +1,107 @@
-"""Parakeet, with its log-mel features computed on the device. Its encoder respects a mask."""
+"""Parakeet's FastConformer encoder and the layer after it, with log-mel features on the device."""
 
 import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from antiphon.speech.networks.base import Network, framed, within
+from antiphon.speech.networks.base import Network, framed, may_loop, within
+from antiphon.speech.networks.conformer import ConformerLayer, Layout
+from antiphon.speech.networks.layers import Product
+from antiphon.speech.networks.subsampling import Subsampling
+from antiphon.speech.networks.weights import Weights
 
 # As in the feature extractor.
 _LOG_GUARD = 2**-24
 _STD_GUARD = 1e-5
 
+_HEADS = {
+    "parakeet_ctc": "ctc_head",
+    "parakeet_rnnt": "encoder_projector",
+    "parakeet_tdt": "encoder_projector",
+}
+
 
 def supports(config: Any) -> bool:
-    return bool(config.model_type == "parakeet_ctc")
+    if config.model_type not in _HEADS:
+        return False
+    encoder = config.encoder_config
+    return bool(
+        (encoder.hidden_act, getattr(encoder, "subsampler_hidden_act", "relu")) == ("silu", "relu")
+        and encoder.num_key_value_heads == encoder.num_attention_heads
+        and encoder.subsampling_conv_stride == 2
+        and encoder.subsampling_conv_kernel_size % 2
+    )
 
 
 class Parakeet(Network):
+    """For a transducer, its output is the encoder's side of the joint network's input."""
+
     fourier: Tensor  # [n_fft, 2 * bins]: windowed cosines, then sines
     mel_filters: Tensor  # [bins, mels]
 
-    def __init__(self, model: Any, extractor: Any) -> None:
+    def __init__(self, config: Any, extractor: Any, weights: Weights) -> None:
         super().__init__()
-        self.model = model
+        encoder = config.encoder_config
+        self.gives_log_probs = config.model_type == "parakeet_ctc"
         self.preemphasis = extractor.preemphasis or 0.0
         self.mel_hop = int(extractor.hop_length)
-        self.subsampling = int(model.config.encoder_config.subsampling_factor)
-        self.hop = self.mel_hop * self.subsampling
+        self.hop = self.mel_hop * int(encoder.subsampling_factor)
         self.min_samples = 2 * self.mel_hop  # a standard deviation needs two frames
         self.register_buffer("fourier", _fourier_basis(extractor.n_fft, extractor.win_length))
         self.register_buffer("mel_filters", torch.as_tensor(extractor.mel_filters).float().T)
-        self._dtype = torch.float32
+        self.subsampling = Subsampling(encoder, weights)
+        self.input_scale = math.sqrt(encoder.hidden_size) if encoder.scale_input else 1.0
+        self.layers = nn.ModuleList(
+            ConformerLayer(encoder, weights, f"encoder.layers.{index}")
+            for index in range(encoder.num_hidden_layers)
+        )
+        self.head = weights.linear(_HEADS[config.model_type], bias=True)
 
     def frame_count(self, samples: int) -> int:
-        return -(-(samples // self.mel_hop) // self.subsampling)
+        return -(-(samples // self.mel_hop) // self.subsampling.factor)
 
     def lower_precision(self, dtype: torch.dtype) -> None:
-        # Parameters only: the positional frequencies are a buffer, and need all their digits.
-        for module in self.model.modules():
-            if isinstance(module, torch.nn.BatchNorm1d):
+        for module in self.modules():
+            if isinstance(module, Product):
                 module.to(dtype)
-        for parameter in self.model.parameters():
-            parameter.data = parameter.data.to(dtype)
-        self._dtype = dtype
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        frames = (lengths // self.mel_hop + self.subsampling - 1) // self.subsampling
-        features, valid = self._features(samples, lengths.clamp(min=self.min_samples))
-        logits = self.model(features.to(self._dtype), attention_mask=valid.long()).logits
-        return logits.float().log_softmax(-1), frames
+        factor = self.subsampling.factor
+        steps = (lengths // self.mel_hop + factor - 1) // factor
+        run = self._packed if may_loop(samples) else self._padded
+        return run(samples, lengths.clamp(min=self.min_samples)), steps
 
-    def _features(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Normalised log-mel features [batch, steps, mels], and which steps are not padding."""
+    def _padded(self, samples: Tensor, lengths: Tensor) -> Tensor:
+        frames, factor = lengths // self.mel_hop, self.subsampling.factor
+        hidden = self.subsampling(self._features(samples, lengths), frames)
+        padding = ~within((frames + factor - 1) // factor, hidden.shape[1])
+        return self._encode(hidden, Layout(None, padding))
+
+    def _packed(self, samples: Tensor, lengths: Tensor) -> Tensor:
+        samples = functional.pad(samples, (0, max(self.min_samples - samples.shape[1], 0)))
+        clips = [
+            self._features(row[None, :length], length[None])[0, : length // self.mel_hop]
+            for row, length in zip(samples, lengths, strict=True)
+        ]
+        steps = [self.frame_count(length) for length in lengths.tolist()]
+        packed = self._encode(self.subsampling.packed(clips), Layout(steps, None))[0]
+        rows = packed.new_zeros(len(steps), self.frame_count(samples.shape[1]), packed.shape[1])
+        for row, clip in zip(rows, packed.split(steps), strict=True):
+            row[: len(clip)] = clip
+        return rows
+
+    def _encode(self, hidden: Tensor, layout: Layout) -> Tensor:
+        hidden = hidden * self.input_scale
+        for layer in self.layers:
+            hidden = layer(hidden, layout)
+        hidden = self.head(hidden).float()
+        return hidden.log_softmax(-1) if self.gives_log_probs else hidden
+
+    def _features(self, samples: Tensor, lengths: Tensor) -> Tensor:
+        """Normalised log-mel features [batch, frames, mels], which are zero past each clip."""
         samples = samples - self.preemphasis * functional.pad(samples[:, :-1], (1, 0))
         samples = torch.where(within(lengths, samples.shape[1]), samples, 0.0)
         n_fft, bins = self.fourier.shape[0], self.mel_filters.shape[0]
@@ -68,7 +116,7 @@ class Parakeet(Network):
         mean = torch.where(valid[:, :, None], features, 0.0).sum(1, keepdim=True) / count
         features = torch.where(valid[:, :, None], features - mean, 0.0)
         deviation = (features.square().sum(1, keepdim=True) / (count - 1)).sqrt()
-        return features / (deviation + _STD_GUARD), valid
+        return features / (deviation + _STD_GUARD)
 
 
 def _fourier_basis(n_fft: int, width: int) -> Tensor:

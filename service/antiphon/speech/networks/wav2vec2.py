@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from antiphon.speech.networks.base import Network, framed, within
+from antiphon.speech.networks.base import Network, framed, may_loop, within
 from antiphon.speech.networks.layers import Convolution, Dense, Product
 
 _MODEL_TYPES = ("wav2vec2", "hubert", "unispeech", "unispeech-sat")
@@ -72,7 +72,7 @@ class Wav2Vec2(Network):
         if not self.norm_first:
             hidden = self.norm(hidden)
         attention: Attention
-        if _may_loop(samples):
+        if may_loop(samples):
             attention = partial(_attend_row_by_row, kept.tolist())
         else:
             mask = torch.where(valid, 0.0, -math.inf)[:, None, None].to(
@@ -84,11 +84,6 @@ class Wav2Vec2(Network):
         if self.norm_first:
             hidden = self.norm(hidden)
         return self.head(hidden).log_softmax(-1), frames
-
-
-def _may_loop(samples: Tensor) -> bool:
-    """Whether Python may look at lengths and loop: not in a CUDA graph, nor in an export."""
-    return not samples.is_cuda and not torch.onnx.is_in_onnx_export()
 
 
 def _attend_row_by_row(frames: list[int], query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -146,7 +141,7 @@ class FrontEnd(nn.Module):
         patches = framed(samples, width, stride)  # [batch, steps, width]
         weight = self._first_weight(patches, (lengths - width) // stride + 1)
         patches = functional.pad(patches, (0, 1), value=1.0)  # the column that meets the bias
-        if not _may_loop(samples):
+        if not may_loop(samples):
             return self._convolve(patches, weight)
 
         steps_per_frame = self.hop // stride

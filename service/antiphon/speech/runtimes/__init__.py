@@ -4,12 +4,11 @@ import copy
 import logging
 from collections.abc import Callable
 
-import numpy as np
 import torch
 
 from antiphon.speech import types
 from antiphon.speech.networks import Network
-from antiphon.speech.runtimes.base import Runtime, probe_clips
+from antiphon.speech.runtimes.base import Runtime, check_output, probe_clips
 from antiphon.speech.runtimes.eager import TorchRuntime
 from antiphon.speech.runtimes.trial import why_not_bf16, why_not_int16
 
@@ -17,7 +16,7 @@ __all__ = ["Runtime", "TorchRuntime", "open_cpu_runtime"]
 
 logger = logging.getLogger(__name__)
 
-# The mean distance between a runtime's frames and torch's, as probability moved.
+# For `check_output`.
 _FP32_TOLERANCE = 1e-3
 _INT16_TOLERANCE = 0.01
 _ROUNDED_TOLERANCE = 0.1
@@ -83,9 +82,7 @@ def open_cpu_runtime(network: Network, wanted: types.RuntimeName) -> tuple[Runti
 def _compare(runtime: Runtime, plain: Runtime, network: Network, tolerance: float) -> None:
     clips = probe_clips(network.hop)[: None if network.pads_exactly else 1]
     for ours, expected in zip(runtime.log_probs(clips), plain.log_probs(clips), strict=True):
-        moved = np.abs(np.exp(ours) - np.exp(expected)).sum(1).mean() / 2
-        if not moved <= tolerance:
-            raise ValueError(f"its probabilities differ from torch's by {moved:.2g}")
+        check_output(network, ours, expected, tolerance)
 
 
 def _shallow_copy(network: Network) -> Network:

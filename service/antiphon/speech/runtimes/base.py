@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon.speech.arrays import LogProbs, Samples
+from antiphon.speech.networks import Network
 
 
 class Runtime(Protocol):
@@ -35,3 +36,13 @@ def probe_clips(hop: int) -> list[Samples]:
     voice = (steps * 0.009 % 1 - 0.5) * np.sin(steps * 0.001) ** 2
     clip = (voice + np.random.default_rng(0).normal(0, 0.02, len(steps))).astype(np.float32)
     return [clip, clip[: len(clip) * 2 // 3]]
+
+
+def check_output(network: Network, found: LogProbs, expected: LogProbs, tolerance: float) -> None:
+    """The distance is the probability moved in a mean frame or, for vectors, the relative error."""
+    if network.gives_log_probs:
+        what, distance = "probabilities", np.abs(np.exp(found) - np.exp(expected)).sum(1).mean() / 2
+    else:
+        what, distance = "outputs", np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    if not distance <= tolerance:
+        raise ValueError(f"its {what} differ from torch's by {distance:.2g}")

@@ -1,6 +1,9 @@
 """An acoustic network on a GPU: in half precision, over static buffers, replayed from graphs."""
 
+import copy
+import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +11,16 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from antiphon.errors import StartupError
 from antiphon.speech.arrays import LogProbs, Samples
 from antiphon.speech.networks import Network
+from antiphon.speech.runtimes.base import probe_clips
 from antiphon_kernels.gpu.buckets import bucket
-from antiphon_kernels.gpu.graphs import graphs_on
+from antiphon_kernels.gpu.graphs import graphs_on, resolve_device
 from antiphon_kernels.gpu.program import BufferSpec, GraphProgram, StagingBuffers, Tensors
+from antiphon_kernels.gpu.startup import first_that_works
+
+logger = logging.getLogger(__name__)
 
 PRECISIONS = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
@@ -20,6 +28,7 @@ PRECISIONS = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float
 _ROW_STEPS = 2
 _LENGTH_STEPS = 4
 _MIN_SAMPLES = 32_000
+_MAX_ERROR = 0.1  # against fp32 on the CPU, relative to the spread of a frame's outputs
 # Not cuDNN's attention, which compiles for each new shape while a request waits.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -128,3 +137,58 @@ class GpuModel:
             log_probs, frames = self._network(samples, lengths)
         row: LogProbs = log_probs[0, : int(frames)].cpu().numpy()
         return row
+
+
+class CudaRuntime:
+    """The first way of running a network on a device that gives what it gives on the CPU."""
+
+    def __init__(self, network: Network, device: str) -> None:
+        clips = probe_clips(network.hop)
+        with torch.inference_mode():
+            expected = [
+                network(torch.tensor(clip[None]), torch.tensor([len(clip)])) for clip in clips
+            ]
+        width = expected[0][0].shape[-1]
+
+        def attempt(precision: str, captured: bool) -> GpuModel:
+            own = copy.deepcopy(network)  # the next attempt needs the weights unrounded
+            model = GpuModel(own, width, resolve_device(device), precision, captured)
+            for found, (rows, frames) in zip(model.log_probs(clips), expected, strict=True):
+                _check_close(found, rows[0, : int(frames)].numpy())
+            return model
+
+        attempts = {
+            f"torch-{precision}" + "+graph" * captured: partial(attempt, precision, captured)
+            for precision in PRECISIONS
+            for captured in ((True, False) if network.pads_exactly else (False,))
+        }
+        model, self.notes = first_that_works("acoustic model", attempts)
+        if model is None:
+            raise StartupError(f"the model does not run on {device}: {self.notes[-1]}")
+        self.model = model
+
+    @property
+    def paths(self) -> dict[str, str]:
+        return {"acoustic": self.model.name}
+
+    def log_probs(self, clips: Sequence[Samples]) -> list[LogProbs]:
+        rows = self.model.log_probs(clips)
+        overflowed = self.model.precision == "fp16" and any(
+            not np.isfinite(row).all() and np.isfinite(clip).all()
+            for row, clip in zip(rows, clips, strict=True)
+        )
+        if not overflowed:
+            return rows
+        self.notes.append("acoustic model: fp16 overflowed on some audio, so bf16 is used instead")
+        logger.warning("%s", self.notes[-1])
+        self.model.set_precision("bf16")
+        return self.model.log_probs(clips)
+
+
+def _check_close(found: LogProbs, expected: LogProbs) -> None:
+    if not np.isfinite(found).all():
+        raise ValueError("its output is not finite")
+    spread = np.linalg.norm(expected - expected.mean(axis=1, keepdims=True))
+    error = np.linalg.norm(found - expected) / spread
+    if error > _MAX_ERROR:
+        raise ValueError(f"its output is {error:.0%} off that of fp32 on the CPU")

@@ -1,0 +1,74 @@
+"""Where a network that is built from named tensors gets them."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
+
+from antiphon.speech.networks.layers import Affine, Dense, joined
+
+
+class Weights(Protocol):
+    """Names are those of transformers' checkpoints."""
+
+    def tensor(self, name: str) -> Tensor: ...
+
+    def linear(self, *names: str, bias: bool) -> nn.Module:
+        """Linear layers, or convolutions of width 1, side by side over one [..., inputs]."""
+
+
+class PlainWeights:
+    """The weights as they are."""
+
+    def __init__(self, read: Callable[[str], Tensor]) -> None:
+        self._read = read
+
+    def tensor(self, name: str) -> Tensor:
+        return self._read(name)
+
+    def linear(self, *names: str, bias: bool) -> nn.Module:
+        return Dense(self.affine(names, bias))
+
+    def affine(self, names: Sequence[str], bias: bool) -> Affine:
+        def read(part: str) -> Tensor:
+            return joined([self._read(f"{name}.{part}") for name in names])
+
+        return Affine(read("weight").flatten(1), read("bias") if bias else None)
+
+
+class Checkpoint:
+    """The safetensors files of a hub id or a folder, which are fetched if need be."""
+
+    def __init__(self, source: str) -> None:
+        self.files = _weight_files(source)
+        self._file_of: dict[str, Path] = {}
+        for path in self.files:
+            with safe_open(path, "pt") as file:
+                self._file_of |= dict.fromkeys(file.keys(), path)
+
+    def read(self, name: str) -> Tensor:
+        """A tensor in fp32. The file is mapped anew each time, so its pages do not add up."""
+        if name not in self._file_of:
+            raise ValueError(f"it has no weights for {name}")
+        with safe_open(self._file_of[name], "pt") as file:
+            tensor: Tensor = file.get_tensor(name).to(torch.float32, copy=True)
+        return tensor
+
+
+def _weight_files(source: str) -> list[Path]:
+    def fetch(name: str) -> Path:
+        return Path(str(cached_file(source, name)))
+
+    try:
+        return [fetch(SAFE_WEIGHTS_NAME)]
+    except OSError as error:
+        try:
+            index = json.loads(fetch(SAFE_WEIGHTS_INDEX_NAME).read_bytes())
+        except OSError:
+            raise error from None
+    return [fetch(name) for name in sorted(set(index["weight_map"].values()))]

@@ -1,0 +1,1 @@
+"""Transducer models: RNN-T and TDT."""

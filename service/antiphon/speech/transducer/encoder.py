@@ -1,0 +1,70 @@
+"""A transducer's encoder, from audio to its side of the joint network's input."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from transformers import AutoConfig, AutoFeatureExtractor
+
+from antiphon.speech.arrays import Samples
+from antiphon.speech.networks import Network, parakeet
+from antiphon.speech.networks.weights import Checkpoint, PlainWeights
+from antiphon.speech.recognizer import BatchLimits
+from antiphon.speech.runtimes import Runtime, TorchRuntime, open_cpu_runtime
+from antiphon.speech.types import SpeechSpec
+
+# On a CPU clips are packed, so padding costs nothing. Short clips gain by sharing one pass over the
+# weights, and past these seconds there is no more to gain.
+_CPU_BATCHES = BatchLimits(rows=8, padded_seconds=24.0, waste=1.0)
+_GPU_BATCHES = BatchLimits(rows=32, padded_seconds=320.0, waste=0.6)
+
+
+class Encoder:
+    """For one thread at a time."""
+
+    def __init__(
+        self, network: Network, runtime: Runtime, notes: list[str], batch_limits: BatchLimits
+    ) -> None:
+        self.hop = network.hop  # samples from one step to the next
+        self.min_samples = network.min_samples
+        self.batch_limits = batch_limits
+        self._runtime, self._notes = runtime, notes
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """The code that runs it, for the status page."""
+        return self._runtime.paths
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Why a faster way of running was passed over."""
+        return tuple(self._notes)
+
+    def encode(self, clips: Sequence[Samples]) -> list[NDArray[np.float32]]:
+        """[steps, joint width] for each clip. No clip is shorter than `min_samples`."""
+        encodings = self._runtime.log_probs(clips) if clips else []
+        if not all(np.isfinite(encoding).all() for encoding in encodings):
+            raise FloatingPointError("its output holds NaN")
+        return [encoding.copy() for encoding in encodings]  # a view would keep its batch alive
+
+
+def load_encoder(spec: SpeechSpec, device: str) -> Encoder:
+    """Load the encoder of a Parakeet TDT or RNN-T model, on the runtime that `spec` asks for."""
+    config, extractor = (
+        part.from_pretrained(spec.model, trust_remote_code=spec.trust_remote_code)
+        for part in (AutoConfig, AutoFeatureExtractor)
+    )
+    if not parakeet.supports(config):
+        raise ValueError("its encoder is not a FastConformer with SiLU and subsampling by twos")
+    network = parakeet.Parakeet(config, extractor, PlainWeights(Checkpoint(spec.model).read))
+    if device == "cpu":
+        wanted = "torch" if spec.runtime == "auto" else spec.runtime
+        return Encoder(network, *open_cpu_runtime(network, wanted), _CPU_BATCHES)
+    if spec.runtime == "torch":
+        return Encoder(network, TorchRuntime(network, device), [], _GPU_BATCHES)
+    from antiphon.speech.runtimes.cuda import CudaRuntime
+
+    runtime = CudaRuntime(network, device)
+    if spec.runtime != "auto":
+        runtime.notes.append(f"{spec.runtime} is not used: it is a runtime for the CPU")
+    return Encoder(network, runtime, runtime.notes, _GPU_BATCHES)
