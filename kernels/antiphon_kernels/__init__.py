@@ -1,4 +1,4 @@
-"""CTC decoding fused with n-gram language models."""
+"""CTC and transducer decoding fused with n-gram language models."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from antiphon_kernels.decoding.result import Result, Word
     from antiphon_kernels.fusion.keywords import Keywords
     from antiphon_kernels.lm import NGramLM
+    from antiphon_kernels.transducer.decoder import TransducerDecoder
+    from antiphon_kernels.transducer.network import TransducerNetwork
 
 __all__ = [
     "CtcDecoder",
@@ -19,6 +21,8 @@ __all__ = [
     "LmError",
     "NGramLM",
     "Result",
+    "TransducerDecoder",
+    "TransducerNetwork",
     "Vocabulary",
     "Word",
 ]
@@ -29,6 +33,8 @@ _LAZY = {
     "Keywords": "fusion.keywords",
     "NGramLM": "lm",
     "Result": "decoding.result",
+    "TransducerDecoder": "transducer.decoder",
+    "TransducerNetwork": "transducer.network",
     "Word": "decoding.result",
 }
 

@@ -1,4 +1,4 @@
-"""The output units of a CTC model, and how they spell words."""
+"""The output units of a speech model, and how they spell words."""
 
 import hashlib
 import json

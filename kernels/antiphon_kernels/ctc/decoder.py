@@ -1,8 +1,8 @@
 """The public decoder: checks a call, picks a back end, and wraps what it returns."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Literal, get_args
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,20 +11,15 @@ from antiphon_kernels.ctc.backend import CtcBackend, RowOptions, SearchOptions
 from antiphon_kernels.ctc.cpu import CpuBackend
 from antiphon_kernels.ctc.stream import CtcStream
 from antiphon_kernels.decoding import inputs
-from antiphon_kernels.decoding.inputs import Lengths, LogProbs
-from antiphon_kernels.decoding.paths import DecodedPath
+from antiphon_kernels.decoding.decoder import BackendName, FusedDecoder
+from antiphon_kernels.decoding.inputs import LogProbs
 from antiphon_kernels.decoding.result import Result
-from antiphon_kernels.errors import DecodeError
-from antiphon_kernels.fusion.keywords import Keywords, weigh_phrases
 from antiphon_kernels.fusion.models import prepare_fusion
 from antiphon_kernels.fusion.options import (
     FusionOptions,
     KeywordList,
     PerRowWeight,
-    check_weight,
-    options_for_rows,
 )
-from antiphon_kernels.fusion.prompt import prompt_keywords
 from antiphon_kernels.lm import NGramLM
 from antiphon_kernels.vocabulary import Vocabulary
 
@@ -32,12 +27,8 @@ if TYPE_CHECKING:
     import torch
     from numpy.typing import NDArray
 
-BackendName = Literal["auto", "cpu", "reference", "triton"]
-# Searches the rows of a batch that have these indices. It is given the options of all rows.
-SearchRows = Callable[[list[int], list[RowOptions], SearchOptions], list[list[DecodedPath]]]
 
-
-class CtcDecoder:
+class CtcDecoder(FusedDecoder[SearchOptions, RowOptions]):
     """Turns a CTC model's log-probabilities into text, helped by an n-gram LM and keywords.
 
     A transcript scores its acoustic log-probability, plus `lm_weight` times its LM score, plus
@@ -63,42 +54,11 @@ class CtcDecoder:
         backend: BackendName = "auto",
         threads: int | None = None,
     ) -> None:
-        if backend not in get_args(BackendName):
-            names = ", ".join(get_args(BackendName))
-            raise DecodeError(f"backend must be one of {names}, not {backend!r}")
-        self.fusion = prepare_fusion(vocab, lm)
-        tuned_weight, tuned_bonus = defaults.default_weights(lm, greedy=beam_size == 1)
-        lm_weight = check_weight("lm_weight", lm_weight, tuned_weight)
-        word_bonus = check_weight("word_bonus", word_bonus, tuned_bonus)
-        self._defaults = FusionOptions(lm_weight, word_bonus, keywords=None)
-        self._beam_size = None if beam_size is None else inputs.check_count("beam_size", beam_size)
+        fusion, tuned = prepare_fusion(vocab, lm), defaults.default_weights(lm, beam_size == 1)
+        super().__init__(fusion, tuned, lm_weight, word_bonus, beam_size, backend, threads)
         self._token_threshold = inputs.check_threshold("token_threshold", token_threshold)
         self._beam_threshold = inputs.check_threshold("beam_threshold", beam_threshold)
-        self._backend = backend
-        threads = None if threads is None else inputs.check_count("threads", threads)
-        self._cpu = CpuBackend(self.fusion, threads)
-
-    @property
-    def lm_weight(self) -> float:
-        return self._defaults.lm_weight
-
-    @property
-    def word_bonus(self) -> float:
-        return self._defaults.word_bonus
-
-    def compile_keywords(
-        self,
-        phrases: Iterable[str] | Mapping[str, float] = (),
-        weights: Mapping[str, float] | None = None,
-        prompt: str | None = None,
-    ) -> Keywords:
-        """Build a list once, for any decoder with this vocabulary and LM.
-
-        A phrase weighs 1 unless `weights` says otherwise, and a negative weight suppresses it.
-        A `prompt` adds its items if it is a list, and its rare words if it is prose.
-        """
-        weighed, (suggested, plain) = weigh_phrases(phrases, weights), prompt_keywords(prompt or "")
-        return Keywords(self.fusion, suggested | weighed, plain - weighed.keys())
+        self._cpu = CpuBackend(fusion, self._threads)
 
     def decode(
         self,
@@ -113,43 +73,8 @@ class CtcDecoder:
         """Decode a padded batch. Keywords and weights are given once, or once for each row."""
         scores = inputs.check_log_probs(log_probs, ("batch", "frames"), self.fusion.vocab)
         sizes = inputs.check_lengths(lengths, scores.shape[0], scores.shape[1])
-
-        def search_rows(
-            indices: list[int], rows: list[RowOptions], search: SearchOptions
-        ) -> list[list[DecodedPath]]:
-            wanted = np.zeros_like(sizes)  # the other rows pass through with no frames
-            wanted[indices] = sizes[indices]
-            found = self._choose_backend(scores).decode(scores, wanted, rows, search)
-            return [found[index] for index in indices]
-
-        return self.decode_with(search_rows, sizes, keywords, lm_weight, word_bonus, n_best)
-
-    def decode_with(
-        self,
-        search_rows: SearchRows,
-        lengths: Lengths,
-        keywords: KeywordList | Sequence[KeywordList],
-        lm_weight: PerRowWeight,
-        word_bonus: PerRowWeight,
-        n_best: int,
-    ) -> list[Result]:
-        """`decode` for scores that are yet to be computed, as in one CUDA graph with the search."""
-        n_best = inputs.check_count("n_best", n_best)
-        given = options_for_rows(
-            self.fusion, self._defaults, len(lengths), keywords, lm_weight, word_bonus
-        )
-        plans = {row: self._plan_row(row, n_best) for row in set(given)}
-        groups: dict[SearchOptions, list[int]] = {}
-        for index, row in enumerate(given):
-            groups.setdefault(plans[row][0], []).append(index)
-        rows, paths = [plans[row][1] for row in given], {}
-        for search, indices in groups.items():
-            for index, found in zip(indices, search_rows(indices, rows, search), strict=True):
-                paths[index] = found[: search.n_best]
-        return [
-            Result(paths[index], frames, self.fusion.vocab, rows[index].keywords)
-            for index, frames in enumerate(lengths.tolist())
-        ]
+        search = partial(self._choose_backend(scores).decode, scores)
+        return self._decode_batch(search, sizes, keywords, lm_weight, word_bonus, n_best)
 
     def stream(
         self,
@@ -166,14 +91,12 @@ class CtcDecoder:
         With `forget`, results leave out the words that `feed` has returned, so memory stays flat.
         With `max_undecided`, the best hypothesis settles any token that is that many frames old.
         """
-        [given] = options_for_rows(
-            self.fusion, self._defaults, 1, [keywords], lm_weight, word_bonus
+        row, search, bound = self._plan_stream(
+            keywords, lm_weight, word_bonus, n_best, max_undecided
         )
-        search, row = self._plan_row(given, inputs.check_count("n_best", n_best))
-        bound = 0 if max_undecided is None else inputs.check_count("max_undecided", max_undecided)
-        return CtcStream(
-            self._cpu.open(row, search, bound), self.fusion.vocab, row.keywords, forget
-        )
+        opened = self._cpu.open(row, search, bound)
+        opened.feed(np.empty((0, len(self.fusion.vocab)), np.float32))
+        return CtcStream(opened, self.fusion.vocab, row.keywords, forget)
 
     def warm_up(self) -> None:
         """Compile the CPU kernels, or load them from numba's cache, ahead of the first call."""
@@ -183,13 +106,7 @@ class CtcDecoder:
             CtcDecoder(vocab, beam_size=beam_size).stream(keywords=["ab"]).feed(noise)
 
     def _plan_row(self, row: FusionOptions, n_best: int) -> tuple[SearchOptions, RowOptions]:
-        """Searches differ between rows only where keywords call for the default beam."""
-        beam_size = self._beam_size
-        if beam_size is None:
-            searches = self.fusion.lm is not None or row.keywords or n_best > 1
-            beam_size = max(defaults.DEFAULT_BEAM_SIZE, 2 * n_best) if searches else 1
-        if beam_size == 1 and self.fusion.lexicon is not None:
-            beam_size = defaults.MIN_WORD_LM_BEAM
+        beam_size = self._choose_beam_size(row, n_best, defaults.DEFAULT_BEAM_SIZE)
         max_tokens = min(max(8, beam_size // 4), 64, len(self.fusion.vocab) - 1)
         token_threshold, beam_threshold = defaults.default_thresholds(beam_size, n_best, row)
         return SearchOptions(beam_size, min(n_best, beam_size), max_tokens), RowOptions(

@@ -4,8 +4,6 @@ from antiphon_kernels.fusion.options import FusionOptions
 from antiphon_kernels.lm import NGramLM
 
 DEFAULT_BEAM_SIZE = 16
-# A word LM can judge a word only once it is spelled, when a greedy search can no longer change it.
-MIN_WORD_LM_BEAM = 4
 
 
 def default_weights(lm: NGramLM | None, greedy: bool) -> tuple[float, float]:

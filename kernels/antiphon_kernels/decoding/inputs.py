@@ -12,28 +12,33 @@ from antiphon_kernels.vocabulary import Vocabulary
 if TYPE_CHECKING:
     import torch
 
-LogProbs: TypeAlias = "NDArray[np.floating] | torch.Tensor"
+Floats: TypeAlias = "NDArray[np.floating] | torch.Tensor"
+LogProbs: TypeAlias = Floats
 Lengths: TypeAlias = NDArray[np.int64]  # [batch], in frames
 
 _MAX_THRESHOLD = 1e30  # finite, so that what is impossible is still pruned
 _MAX_COUNT = 1 << 16
 
 
-def check_log_probs(log_probs: Any, axes: tuple[str, ...], vocab: Vocabulary) -> LogProbs:
-    """A float array or tensor with these axes and then the vocabulary's."""
-    is_tensor = hasattr(log_probs, "is_floating_point")
+def check_floats(name: str, values: Any, axes: tuple[str, ...], width: int, why: str) -> Floats:
+    """A float array or tensor with these axes and then one of `width`, for the reason `why`."""
+    is_tensor = hasattr(values, "is_floating_point")
     try:
-        scores = log_probs if is_tensor else np.asarray(log_probs)
+        floats = values if is_tensor else np.asarray(values)
     except ValueError as error:
-        raise DecodeError("log_probs has rows of different sizes: pad them to one") from error
-    if not (log_probs.is_floating_point() if is_tensor else scores.dtype.kind == "f"):
-        raise DecodeError(f"log_probs must hold floating-point numbers, not {scores.dtype}")
-    if scores.ndim != len(axes) + 1 or scores.shape[-1] != len(vocab):
+        raise DecodeError(f"{name} has rows of different sizes: pad them to one") from error
+    if not (values.is_floating_point() if is_tensor else floats.dtype.kind == "f"):
+        raise DecodeError(f"{name} must hold floating-point numbers, not {floats.dtype}")
+    if floats.ndim != len(axes) + 1 or floats.shape[-1] != width:
         raise DecodeError(
-            f"log_probs must be [{', '.join(axes)}, {len(vocab)}] for this vocabulary, "
-            f"blank included, not {list(scores.shape)}"
+            f"{name} must be [{', '.join(axes)}, {width}] {why}, not {list(floats.shape)}"
         )
-    return scores
+    return floats
+
+
+def check_log_probs(log_probs: Any, axes: tuple[str, ...], vocab: Vocabulary) -> LogProbs:
+    why = "for this vocabulary, blank included"
+    return check_floats("log_probs", log_probs, axes, len(vocab), why)
 
 
 def check_lengths(lengths: Any, batch: int, frames: int) -> NDArray[np.int64]:
@@ -68,14 +73,14 @@ def check_frames(frames: NDArray[np.float32], row: int, first_frame: int = 0) ->
         raise unusable_frame(row, first_frame + int(usable.argmin()))
 
 
-def as_float32(scores: LogProbs) -> NDArray[np.float32]:
+def as_float32(scores: Floats) -> NDArray[np.float32]:
     """Scores as a contiguous array on the host, copied only if need be."""
     if not isinstance(scores, np.ndarray):
         scores = scores.detach().cpu().float().numpy()
     return np.ascontiguousarray(scores, np.float32)
 
 
-def as_tensor(scores: LogProbs) -> "torch.Tensor":
+def as_tensor(scores: Floats) -> "torch.Tensor":
     """Scores as a tensor of half or single precision, where they are."""
     import torch
 

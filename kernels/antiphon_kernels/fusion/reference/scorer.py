@@ -51,14 +51,18 @@ class ReferenceScorer:
         if self._models.lm and end_sentence:
             final_weight = self._models.lm.automaton.final_weights[state.lm_state]
             gain += self._row.lm_weight * float(final_weight)
-        return gain - self._keyword_value(state.keyword_state, "pending")
+        return gain - self.pending_boost(state)
+
+    def pending_boost(self, state: FusionState) -> float:
+        """What unfinished keywords have been advanced so far."""
+        return self._keyword_value(state.keyword_state, "pending")
 
     def starts_word(self, token: int) -> bool:
         return bool(self._models.spelling.symbols[token, 0] == BOUNDARY)
 
     def glue_penalty(self, state: FusionState) -> float:
         """What a word that ran across a boundary pays, once it is neither known nor a keyword."""
-        lexicon, pending = self._models.lexicon, self._keyword_value(state.keyword_state, "pending")
+        lexicon, pending = self._models.lexicon, self.pending_boost(state)
         if lexicon is None or state.node != NO_NODE or pending > 0:
             return 0.0
         return self._row.lm_weight * lexicon.unknown_word
