@@ -44,7 +44,7 @@ def log_softmax(logits: Vector) -> list[float]:
 
 
 def _sigmoid(values: Vector) -> Vector:
-    return 0.5 + 0.5 * np.tanh(0.5 * values)
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * values))
 
 
 def _relu(values: Vector) -> Vector:

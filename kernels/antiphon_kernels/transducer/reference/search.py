@@ -40,8 +40,8 @@ A token is recorded as lasting for its duration, at least a frame, and not past 
 import copy
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
-from os.path import commonprefix
-from typing import Any, Self
+from itertools import takewhile
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,7 +97,7 @@ class ReferenceSearch:
         first, self._frames = self._frames, self._frames + len(frames)
         while (now := min(each.frame for each in self._beam)) < self._frames:
             self._settle_before(now - self._max_undecided if self._max_undecided else 0)
-            successors = []
+            successors: list[Hypothesis] = []
             for each in self._beam:
                 successors += (
                     self._expand(each, frames[now - first]) if each.frame == now else [each]
@@ -120,8 +120,9 @@ class ReferenceSearch:
         return list(paths.values())[: self._search.n_best]
 
     def settled(self) -> NDArray[np.void]:
-        histories: list[Any] = [each.emissions[self._forgotten :] for each in self._beam]
-        return np.array(list(commonprefix(histories)), EMISSION)
+        places = zip(*(each.emissions[self._forgotten :] for each in self._beam), strict=False)
+        shared = takewhile(lambda place: len(set(place)) == 1, places)
+        return np.array([place[0] for place in shared], EMISSION)
 
     def forget(self, count: int) -> None:
         self._forgotten += count
