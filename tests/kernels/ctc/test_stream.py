@@ -1,4 +1,4 @@
-import gc
+import sys
 import tracemalloc
 
 import numpy as np
@@ -69,7 +69,7 @@ def test_memory_is_flat_on_an_endless_stream(tmp_path, beam_size):
 
     def memory_after(pieces):
         assert sum(len(stream.feed(scores)) for _ in range(pieces)) > 35 * pieces
-        gc.collect()  # which empties the interpreter's free lists
+        sys._clear_type_cache()  # it keeps a few thousand of the names that were looked up
         return tracemalloc.get_traced_memory()[0]
 
     stream.feed(scores)
