@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from antiphon.errors import StartupError
 from antiphon.speech.ctc import family as ctc
 from antiphon.speech.recognizer import ModelDescription, Recognizer
+from antiphon.speech.transducer import family as transducer
 from antiphon.speech.types import DEFAULT_SPEECH_MODEL, SpeechSpec
 from antiphon_kernels import Vocabulary
 from antiphon_kernels.files import read_text
@@ -26,7 +27,7 @@ class SpeechFamily(Protocol):
     def load(self, spec: SpeechSpec, description: ModelDescription, device: str) -> Recognizer: ...
 
 
-FAMILIES: tuple[SpeechFamily, ...] = (ctc,)
+FAMILIES: tuple[SpeechFamily, ...] = (ctc, transducer)
 
 
 def load_recognizer(spec: SpeechSpec) -> Recognizer:

@@ -48,10 +48,10 @@ class BatchLimits:
 class Window(NamedTuple):
     """A stretch of a recording. Its places count samples, and are negative in a lead-in."""
 
-    samples: Samples  # empty if there is nothing in it to encode
+    samples: Samples  # what there is to encode, from `start` on: perhaps nothing
     start: int
     end: int
-    next_start: int | None  # where the next window starts; None if this is the last
+    next_start: int | None  # no later window starts before this; None if this is the last
 
 
 class Hypothesis(NamedTuple):
@@ -71,7 +71,7 @@ class Windower(Protocol):
     def feed(self, samples: Samples) -> list[Window]: ...
 
     def finish(self) -> list[Window]:
-        """The remaining windows: at least one."""
+        """The remaining windows: at least one. The last ends where the recording does."""
 
 
 class WindowDecoder(Protocol):
@@ -124,6 +124,9 @@ class Recognizer(Protocol):
         self, clips: Sequence[Samples], configs: Sequence[DecodeConfig] = ()
     ) -> Sequence[Encoding]:
         """Run one batch. With `configs`, each clip is a whole recording, and may be decoded too."""
+
+    def has_speech(self, clip: Samples) -> bool:
+        """Whether a preview's clip is worth encoding. For any thread."""
 
     def probe_clip(self) -> Samples:
         """A short clip, to check that the model runs."""

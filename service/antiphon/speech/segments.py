@@ -1,4 +1,4 @@
-"""Makes decoded words readable: sentence case, and segments that are cut at pauses."""
+"""Makes decoded words readable: sentence case, and segments that follow sentences or pauses."""
 
 import re
 from collections.abc import Iterable
@@ -9,30 +9,51 @@ from typing import Self
 from antiphon.speech.recognizer import ModelDescription
 from antiphon.speech.types import Segment, Word
 
-PAUSE_SECONDS = 0.6  # ends a segment, and counts as the end of a sentence
+PAUSE_SECONDS = 0.6  # counts as the end of a sentence, unless the model writes punctuation
+LONG_PAUSE_SECONDS = 2.0  # ends a segment even in the middle of a sentence
 LONGEST_SEGMENT_SECONDS = 15.0
 
 _PRONOUN = re.compile(r"i(['’](m|d|ll|ve))?[.,;:!?]*")
-_SENTENCE_ENDS = (".", "!", "?")
+_SENTENCE_END = re.compile(r"""[.!?…。！？]["'”’»)]*$""")  # noqa: RUF001
+_CLAUSE_ENDS = (",", ";", ":")
+_CLAUSE_SECONDS = 0.5  # a cut at a clause's end is worth a pause this much longer
+# Initials, and the titles that stand before a name in the commonest languages.
+_ABBREVIATION = re.compile(
+    r"(?!I\.)(\w\.)+|(Mrs?|Ms|Mme|Mlle|Dra?|Prof|Sra?|Srta|Sig|Dott|Hr|Fr|St|Mt|Rev|Gen|Sen|vs)\."
+)
 
 
 @dataclass(frozen=True)
 class SentenceCaser:
     recase: bool  # the model writes in one letter case
     english: bool
+    punctuates: bool = False  # the model writes capitals and full stops, so it ends sentences itself
 
     @classmethod
     def for_model(cls, model: ModelDescription) -> Self:
         # An ASCII alphabet is the best sign of English from a model that names no language.
         is_ascii = not model.languages and all(map(str.isascii, model.vocab.alphabet))
-        return cls(model.vocab.letter_case != "mixed", is_ascii or model.languages == ("en",))
+        is_cased = model.vocab.letter_case == "mixed"
+        punctuates = is_cased and "." in model.vocab.alphabet
+        return cls(not is_cased, is_ascii or model.languages == ("en",), punctuates)
+
+    def starts_segment(self, previous: Word | None, word: Word) -> bool:
+        if previous is None:
+            return True
+        pause, has_stop = round(word.start - previous.end, 3), _SENTENCE_END.search(previous.text)
+        if not self.punctuates:
+            return pause >= PAUSE_SECONDS or bool(has_stop)
+        goes_on = word.text[0].islower() and not word.is_keyword
+        if has_stop and (goes_on or _ABBREVIATION.fullmatch(previous.text)):
+            return pause >= PAUSE_SECONDS
+        return bool(has_stop) or pause >= LONG_PAUSE_SECONDS
 
     def apply(self, words: Iterable[Word], after: Word | None = None) -> list[Word]:
         """Words that follow `after`, in sentence case. Keywords stay as they are."""
         cased = []
         for word in words:
             if self.recase and not word.is_keyword:
-                word = replace(word, text=self._spell(word.text, _is_break(after, word.start)))
+                word = replace(word, text=self._spell(word.text, self.starts_segment(after, word)))
             cased.append(after := word)
         return cased
 
@@ -41,14 +62,6 @@ class SentenceCaser:
         if not (starts_sentence or (self.english and _PRONOUN.fullmatch(text))):
             return text
         return re.sub(r"[^\W\d_]", lambda letter: letter[0].title(), text, count=1)
-
-
-def _is_break(previous: Word | None, start: float) -> bool:
-    return (
-        previous is None
-        or round(start - previous.end, 3) >= PAUSE_SECONDS
-        or previous.text.endswith(_SENTENCE_ENDS)
-    )
 
 
 class Segmenter:
@@ -63,7 +76,7 @@ class Segmenter:
         for decoded in words:
             previous = self._open[-1] if self._open else None
             [word] = self._caser.apply([decoded], previous)
-            if _is_break(previous, word.start):
+            if self._caser.starts_segment(previous, word):
                 segments += self.finish()
             self._open.append(word)
             while self._open[1:] and word.end - self._open[0].start > LONGEST_SEGMENT_SECONDS:
@@ -74,8 +87,11 @@ class Segmenter:
         return [self._close(len(self._open))] if self._open else []
 
     def _widest_gap(self) -> int:
-        """How many words come before the best place to cut speech that has no real pause."""
-        gaps = [after.start - before.end for before, after in pairwise(self._open)]
+        """How many words come before the best place to cut a sentence that is too long."""
+        gaps = [
+            after.start - before.end + _CLAUSE_SECONDS * before.text.endswith(_CLAUSE_ENDS)
+            for before, after in pairwise(self._open)
+        ]
         return 1 + max(range(len(gaps) // 3, len(gaps)), key=gaps.__getitem__)
 
     def _close(self, count: int) -> Segment:

@@ -17,10 +17,10 @@ from antiphon.speech.decode_config import DecodeConfigBuilder
 from antiphon.speech.families import load_recognizer
 from antiphon.speech.language_id import TextLanguageDetector
 from antiphon.speech.live.session import LiveSession
-from antiphon.speech.recognizer import Recognizer
+from antiphon.speech.recognizer import Recognizer, Window
 from antiphon.speech.stream import RecognitionStream
 from antiphon.speech.types import BUILTIN_LM, DecodeOptions, LmRef, SpeechSpec
-from antiphon.speech.vad import VoiceActivityDetector
+from antiphon.speech.vad import load_vad
 from antiphon.system.rank_status import RankStatus
 
 
@@ -64,7 +64,7 @@ class SpeechService:
             thread,
         )
         self._configs = DecodeConfigBuilder(recognizer, spec.beam_size, fetch_lm)
-        self._vad = VoiceActivityDetector()
+        self._vad = load_vad()
         self._language = TextLanguageDetector(description.languages)
         self.info = ModelInfo(
             name=name,
@@ -85,9 +85,10 @@ class SpeechService:
             options = DecodeOptions(LmRef(BUILTIN_LM), prompt="This is what Antiphon has heard.")
         config = await self._configs.build(options)
         await asyncio.to_thread(config.decoder.warm_up)
-        stream = RecognitionStream(self._recognizer, self._batcher, config)
-        await stream.feed(self._recognizer.probe_clip())
-        await stream.finish()
+        clip, on_device = self._recognizer.probe_clip(), self._recognizer.decodes_on_device
+        encoding = await self._batcher.submit(clip, 0.0, config if on_device else None)
+        decode = self._recognizer.window_decoder(0.0).decode
+        await asyncio.to_thread(decode, Window(clip, 0, len(clip), None), encoding, config)
 
     def run(self, job: m.Job, inputs: AsyncIterator[m.Input]) -> AsyncGenerator[m.Event, None]:
         match job:

@@ -41,19 +41,19 @@ class RecognitionStream:
         self._caser = SentenceCaser.for_model(recognizer.description)
         self._segmenter = Segmenter(self._caser)
         self._encoding: deque[tuple[Window, asyncio.Future[Encoding]]] = deque()
-        self._seconds_served = 0.0
+        self._window_count, self._seconds_served = 0, 0.0
         self._wants_alternatives = config.options.n_best > 1 and not self._is_live
         self._words: list[Word] = []  # all so far, only if alternatives are wanted
 
     async def feed(self, samples: Samples) -> list[Segment]:
         """Take more audio, and return the segments that can no longer change."""
-        segments = await self._submit(self._windower.feed(samples))
+        segments = await self._submit(await asyncio.to_thread(self._windower.feed, samples))
         while self._encoding and self._encoding[0][1].done():
             segments += await self._decode_oldest()
         return segments
 
     async def finish(self) -> list[Segment]:
-        segments = await self._submit(self._windower.finish())
+        segments = await self._submit(await asyncio.to_thread(self._windower.finish))
         while self._encoding:
             segments += await self._decode_oldest()
         return segments
@@ -66,9 +66,10 @@ class RecognitionStream:
     async def _submit(self, windows: list[Window]) -> list[Segment]:
         segments = []
         for window in windows:
-            self._seconds_served += (window.end - window.start) / self._rate
+            is_whole = not self._window_count and window.start >= 0 and window.next_start is None
+            self._window_count += 1
+            self._seconds_served += len(window.samples) / self._rate
             slack = LIVE_FINAL_SLACK if self._is_live else file_slack(self._seconds_served)
-            is_whole = window.start == 0 and window.next_start is None
             config = self.config if is_whole and self._recognizer.decodes_on_device else None
             self._encoding.append((window, self._batcher.submit(window.samples, slack, config)))
             while len(self._encoding) > self._recognizer.windows_ahead:

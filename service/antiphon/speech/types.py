@@ -22,6 +22,7 @@ class SpeechSpec:
     beam_size: int | None = None  # None: a beam with an LM or keywords, greedy without
     runtime: RuntimeName = "auto"
     languages: tuple[str, ...] = ()  # empty: what the model's card or alphabet says
+    vad_filter: bool = True  # whether audio with no speech in it is kept from the model
     threads: int | None = None
     aliases: tuple[str, ...] = ()
     trust_remote_code: bool = False
@@ -84,7 +85,7 @@ class Word:
 
 @dataclass(frozen=True)
 class Segment:
-    """A stretch of speech between two pauses."""
+    """A sentence or, if the model writes no punctuation, the speech between two pauses."""
 
     words: tuple[Word, ...]  # never empty
 

@@ -1,5 +1,6 @@
 """Silero's voice activity model, on ONNX Runtime."""
 
+from functools import cache
 from importlib import metadata
 
 import numpy as np
@@ -13,7 +14,7 @@ _CHUNK = 512
 _CONTEXT = 64  # samples before each chunk; without them the model finds no speech
 
 
-class VoiceActivityDetector:
+class SileroVad:
     """The model, which any number of streams and threads share."""
 
     def __init__(self) -> None:
@@ -26,11 +27,11 @@ class VoiceActivityDetector:
             str(path), options, providers=["CPUExecutionProvider"]
         )
 
-    def stream(self, sample_rate: int) -> "VadStream":
-        return VadStream(self._session, sample_rate)
+    def stream(self, sample_rate: int) -> "SileroStream":
+        return SileroStream(self._session, sample_rate)
 
 
-class VadStream:
+class SileroStream:
     """Fed samples in pieces of any size, it gives a probability of speech for each 32 ms."""
 
     def __init__(self, session: onnxruntime.InferenceSession, sample_rate: int) -> None:
@@ -52,3 +53,8 @@ class VadStream:
         probabilities, self._hidden, self._cell = self._session.run(None, inputs)
         self._held = self._held[len(chunks) * _CHUNK :]
         return np.asarray(probabilities, np.float32)
+
+
+@cache
+def load_vad() -> SileroVad:
+    return SileroVad()

@@ -15,7 +15,7 @@ from antiphon.speech.families import load_recognizer
 from antiphon.speech.networks import load_network
 from antiphon.speech.runtimes import open_cpu_runtime
 from antiphon.speech.types import DEFAULT_SPEECH_MODEL, DecodeOptions, SpeechSpec, TurnDetection
-from antiphon.speech.vad import VoiceActivityDetector
+from antiphon.speech.vad import load_vad
 from tests.service.speech.harness import (
     RATE,
     events_of,
@@ -96,7 +96,7 @@ def test_a_sentence_slid_across_a_windows_edge_keeps_its_words(
 @pytest.mark.parametrize("rate", [8000, 16_000, 22_050])
 def test_the_vad_tells_speech_from_noise_however_the_audio_arrives(rate):
     audio = soxr.resample(np.concatenate([hiss(1), QUESTION, hiss(1)]), RATE, rate)
-    vad = VoiceActivityDetector()
+    vad = load_vad()
     whole, stream = vad.stream(rate).feed(audio), vad.stream(rate)
     by_piece = np.concatenate([stream.feed(piece) for piece in np.array_split(audio, 333)])
     assert len(whole) == pytest.approx(len(audio) / rate / 0.032, abs=3)

@@ -37,6 +37,8 @@ def vocabulary(config: Any, tokenizer: Any) -> Vocabulary:
 def load(spec: SpeechSpec, description: ModelDescription, device: str) -> Recognizer:
     from antiphon.speech.ctc.recognizer import CtcRecognizer
     from antiphon.speech.networks import load_network
+    from antiphon.speech.vad import load_vad
 
     network = load_network(spec.model, spec.trust_remote_code)
-    return CtcRecognizer(network, description, spec, device)
+    vad = load_vad() if spec.vad_filter else None
+    return CtcRecognizer(network, description, spec, device, vad)

@@ -13,6 +13,7 @@ from antiphon.speech.networks import Network
 from antiphon.speech.recognizer import BatchLimits, DecodeConfig, ModelDescription
 from antiphon.speech.runtimes import Runtime, TorchRuntime, open_cpu_runtime
 from antiphon.speech.runtimes.base import probe_clips
+from antiphon.speech.speech_detection import Vad, has_speech
 from antiphon.speech.types import DecodeOptions, SpeechSpec
 from antiphon_kernels import CtcDecoder, NGramLM, Result
 
@@ -27,9 +28,15 @@ _NO_BATCHES = BatchLimits(rows=1, padded_seconds=0.0, waste=0.0)
 
 class CtcRecognizer:
     def __init__(
-        self, network: Network, description: ModelDescription, spec: SpeechSpec, device: str = "cpu"
+        self,
+        network: Network,
+        description: ModelDescription,
+        spec: SpeechSpec,
+        device: str = "cpu",
+        vad: Vad | None = None,
     ) -> None:
-        self.description, self.device = description, device
+        """With no `vad`, everything but digital silence is transcribed."""
+        self.description, self.device, self._vad = description, device, vad
         self.window_lengths = WindowLengths()
         self._grid = FrameGrid(
             description.vocab, description.sample_rate, network.hop, network.min_samples
@@ -93,11 +100,14 @@ class CtcRecognizer:
             raise FloatingPointError("its output holds NaN")
         return log_probs
 
+    def has_speech(self, clip: Samples) -> bool:
+        return self._vad is None or has_speech(self._vad, self._grid.sample_rate, clip)
+
     def probe_clip(self) -> Samples:
         return probe_clips(self._grid.hop)[0]
 
     def windower(self, lead_in: Samples) -> OverlappingWindower:
-        return OverlappingWindower(self.window_lengths, self._grid, lead_in)
+        return OverlappingWindower(self.window_lengths, self._grid, lead_in, self.has_speech)
 
     def window_decoder(self, offset: float) -> CtcWindowDecoder:
         return CtcWindowDecoder(self._grid, offset)

@@ -3,6 +3,7 @@
 Every window starts on a frame of the whole recording's grid, so times cannot drift.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,8 +52,14 @@ class WindowLengths:
 
 
 class OverlappingWindower:
-    def __init__(self, lengths: WindowLengths, grid: FrameGrid, lead_in: Samples) -> None:
-        self._grid = grid
+    def __init__(
+        self,
+        lengths: WindowLengths,
+        grid: FrameGrid,
+        lead_in: Samples,
+        has_speech: Callable[[Samples], bool],
+    ) -> None:
+        self._grid, self._has_speech = grid, has_speech
         self._size = round(lengths.size * grid.sample_rate)
         self._longest = round(lengths.longest * grid.sample_rate)
         self._stride = grid.frames(lengths.size - lengths.overlap) * grid.hop
@@ -76,7 +83,9 @@ class OverlappingWindower:
         return [self._window(np.concatenate(self._pieces), None)]
 
     def _window(self, clip: Samples, next_start: int | None) -> Window:
-        return Window(self._grid.audible(clip), self._start, self._start + len(clip), next_start)
+        is_spoken = self._has_speech(clip[max(0, -self._start) :])  # a lead-in does not count
+        samples = self._grid.audible(clip) if is_spoken else NO_SAMPLES
+        return Window(samples, self._start, self._start + len(clip), next_start)
 
 
 class FrameSplicer:

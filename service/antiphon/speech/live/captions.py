@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from antiphon.speech.types import Word
+from antiphon.speech.word_matching import words_after
 
 
 class CaptionMerger:
@@ -10,7 +11,8 @@ class CaptionMerger:
 
     def __init__(self) -> None:
         self._text = ""  # the deltas so far
-        self._until = -1.0  # where their last word ends
+        self._last: Word | None = None  # their last word
+        self._until = -1.0  # where it ends
         self._hole_until: float | None = None  # previews skipped the audio before this
         self._held: list[Word] = []  # stable words that wait for the hole to be filled
 
@@ -38,16 +40,12 @@ class CaptionMerger:
         return self._append(words)
 
     def partial(self, unstable: Sequence[Word]) -> str:
-        words = [word.text for word in (*self._held, *unstable) if self._is_new(word)]
-        return " ".join([self._text, *words]).strip()
+        words = words_after(self._last, [*self._held, *unstable], self._until)
+        return " ".join([self._text, *(word.text for word in words)]).strip()
 
     def _append(self, words: Iterable[Word]) -> str:
         before = len(self._text)
-        for word in words:
-            if self._is_new(word):
-                self._text += f" {word.text}" if self._text else word.text
-                self._until = word.end
+        for word in words_after(self._last, list(words), self._until):
+            self._text += f" {word.text}" if self._text else word.text
+            self._last, self._until = word, word.end
         return self._text[before:]
-
-    def _is_new(self, word: Word) -> bool:
-        return (word.start + word.end) / 2 > self._until

@@ -6,9 +6,8 @@ from typing import Literal
 
 from antiphon.speech.arrays import Samples
 from antiphon.speech.sample_buffer import SampleBuffer
+from antiphon.speech.speech_detection import CHUNK_SECONDS
 from antiphon.speech.types import TurnDetection
-
-CHUNK_SECONDS = 0.032  # of audio, for each probability of speech
 
 _ONSET_CHUNKS = 2  # a click is shorter
 _HYSTERESIS = 0.15  # speech goes on until its probability is this far below the threshold

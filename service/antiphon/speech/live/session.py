@@ -14,8 +14,8 @@ from antiphon.speech.live.event_queue import LiveEventQueue
 from antiphon.speech.live.utterance import LiveUtterance
 from antiphon.speech.messages import Input, LiveEvent
 from antiphon.speech.recognizer import Recognizer
+from antiphon.speech.speech_detection import Vad
 from antiphon.speech.types import DecodeOptions, TurnDetection
-from antiphon.speech.vad import VoiceActivityDetector
 
 # Past either of these, the input is left unread, so that its sender has to wait.
 _MOST_UNREAD_SECONDS = 60.0
@@ -30,7 +30,7 @@ class LiveSession:
         recognizer: Recognizer,
         batcher: Batcher,
         configs: DecodeConfigBuilder,
-        vad: VoiceActivityDetector,
+        vad: Vad,
     ) -> None:
         self._recognizer, self._batcher, self._vad = recognizer, batcher, vad
         self._configs = configs

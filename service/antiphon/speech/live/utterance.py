@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Literal
 
 from antiphon.errors import AntiphonError
-from antiphon.speech.arrays import Samples
+from antiphon.speech.arrays import NO_SAMPLES, Samples
 from antiphon.speech.batcher import PREVIEW_SLACK, Batcher
 from antiphon.speech.live.captions import CaptionMerger
 from antiphon.speech.live.endpointing import UtteranceStart
@@ -36,7 +36,7 @@ class LiveUtterance:
         self.number = number
         self.partials = False
         self.unread = 0  # samples that `recognise` has not taken yet
-        self._batcher, self._events = batcher, events
+        self._recognizer, self._batcher, self._events = recognizer, batcher, events
         self._state: Literal["open", "committed", "dropped"] = "open"
         self._pieces: deque[Samples] = deque()
         self._changed = asyncio.Event()
@@ -125,6 +125,8 @@ class LiveUtterance:
             samples, resumed = self._previewer.next_clip()
             if resumed is not None:
                 self._captions.skip_to(resumed)
+            if not await asyncio.to_thread(self._recognizer.has_speech, samples):
+                samples = NO_SAMPLES
             encoding = await self._batcher.submit(samples, PREVIEW_SLACK)
             stable, tentative = await asyncio.to_thread(
                 self._previewer.decode, encoding, self._final.config, self.partials

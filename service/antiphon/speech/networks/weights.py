@@ -51,6 +51,10 @@ class Checkpoint:
             with safe_open(path, "pt") as file:
                 self._file_of |= dict.fromkeys(file.keys(), path)
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._file_of)
+
     def read(self, name: str) -> Tensor:
         """A tensor in fp32. The file is mapped anew each time, so its pages do not add up."""
         if name not in self._file_of:

@@ -31,7 +31,7 @@ def read(log_probs):
 @pytest.mark.parametrize("piece", [1, 77, 10_000])
 def test_windows_cover_the_audio_on_one_grid_however_it_arrives(size, piece):
     audio = np.arange(size, dtype=np.float32)
-    windower = OverlappingWindower(WindowLengths(), FrameGrid(VOCAB, 10, 2, 1), audio[:0])
+    windower = OverlappingWindower(WindowLengths(), FrameGrid(VOCAB, 10, 2, 1), audio[:0], len)
     windows = [w for at in range(0, size, piece) for w in windower.feed(audio[at : at + piece])]
     *full, last = [*windows, *windower.finish()]
     for index, window in enumerate(full):

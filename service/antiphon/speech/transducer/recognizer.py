@@ -1,0 +1,74 @@
+"""A transducer as a `Recognizer`. A window's encoding is its encoder's output."""
+
+from collections.abc import Sequence
+
+from antiphon.speech.arrays import Samples
+from antiphon.speech.pause_windows import PauseRules, PauseWindower
+from antiphon.speech.recognizer import DecodeConfig, Encoding, ModelDescription
+from antiphon.speech.redecoding_previewer import RedecodingPreviewer
+from antiphon.speech.runtimes.base import probe_clips
+from antiphon.speech.speech_detection import Vad, has_speech
+from antiphon.speech.transducer.encoder import Encoder
+from antiphon.speech.transducer.window_decoder import TransducerWindowDecoder
+from antiphon.speech.types import DecodeOptions
+from antiphon_kernels import NGramLM, TransducerDecoder, TransducerNetwork
+
+
+class TransducerRecognizer:
+    def __init__(
+        self,
+        encoder: Encoder,
+        network: TransducerNetwork,
+        description: ModelDescription,
+        vad: Vad,
+        vad_filter: bool = True,
+        device: str = "cpu",
+    ) -> None:
+        """`vad` finds the pauses to cut at and, with `vad_filter`, the audio to leave out."""
+        self.description, self.device = description, device
+        self.batch_limits = encoder.batch_limits
+        self.windows_ahead = max(1, int(self.batch_limits.padded_seconds) // 60)
+        self.decodes_on_device = False
+        self.pause_rules = PauseRules(keeps_all=not vad_filter)
+        self._encoder, self._network, self._vad = encoder, network, vad
+        self._rate = description.sample_rate
+
+    @property
+    def paths(self) -> dict[str, str]:
+        return {"decoder": "cpu", **self._encoder.paths}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self._encoder.notes
+
+    def make_decoder(self, lm: NGramLM | None, options: DecodeOptions) -> TransducerDecoder:
+        return TransducerDecoder(
+            self.description.vocab,
+            self._network,
+            lm,
+            lm_weight=options.lm_weight,
+            word_bonus=options.word_bonus,
+            beam_size=options.beam_size,
+        )
+
+    def encode(
+        self, clips: Sequence[Samples], configs: Sequence[DecodeConfig] = ()
+    ) -> Sequence[Encoding]:
+        return self._encoder.encode(clips)
+
+    def has_speech(self, clip: Samples) -> bool:
+        if len(clip) < self._encoder.min_samples:
+            return False
+        return self.pause_rules.keeps_all or has_speech(self._vad, self._rate, clip)
+
+    def probe_clip(self) -> Samples:
+        return probe_clips(self._encoder.hop)[0]
+
+    def windower(self, lead_in: Samples) -> PauseWindower:
+        return PauseWindower(self._vad, self._rate, self._encoder.min_samples, self.pause_rules)
+
+    def window_decoder(self, offset: float) -> TransducerWindowDecoder:
+        return TransducerWindowDecoder(self._rate, self._encoder.hop, offset)
+
+    def previewer(self, offset: float) -> RedecodingPreviewer:
+        return RedecodingPreviewer(self.window_decoder, self._rate, offset)
