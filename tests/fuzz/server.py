@@ -6,7 +6,7 @@ from tests.service.chat.models import save_tiny_llama
 from tests.service.running import Server
 from tests.service.speech.tiny import save_wav2vec2
 
-SPEECH = '[speech.ear]\nmodel = "{}"\nlm = "none"\nthreads = 1\n'
+SPEECH = '[speech.ear]\nmodel = "{}"\nlm = "none"\nvad_filter = false\nthreads = 1\n'
 CHAT = '[chat.tiny]\nmodel = "{}"\nthreads = 1\n'
 USUAL_KERNELS = {"NUMBA_BOUNDSCHECK": "0", "NUMBA_CACHE_DIR": ""}
 

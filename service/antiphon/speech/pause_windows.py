@@ -81,7 +81,7 @@ def _first_passage(spans: list[VoicedSpan], size: int, rules: PauseRules) -> tup
 
 
 class PauseWindower:
-    """Two windows overlap only where speech has no pause. They then meet in the overlap's middle."""
+    """Two windows overlap only where speech has no pause, and meet in the overlap's middle."""
 
     def __init__(self, vad: Vad, sample_rate: int, min_samples: int, rules: PauseRules) -> None:
         self._voice = LeveledVadStream(vad, sample_rate)

@@ -14,7 +14,7 @@ LONG_PAUSE_SECONDS = 2.0  # ends a segment even in the middle of a sentence
 LONGEST_SEGMENT_SECONDS = 15.0
 
 _PRONOUN = re.compile(r"i(['’](m|d|ll|ve))?[.,;:!?]*")
-_SENTENCE_END = re.compile(r"""[.!?…。！？]["'”’»)]*$""")  # noqa: RUF001
+_SENTENCE_END = re.compile(r"""[.!?…。！？]["'”’»)]*$""")
 _CLAUSE_ENDS = (",", ";", ":")
 _CLAUSE_SECONDS = 0.5  # a cut at a clause's end is worth a pause this much longer
 # Initials, and the titles that stand before a name in the commonest languages.
@@ -27,7 +27,9 @@ _ABBREVIATION = re.compile(
 class SentenceCaser:
     recase: bool  # the model writes in one letter case
     english: bool
-    punctuates: bool = False  # the model writes capitals and full stops, so it ends sentences itself
+    punctuates: bool = (
+        False  # the model writes capitals and full stops, so it ends sentences itself
+    )
 
     @classmethod
     def for_model(cls, model: ModelDescription) -> Self:

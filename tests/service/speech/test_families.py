@@ -56,7 +56,7 @@ def test_a_model_is_served_as_its_own_files_describe_it(
 ):
     folder = save(tmp_path)
     clips = [noises[0][:48_200], noises[0][2000:49_700], noises[3][:31_000]]
-    service, results = served(SpeechSpec(folder, runtime="onnx"), clips)
+    service, results = served(SpeechSpec(folder, runtime="onnx", vad_filter=False), clips)
     info, [rank] = service.info, service.ranks()
     assert (info.tokens, info.blank, info.sample_rate) == (tuple(tokens), blank, 16_000)
     assert (info.default_lm, info.languages) == ("none", ())

@@ -30,7 +30,9 @@ def load(spec: SpeechSpec, description: ModelDescription, device: str) -> Recogn
     from antiphon_kernels import TransducerNetwork
 
     encoder, checkpoint = load_encoder(spec, device), Checkpoint(spec.model)
-    names = [name for name in checkpoint.names if name.startswith(TransducerNetwork.TENSOR_PREFIXES)]
+    names = [
+        name for name in checkpoint.names if name.startswith(TransducerNetwork.TENSOR_PREFIXES)
+    ]
     network = TransducerNetwork.from_tensors(
         {name: checkpoint.read(name) for name in names}, AutoConfig.from_pretrained(spec.model)
     )

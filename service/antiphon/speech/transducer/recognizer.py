@@ -9,6 +9,7 @@ from antiphon.speech.redecoding_previewer import RedecodingPreviewer
 from antiphon.speech.runtimes.base import probe_clips
 from antiphon.speech.speech_detection import Vad, has_speech
 from antiphon.speech.transducer.encoder import Encoder
+from antiphon.speech.transducer.noise_floor import with_noise_floor
 from antiphon.speech.transducer.window_decoder import TransducerWindowDecoder
 from antiphon.speech.types import DecodeOptions
 from antiphon_kernels import NGramLM, TransducerDecoder, TransducerNetwork
@@ -54,7 +55,7 @@ class TransducerRecognizer:
     def encode(
         self, clips: Sequence[Samples], configs: Sequence[DecodeConfig] = ()
     ) -> Sequence[Encoding]:
-        return self._encoder.encode(clips)
+        return self._encoder.encode([with_noise_floor(clip) for clip in clips])
 
     def has_speech(self, clip: Samples) -> bool:
         if len(clip) < self._encoder.min_samples:
