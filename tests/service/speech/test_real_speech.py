@@ -61,7 +61,8 @@ def test_noise_and_a_few_samples_give_an_empty_transcript(model):
 
 def test_a_short_clip_is_the_same_alone_and_batched_with_a_long_one(model):
     [alone], (beside, _) = model.encode([QUESTION[:RATE]]), model.encode([QUESTION[:RATE], WALK])
-    assert np.array_equal(alone.argmax(1), beside.argmax(1))
+    decoder = model.make_decoder(None, DecodeOptions())
+    assert decoder.decode(alone[None])[0].text == decoder.decode(beside[None])[0].text != ""
 
 
 @pytest.mark.slow
