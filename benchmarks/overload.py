@@ -62,7 +62,9 @@ def main():
     parser.add_argument("--queue", type=int, default=16, help="limits.queued_requests")
     parser.add_argument("--seconds", type=float, default=30)
     options = parser.parse_args()
-    with Server(f"[limits]\nqueued_requests = {options.queue}") as server:
+    with Server(
+        f"[speech.english]\n[chat.assistant]\n[limits]\nqueued_requests = {options.queue}"
+    ) as server:
         taken = asyncio.run(overload(server.url, 10 * options.queue, options.seconds))
     print(f"{'':<8}{'status':>7}{'count':>7}{'p50 ms':>9}{'p99 ms':>9}{'max ms':>9}")
     for (kind, status), times in sorted(taken.items()):

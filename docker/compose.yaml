@@ -64,6 +64,11 @@ services:
     <<: *worker
     command: [worker, english]
 
+  wav2vec2:
+    <<: *worker
+    profiles: [wav2vec2]
+    command: [worker, wav2vec2]
+
   chat:
     <<: *worker
     command: [worker, assistant]

@@ -130,10 +130,18 @@ class AsyncClient:
         return await self._call(Lm, self._endpoint.lm("PUT", name, source, params=given(options)))
 
     async def set_lm_defaults(
-        self, name: str, *, weight: float | None = None, word_bonus: float | None = None
+        self,
+        name: str,
+        *,
+        weight: float | None = None,
+        word_bonus: float | None = None,
+        model: str | None = None,
     ) -> Lm:
-        """Change the weights of a stored LM. One that is left out keeps its value."""
-        body = given({"weight": weight, "word_bonus": word_bonus})
+        """Change the weights of a stored LM. One that is left out keeps its value.
+
+        They are for the speech model `model` or, without it, for the one that `default` means.
+        """
+        body = given({"weight": weight, "word_bonus": word_bonus, "model": model})
         return await self._call(Lm, self._endpoint.lm("PATCH", name, json=body))
 
     async def delete_lm(self, name: str) -> Lm:

@@ -1,9 +1,9 @@
 """The kinds of model that a worker can serve. A new kind is an entry here, and its own folder."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 from antiphon.chat import messages as chat_messages
 from antiphon.chat.types import ChatSpec
@@ -26,6 +26,10 @@ class ModelSpec(Protocol):
     def threads(self) -> int | None: ...
     @property
     def python(self) -> str | None: ...
+    @property
+    def load(self) -> Literal["at_start", "on_demand"]: ...
+    @property
+    def unload_after_seconds(self) -> float | None: ...
 
     def replicas(self) -> Sequence[Self]:
         """This table once for each replica, with `devices` cut to that replica's."""
@@ -39,10 +43,37 @@ class ModelKind:
     # A module that only workers import. Rank 0 calls its `open_service(name, spec, fetch_lm)`
     # for a `WorkerService`, and any other rank its `follow(spec)`.
     service: str
+    # A module whose `describe(name, spec)` gives a `ModelInfo` from the model's small files.
+    describer: str
+    # What is served if no model is named. Each stands in for those before it that cannot load.
+    defaults: tuple[Any, ...] = ()
+    model_bound_keys: tuple[str, ...] = ()  # given with no model, these mean that of `spec()`
     openai_names: tuple[str, ...] = ()  # these mean its default model, unless a model claims one
+    openai_prefixes: tuple[str, ...] = ()  # and so do names that begin with these
+    # The bytes that a replica's weights and caches are likely to take, given those of its
+    # checkpoint and whether it is on a GPU.
+    memory: Callable[[Any, int, bool], int] = lambda spec, checkpoint, on_gpu: checkpoint
     adapters: Callable[[Any], Iterable[str]] = lambda spec: ()  # further names that it serves
     ranks: Callable[[Any], int] = lambda spec: 1  # of one replica
     starts_own_ranks: Callable[[Any], bool] = lambda spec: False
+
+    def defaults_with(self, keys: Mapping[str, Any]) -> list[Any]:
+        """The defaults, with these keys set. There are none if the keys are for one model."""
+        if keys.keys().isdisjoint({"model", *self.model_bound_keys}):
+            return [replace(spec, **keys) for spec in self.defaults]
+        return []
+
+
+def _speech_memory(spec: SpeechSpec, checkpoint: int, on_gpu: bool) -> int:
+    """Checkpoints hold 32-bit weights. On a CPU, `auto` keeps a large model's in 8 bits."""
+    if spec.runtime in ("torch", "onnx"):
+        return checkpoint
+    return checkpoint // (2 if on_gpu or spec.runtime in ("bf16", "int16") else 3)
+
+
+def _chat_memory(spec: ChatSpec, checkpoint: int, on_gpu: bool) -> int:
+    """A KV cache of no stated size fits itself into the memory that is free."""
+    return checkpoint + spec.tp * spec.pp * (spec.kv_cache_bytes or 0)
 
 
 KINDS = {
@@ -51,6 +82,12 @@ KINDS = {
         SpeechSpec,
         speech_messages,
         "antiphon.speech.service",
+        "antiphon.speech.describe",
+        defaults=(
+            SpeechSpec("nvidia/parakeet-tdt-0.6b-v3"),
+            SpeechSpec("facebook/wav2vec2-base-960h", load="on_demand"),
+        ),
+        memory=_speech_memory,
         openai_names=(
             "whisper-1",
             "gpt-4o-transcribe",
@@ -65,6 +102,14 @@ KINDS = {
         ChatSpec,
         chat_messages,
         "antiphon.chat.service",
+        "antiphon.chat.describe",
+        defaults=(
+            ChatSpec("HuggingFaceTB/SmolLM2-360M-Instruct"),
+            ChatSpec("HuggingFaceTB/SmolLM2-135M-Instruct", load="on_demand"),
+        ),
+        model_bound_keys=("adapter", "llava", "visual_encoder", "visual_select_layer"),
+        openai_prefixes=("gpt-",),
+        memory=_chat_memory,
         adapters=lambda spec: spec.adapters,
         ranks=lambda spec: spec.tp * spec.pp,
         starts_own_ranks=lambda spec: spec.engine != "hf",

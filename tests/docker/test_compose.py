@@ -26,10 +26,15 @@ def test_each_configured_model_has_a_worker_that_finds_its_table(file, monkeypat
     services = [FILES[file][name] for name in ("gateway", "speech", "chat")]
     (config,) = {service["environment"]["ANTIPHON_CONFIG"] for service in services}
     settings = load_settings(DOCKER / "config" / Path(config).relative_to("/etc/antiphon"))
-    for kind, tables in (("speech", settings.speech), ("chat", settings.chat)):
-        _, name = FILES["compose.yaml"][kind]["command"]
-        assert list(tables) == [name]
-        assert joining_worker(settings, name, ()).spec == tables[name]
+    workers = {
+        service["command"][1]: "profiles" in service
+        for service in FILES["compose.yaml"].values()
+        if service.get("command", [""])[0] == "worker"
+    }
+    for _, name, spec in settings.models():
+        assert workers.pop(name) == (spec.load == "on_demand")
+        assert joining_worker(settings, name, ()).spec == spec
+    assert all(workers.values())
 
 
 def test_every_variable_is_one_that_the_service_reads():

@@ -40,9 +40,11 @@ else:
 
 @pytest.fixture(scope="session")
 def url(tmp_path_factory):
-    """The address of a service with the default models, which needs `key`."""
+    """The address of a service with wav2vec2 and SmolLM2-135M, which needs `key`."""
     folder = tmp_path_factory.mktemp("service")
     command = (ROOT / ".venv/bin/antiphon", "serve", "--port", 0, "--data-dir", folder)
+    command += ("--speech-model", "facebook/wav2vec2-base-960h")
+    command += ("--chat-model", "HuggingFaceTB/SmolLM2-135M-Instruct")
     with Process(*command, "--api-key", KEY, cwd=folder) as server:
         yield server.wait_for_line(r"ready at (http://[\w.:]+)\n")[1]
         assert "Traceback" not in server.log

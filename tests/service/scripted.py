@@ -28,6 +28,7 @@ class ScriptedWorker:
     def __init__(self, gateway, name, kind, script, *, secret=SECRET, **info):
         if kind == "speech":
             info = {"sample_rate": 16_000, "languages": ("en",), "default_lm": "none"} | info
+            info.setdefault("family", "CTC")
         self.info = m.ModelInfo(name, kind, "scripted", **info)
         self.jobs = []
         self.running = 0

@@ -56,11 +56,38 @@ def load(tmp_path):
 
 def test_with_nothing_given_the_default_models_are_served_on_loopback():
     settings = load_settings()
-    assert (list(settings.speech), list(settings.chat)) == (
-        [DEFAULT_SPEECH_MODEL],
-        [DEFAULT_CHAT_MODEL],
-    )
+    assert [(name, spec.load) for _, name, spec in settings.models()] == [
+        ("nvidia/parakeet-tdt-0.6b-v3", "at_start"),
+        ("facebook/wav2vec2-base-960h", "on_demand"),
+        ("HuggingFaceTB/SmolLM2-360M-Instruct", "at_start"),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "on_demand"),
+    ]
+    assert [spec.default_lm for spec in settings.speech.values()] == ["none", "en-us"]
     assert (settings.http.host, settings.http.port) == ("127.0.0.1", 8000)
+
+
+def test_a_model_flag_replaces_the_defaults_of_its_kind_alone():
+    settings = load_settings(None, CommandLineSettings(models={"speech": {"model": "org/id"}}))
+    assert (list(settings.speech), len(settings.chat)) == (["org/id"], 2)
+    assert settings.kinds_with_defaults == {"chat"}
+
+
+def test_a_general_flag_changes_every_default_and_an_adapter_keeps_the_released_model():
+    def chat(**keys):
+        return list(load_settings(None, CommandLineSettings(models={"chat": keys})).chat.values())
+
+    assert [spec.dtype for spec in chat(dtype="float32")] == ["float32", "float32"]
+    assert [(spec.model, spec.load) for spec in chat(adapter="a")] == [
+        (DEFAULT_CHAT_MODEL, "at_start")
+    ]
+
+
+def test_a_table_with_no_model_keeps_the_released_one(load):
+    models = load("[speech.a]\nload = 'On_Demand'\n[chat.b]").models()
+    assert [(spec.model, spec.load) for _, _, spec in models] == [
+        (DEFAULT_SPEECH_MODEL, "on_demand"),
+        (DEFAULT_CHAT_MODEL, "at_start"),
+    ]
 
 
 def test_paths_are_relative_to_the_file_and_names_stay_names(load, tmp_path):
@@ -121,8 +148,8 @@ def test_values_as_people_type_them_read_the_same(load):
 
 def test_a_commands_model_is_a_tables_name_or_else_an_id(load):
     settings = load(FULL + "[speech.other]\nmodel = 'b'\naliases = ['second']")
-    models = [settings.speech_model(name).model for name in (None, "other", "second", "org/id")]
-    assert models == ["nvidia/parakeet-ctc-0.6b", "b", "b", "org/id"]
+    tables = [list(settings.speech_tables(name)) for name in (None, "other", "second", "org/id")]
+    assert tables == [["english", "other"], ["other"], ["other"], ["org/id"]]
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ class Completed(BaseModel):
     item_id: str
     transcript: str
     words: list[Word]
+    model: str | None = None  # that transcribed it
 
 
 class Failed(BaseModel):
@@ -48,6 +49,7 @@ class Updated(BaseModel):
 
     unspellable_keywords: list[str] = []
     warnings: list[str] = []
+    model: str | None = None  # that serves the stream from here on
 
 
 LiveEvent = SpeechStarted | SpeechStopped | Delta | Partial | Completed | Failed | Updated

@@ -28,6 +28,9 @@ class Model(BaseModel):
     context_length: int | None = None
     images: bool = False  # whether a chat model takes them
     default_lm: str | None = None  # of a speech model
+    languages: list[str] = []  # of a speech model, as ISO 639-1; empty if they are not known
+    state: str | None = None  # this and the next: as in `ModelStatus`
+    error: str | None = None
 
 
 class ModelList(BaseModel):
@@ -42,6 +45,14 @@ class LmDefaults(BaseModel):
 
     weight: LmWeight | None = None
     word_bonus: Weight | None = None
+    model: str | None = None  # the speech model that they are for; None: the default one
+
+
+class ModelWeights(BaseModel):
+    """An LM's default weights with one speech model."""
+
+    weight: float | None = None
+    word_bonus: float | None = None
 
 
 class Lm(BaseModel):
@@ -52,8 +63,9 @@ class Lm(BaseModel):
     unit: Literal["word", "token"] | None = None  # this and the next two: once it has loaded
     order: int | None = None
     ngrams: int | None = None
-    weight: float | None = None
+    weight: float | None = None  # this and the next: for CTC models that have none of their own
     word_bonus: float | None = None
+    model_weights: dict[str, ModelWeights] = {}  # by the speech model's id or folder
 
 
 class LmList(BaseModel):
@@ -83,8 +95,12 @@ class Replica(BaseModel):
 class ModelStatus(BaseModel):
     name: str
     kind: Literal["speech", "chat"]
-    source: str | None  # None until its first replica has loaded
+    source: str | None  # None until a worker has joined, on a gateway that starts none
     replicas: list[Replica]
+    state: str | None = None  # unloaded, loading, loaded or failed
+    error: str | None = None  # why its latest load failed, or why it is being started again
+    load: str | None = None  # at_start or on_demand; None if the gateway does not load it
+    memory_bytes: dict[str, int] = {}  # that its workers hold, by device
 
 
 class Status(BaseModel):

@@ -102,6 +102,7 @@ class Transcription(BaseModel):
     alternatives: list[Alternative] | None = None
     unspellable_keywords: list[str] | None = None
     warnings: list[str] | None = None
+    model: str | None = None  # that answered
 
 
 class VerboseTranscription(Transcription):
@@ -124,6 +125,7 @@ class TranscriptDelta(BaseModel):
     duration: float | None = None  # what the file says of itself, if anything
     segments: list[Segment] | None = None  # these two: what the text adds, with `verbose_json`
     words: list[Word] | None = None
+    model: str | None = None
 
 
 class TranscriptDone(BaseModel):
@@ -131,3 +133,4 @@ class TranscriptDone(BaseModel):
     text: str
     logprobs: list[Logprob] | None = None
     result: VerboseTranscription | Transcription  # the body that the plain request gives
+    model: str | None = None

@@ -9,6 +9,7 @@ from antiphon.errors import InvalidRequest, StartupError
 from antiphon.parallel import Mapping
 from antiphon.parallel.devices import replica_devices
 
+# Of a table or a `ChatModel` that names none. The service's own defaults are in kinds.py.
 DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MOST_IMAGE_PIXELS = 50_000_000
 
@@ -73,6 +74,8 @@ class ChatSpec:
     plugin_seconds: float = 10  # for one call
     search_api: SearchApi = "searxng"  # Serper's key is the variable SERPER_API_KEY
     search_url: str | None = None
+    load: Literal["at_start", "on_demand"] = "at_start"
+    unload_after_seconds: float | None = None  # of being idle
 
     def mapping(self, rank: int = 0) -> Mapping:
         """A rank's place in one replica, whose ranks share one host."""

@@ -11,18 +11,19 @@ from antiphon import __version__
 from antiphon.cli.flags.chat_model import CHAT_FLAGS
 from antiphon.cli.flags.groups import takes
 from antiphon.cli.flags.service import FILE_FLAGS, MODEL_FLAGS, Url, settings_from
+from antiphon.system.memory import gigabytes
 from antiphon.system.resources import usable_cores
 from antiphon_kernels.files import cache_dir
 
 if TYPE_CHECKING:
-    from antiphon_client.types.service import Status
+    from antiphon_client.types.service import ModelStatus, Status
 
 _LIBRARIES = ("torch", "triton", "numba", "transformers", "onnxruntime", "av")
 
 
 @takes(FILE_FLAGS, MODEL_FLAGS, CHAT_FLAGS)
 def doctor(url: Url = None, **flags: Any) -> None:
-    """Load the models, and say which code runs each part and why a faster path was passed over."""
+    """Start the service, and say which code runs each part, and why no faster path does."""
     from antiphon.cli.private_service import connect, private_service
 
     if url:
@@ -61,13 +62,25 @@ def _report_models(status: "Status") -> None:
     if not status.models:
         print("No worker has joined this gateway.")
     for model in status.models:
-        print(f"\n{model.kind} model {model.name}{'' if model.replicas else ': no worker'}")
+        print(f"\n{model.kind} model {model.name}{_absence(model)}")
+        if model.error:
+            _line("  error", model.error)
+        for device, size in model.memory_bytes.items():
+            _line("  memory", f"{gigabytes(size)} on {device}")
         for rank in (rank for replica in model.replicas for rank in replica.ranks):
             _line(f"  rank {rank.rank}", f"{rank.device} on {rank.host}, pid {rank.pid}")
             for part, value in (rank.paths | rank.shard).items():
                 _line(f"    {part}", value)
             for note in rank.notes:
                 _line("    note", note)
+
+
+def _absence(model: "ModelStatus") -> str:
+    if model.replicas:
+        return ""
+    if model.load and model.state == "unloaded":
+        return ": loads at its next request"
+    return f": {model.state}" if model.load else ": no worker"
 
 
 def _version(library: str) -> str:

@@ -55,7 +55,7 @@ def evaluate(
     clips = read_manifest(manifest, keyword or (), keywords_file)
     if output and output.exists() and output.samefile(manifest):
         raise InvalidRequest(f"{output} is the manifest, and would be overwritten")
-    service, options = connect_for_speech(url, model, lm)
+    service, options = connect_for_speech(url, model, lm, decoding["language"])
     options |= cast(TranscribeOptions, decoding)
     done = count(1)
     with (

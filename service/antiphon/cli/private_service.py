@@ -3,9 +3,11 @@
 import asyncio
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pydantic import SecretStr
@@ -14,41 +16,58 @@ from antiphon.config import LmSpec, Settings, load_settings
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.server import GatewayServer
 from antiphon.kinds import KINDS, ModelSpec
-from antiphon.system.concurrency import first_of
 from antiphon.system.logs import configure_logging
 from antiphon_client import Client, TranscribeOptions
+from antiphon_client.types.transcription import DecodingFields
+
+Preparation = Callable[[GatewayServer], Awaitable[None]]
 
 
 def connect(url: str | None, **models: ModelSpec) -> AbstractContextManager[Client]:
     """A client of the service at `url`, or of a private one that runs one model of each kind."""
-    return Client(url) if url else private_service(_with_only(load_settings(), models))
+    if url:
+        return Client(url)
+    tables = {kind: {spec.model: spec} for kind, spec in models.items()}
+    return private_service(_with_only(load_settings(), tables))
 
 
 def connect_for_speech(
-    url: str | None, model: str | None, lm: str | None
+    url: str | None, model: str | None, lm: str | None, language: str | None = None
 ) -> tuple[AbstractContextManager[Client], TranscribeOptions]:
-    """Likewise, with the options that name this model and this LM, which may be a file."""
+    """Likewise, with the options that name this model and this LM, which may be a file.
+
+    A private service loads only the model that the LM and the language call for.
+    """
     is_file = lm is not None and Path(lm).is_file()
     if url and is_file:
         raise InvalidRequest(f"{lm} is a file here; store it at {url} with PUT /v1/lms/NAME")
     if url:
         return Client(url), TranscribeOptions(model=model or "default", lm=lm)
     settings = load_settings()
-    settings = _with_only(settings, {"speech": settings.speech_model(model)})
+    if not settings.speech:
+        settings.kinds_with_defaults.add("speech")
+    tables = {
+        name: replace(spec, load="on_demand", unload_after_seconds=None)
+        for name, spec in settings.speech_tables(model).items()
+    }
+    settings = _with_only(settings, {"speech": tables})
     if lm and is_file:
         settings.lms |= {lm: LmSpec(Path(lm))}
-    return private_service(settings), TranscribeOptions(lm=lm)
+    load = partial(GatewayServer.load_model_for, fields=DecodingFields(lm=lm, language=language))
+    return private_service(settings, load), TranscribeOptions(lm=lm)
 
 
-def _with_only(settings: Settings, models: dict[str, ModelSpec]) -> Settings:
+def _with_only(settings: Settings, tables: Mapping[str, Mapping[str, ModelSpec]]) -> Settings:
     for kind in KINDS:
-        setattr(settings, kind, {models[kind].model: models[kind]} if kind in models else {})
+        setattr(settings, kind, tables.get(kind, {}))
+        if len(tables.get(kind, {})) < 2:  # with nothing to stand in for it
+            settings.kinds_with_defaults.discard(kind)
     return settings
 
 
 @contextmanager
-def private_service(settings: Settings) -> Iterator[Client]:
-    """Serve on a free loopback port, behind a key that only the client has."""
+def private_service(settings: Settings, prepare: Preparation | None = None) -> Iterator[Client]:
+    """Serve on a free loopback port, behind a key that only the client has, after `prepare`."""
     key = secrets.token_hex()
     settings.api_key = settings.admin_key = SecretStr(key)
     settings.log_level, settings.log_format, settings.drain_seconds = "warning", "text", 0
@@ -58,7 +77,7 @@ def private_service(settings: Settings) -> Iterator[Client]:
     server = GatewayServer(settings, supervise=True)
     started: Future[None] = Future()
     loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=_run, args=(server, started, loop), daemon=True)
+    thread = threading.Thread(target=_run, args=(server, prepare, started, loop), daemon=True)
     thread.start()
     try:
         started.result()
@@ -70,15 +89,20 @@ def private_service(settings: Settings) -> Iterator[Client]:
         thread.join()
 
 
-def _run(server: GatewayServer, started: Future[None], loop: asyncio.AbstractEventLoop) -> None:
+def _run(
+    server: GatewayServer,
+    prepare: Preparation | None,
+    started: Future[None],
+    loop: asyncio.AbstractEventLoop,
+) -> None:
     async def announce() -> None:
-        await server.started.wait()
+        if prepare:
+            await prepare(server)
         started.set_result(None)
-        await asyncio.Future()
 
     try:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(first_of(server.run(), announce()))
+            runner.run(server.run(announce))
     except Exception as error:
         if started.done():
             raise

@@ -63,7 +63,7 @@ def _run_gateway(settings: "Settings", *, supervise: bool) -> None:
         server = GatewayServer(settings, supervise=supervise)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, server.stop)
-        await server.run()
+        await server.run(server.describe_models)
 
     configure_logging("gateway", settings.log_level, settings.log_format)
     asyncio.run(run())

@@ -1,6 +1,6 @@
 """Settings: from flags, then `ANTIPHON_*` variables, then `antiphon.toml`."""
 
 from antiphon.config.loading import CommandLineSettings, load_settings
-from antiphon.config.schema import Limits, LmSpec, Settings
+from antiphon.config.schema import Limits, LmSpec, LmWeights, Settings
 
-__all__ = ["CommandLineSettings", "Limits", "LmSpec", "Settings", "load_settings"]
+__all__ = ["CommandLineSettings", "Limits", "LmSpec", "LmWeights", "Settings", "load_settings"]

@@ -6,7 +6,14 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from antiphon.config.schema import HttpSettings, Limits, LmSpec, Settings, WorkerLinkSettings
+from antiphon.config.schema import (
+    HttpSettings,
+    Limits,
+    LmSpec,
+    LmWeights,
+    Settings,
+    WorkerLinkSettings,
+)
 from antiphon.errors import StartupError, suggestion
 from antiphon.kinds import KINDS
 from antiphon_kernels.errors import TextError
@@ -26,7 +33,7 @@ _NAMED_TABLES = {
 _LISTS = ("devices", "aliases", "languages", "plugins")
 _CHOICES = (
     "devices", "languages", "runtime", "engine", "dtype", "unit",
-    "tool_format", "plugin_dialect", "search_api",
+    "tool_format", "plugin_dialect", "search_api", "load",
 )  # fmt: skip
 _NAMES_OR_PATHS = (
     "model",
@@ -70,6 +77,11 @@ def _check_keys(content: dict[str, Any]) -> None:
                         f'a name with a dot in it needs quotes: [{kind}."{name}.{key}"]'
                     )
             _check_table(table, names, f"[{kind}.{name}]")
+    for name, table in content.get("lms", {}).items():
+        by_model = table.get("model_weights")
+        for model, weights in by_model.items() if isinstance(by_model, dict) else ():
+            where = f'[lms.{name}.model_weights."{model}"]'
+            _check_table(weights, LmWeights.__annotations__, where)
 
 
 def _check_table(table: object, known: Collection[str], where: str) -> None:

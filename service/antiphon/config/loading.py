@@ -1,5 +1,6 @@
 """Puts the file, the variables and the flags together."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -38,7 +39,7 @@ def load_settings(
 ) -> Settings:
     """Without `file`, reads the one that `ANTIPHON_CONFIG` names or else ./antiphon.toml, if any.
 
-    With `default_models`, a file that names no model at all gets the two default ones.
+    With `default_models`, a file that names no model at all gets each kind's defaults.
     """
     flags = flags or CommandLineSettings()
     if file is None and os.environ.get("ANTIPHON_CONFIG"):
@@ -56,8 +57,13 @@ def load_settings(
                 setattr(table, key, value)
         defaults = default_models and not settings.models()
         for name, kind in KINDS.items():
-            tables, given = getattr(settings, name), flags.models.get(name, {})
-            setattr(settings, name, _with_flags(tables, kind.spec(), given, defaults))
+            given = _given(flags.models.get(name, {}))
+            if defaults and (specs := kind.defaults_with(given)):
+                tables = {spec.model: spec for spec in specs}
+                settings.kinds_with_defaults.add(name)
+            else:
+                tables = _with_flags(getattr(settings, name), kind.spec(), given)
+            setattr(settings, name, tables)
         settings.lms |= dict(map(_named_lm, flags.lms))
     except ValidationError as error:
         raise StartupError(_describe(error, file)) from error
@@ -72,15 +78,14 @@ def _given(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_flags(
-    models: dict[str, ModelSpec], default: ModelSpec, flags: Mapping[str, Any], use_default: bool
+    models: dict[str, ModelSpec], default: ModelSpec, given: Mapping[str, Any]
 ) -> dict[str, ModelSpec]:
-    given = _given(flags)
     if given.get("model") == "none":
         return {}
     if models:
         first = next(iter(models))
         return models | {first: replace(models[first], **given)}
-    if "model" in given or use_default or given.keys() - {"trust_remote_code"}:
+    if given.keys() - {"trust_remote_code"}:
         spec = replace(default, **given)
         return {spec.model: spec}
     return {}
@@ -113,6 +118,8 @@ def _check_models(settings: Settings) -> None:
         for key in ("tp", "pp", "threads", "beam_size", "max_batch_size", "context_length"):
             if (value := getattr(spec, key, None)) is not None and value < 1:
                 raise StartupError(f"`{key}` of the model {name!r} must be at least 1")
+        if spec.unload_after_seconds is not None and not 0 < spec.unload_after_seconds < math.inf:
+            raise StartupError(f"`unload_after_seconds` of the model {name!r} must be above 0")
     for name, speech in settings.speech.items():
         if not speech.devices:
             raise StartupError(f"`devices` of the model {name!r} is empty")

@@ -1,6 +1,6 @@
 """The tables of `antiphon.toml`. Key `k` of table `[t]` is also the variable `ANTIPHON_T_K`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -13,6 +13,7 @@ from pydantic import (
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     SecretStr,
     create_model,
 )
@@ -112,6 +113,21 @@ class Limits(_SettingsTable, env_prefix="ANTIPHON_LIMITS_"):
 
 
 @dataclass(frozen=True)
+class LmWeights:
+    """An LM's default weights. None leaves one to the decoder."""
+
+    weight: LmWeight | None = None
+    word_bonus: Weight | None = None
+
+    def over(self, others: "LmWeights") -> "LmWeights":
+        """These, and the others' where these have none."""
+        return LmWeights(
+            others.weight if self.weight is None else self.weight,
+            others.word_bonus if self.word_bonus is None else self.word_bonus,
+        )
+
+
+@dataclass(frozen=True)
 class LmSpec:
     """A `[lms.NAME]` table."""
 
@@ -119,6 +135,7 @@ class LmSpec:
     weight: LmWeight | None = None
     word_bonus: Weight | None = None
     unit: Literal["word", "token"] | None = None
+    model_weights: dict[str, LmWeights] = field(default_factory=dict)  # by speech model
 
 
 if TYPE_CHECKING:
@@ -143,17 +160,28 @@ class Settings(_ModelTables, env_prefix="ANTIPHON_"):
     workers: WorkerLinkSettings = Field(default_factory=WorkerLinkSettings)
     limits: Limits = Field(default_factory=Limits)
     lms: dict[str, LmSpec] = Field(default_factory=dict)
+    _kinds_with_defaults: set[str] = PrivateAttr(default_factory=set)
+
+    @property
+    def kinds_with_defaults(self) -> set[str]:
+        """The kinds of which nobody named a model, and whose tables are the defaults."""
+        return self._kinds_with_defaults
 
     def models(self) -> list[tuple[str, str, ModelSpec]]:
         """Every model's kind, name and table."""
         return [(kind, name, spec) for kind in KINDS for name, spec in getattr(self, kind).items()]
 
-    def speech_model(self, name: str | None) -> SpeechSpec:
-        """What a command's `--model` means: a table's name, or else a model's id or folder."""
+    def speech_tables(self, name: str | None) -> dict[str, SpeechSpec]:
+        """What a command's `--model` can mean: a table's name, or else a model's id or folder.
+
+        With no name it is any of the tables, in order, or of the defaults if there is none.
+        """
         if name is None or name == "default":
-            return next(iter(self.speech.values()), SpeechSpec())
-        named = (spec for table, spec in self.speech.items() if name in (table, *spec.aliases))
-        return next(named, SpeechSpec(name))
+            return self.speech or {spec.model: spec for spec in KINDS["speech"].defaults}
+        for table, spec in self.speech.items():
+            if name in (table, *spec.aliases):
+                return {table: spec}
+        return {name: SpeechSpec(name)}
 
     @property
     def api_keys(self) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from antiphon.evaluation.encoder_cache import EncodedClip
 from antiphon.evaluation.manifest import ManifestClip
 from antiphon.evaluation.scorer import TranscriptScorer
-from antiphon.evaluation.weight_search import LmWeights
+from antiphon.evaluation.weight_search import TrialWeights
 from antiphon.speech.recognizer import DecodeConfig, Recognizer
 from antiphon.speech.types import DecodeOptions
 from antiphon.system.resources import usable_cores
@@ -30,10 +30,12 @@ class WeightTrials:
             phrases: decoder.compile_keywords(dict.fromkeys(phrases, keyword_weight))
             for phrases in {clip.keywords for clip, _ in clips if clip.keywords and keyword_weight}
         }
-        self.starting_weights = LmWeights(decoder.lm_weight, decoder.word_bonus)
+        self.starting_weights = TrialWeights(decoder.lm_weight, decoder.word_bonus)
+        unweighted = replace(options, lm_weight=None, word_bonus=None)
+        self.usual_weight: float = recognizer.make_decoder(lm, unweighted).lm_weight
         self.words = sum(self._scorer.length(clip) for clip, _ in clips)
 
-    def errors(self, weights: LmWeights) -> list[int]:
+    def errors(self, weights: TrialWeights) -> list[int]:
         """Each clip's word errors."""
         options = replace(self._options, lm_weight=weights.weight, word_bonus=weights.word_bonus)
         decoder = self._recognizer.make_decoder(self._lm, options)

@@ -43,7 +43,7 @@ def create_app(gateway: Gateway) -> FastAPI:
             allow_origins=origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["Antiphon-Warnings", "Retry-After", "X-Request-ID"],
+            expose_headers=["Antiphon-Model", "Antiphon-Warnings", "Retry-After", "X-Request-ID"],
         )
     app.add_middleware(
         RequestTracker, drain=gateway.drain

@@ -24,6 +24,14 @@ REPLICAS = Gauge("antiphon_replicas", "Replicas that take work.", _MODEL)
 RESTARTS = Counter("antiphon_worker_restarts", "Replicas that took a lost one's place.", _MODEL)
 RETRIES = Counter("antiphon_retries", "Transcriptions run again after a worker's loss.", _MODEL)
 
+MODEL_STATE = Gauge("antiphon_model_state", "1 for the state that it is in.", ["model", "state"])
+MODEL_MEMORY = Gauge("antiphon_model_memory_bytes", "What its workers hold.", ["model", "device"])
+LOADS = Counter("antiphon_model_loads", "Loads that have ended.", ["model", "outcome"])
+UNLOADS = Counter("antiphon_model_unloads", "Unloads, by their cause.", ["model", "reason"])
+LOAD_SECONDS = Histogram(
+    "antiphon_model_load_seconds", "Loads that succeeded.", _MODEL, buckets=_SECONDS
+)
+
 BATCHES = Counter("antiphon_batches", "Passes through a model.", _MODEL)
 BATCH_ITEMS = Counter("antiphon_batch_items", "Clips or sequences in those passes.", _MODEL)
 BATCH_SIZE = Gauge("antiphon_batch_size", "The mean size of the latest batches.", _MODEL)
@@ -46,3 +54,13 @@ REAL_TIME_FACTOR = Histogram(
     _MODEL,
     buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5),
 )
+
+
+def record_load(model: str, outcome: str, seconds: float) -> None:
+    LOADS.labels(model, outcome).inc()
+    if outcome == "loaded":
+        LOAD_SECONDS.labels(model).observe(seconds)
+
+
+def record_unload(model: str, reason: str) -> None:
+    UNLOADS.labels(model, reason).inc()

@@ -5,22 +5,23 @@ import ipaddress
 import logging
 import secrets
 import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 
 import uvicorn
 
 from antiphon.config import Settings
-from antiphon.errors import AntiphonError, StartupError
+from antiphon.errors import AntiphonError, StartupError, Unavailable
+from antiphon.gateway import metrics
 from antiphon.gateway.app import create_app
 from antiphon.gateway.state import Gateway
-from antiphon.gateway.workers.catalog import ServedModel
 from antiphon.gateway.workers.listener import WorkerListener
+from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.speech.types import NO_LM
 from antiphon.stored_lms.registry import LmVersion
-from antiphon.supervisor.assignments import supervised_workers
-from antiphon.supervisor.replica_supervisor import ReplicaSupervisor
+from antiphon.supervisor.machine import MachineSupervisor
 from antiphon.system.concurrency import first_of
+from antiphon_client.types.transcription import DecodingFields
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,6 @@ class GatewayServer:
         self._http_socket = _listen(settings)
         host, port = self._http_socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        self.started = asyncio.Event()
         self._impatient = asyncio.Event()
         self._http = _HttpServer(
             uvicorn.Config(
@@ -58,17 +58,41 @@ class GatewayServer:
             )
         )
 
-    async def run(self) -> None:
-        """Serve until `stop`. Raises `StartupError` if a model or an LM cannot be loaded."""
+    async def run(self, once_started: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Serve until `stop`. Raises `StartupError` if a model or an LM cannot be loaded.
+
+        `once_started` runs when they have, while requests are served. Its failure ends this too.
+        """
         with self._http_socket, closing(self._listen_for_workers()) as listener:
-            supervisors = self._supervisors(listener)
+            machine = self._machine(listener) if self._supervise else None
             async with self._serving_http():
-                await first_of(
-                    self._drained(),
-                    listener.run(),
-                    self._start(supervisors),
-                    *(supervisor.run() for supervisor in supervisors),
-                )
+                try:
+                    starting = self._start(machine, once_started)
+                    await first_of(self._drained(), listener.run(), starting)
+                finally:
+                    if machine:
+                        await machine.close()
+
+    async def describe_models(self) -> None:
+        """Learn what the unloaded models can do, so that no request waits for that."""
+        for model in list(self._gateway.catalog):
+            if model.state == "unloaded":
+                await model.description()
+
+    async def load_each_model(self) -> None:
+        """In turn, with its LMs, which fills every cache that a later start reads."""
+        for model in list(self._gateway.catalog):
+            if model.state == "unloaded":
+                with suppress(Unavailable):  # the status says why
+                    async with self._gateway.catalog.serving(model.kind, model.name):
+                        await self._prepare_lms()
+
+    async def load_model_for(self, fields: DecodingFields) -> None:
+        """The speech model that a request with these fields would get."""
+        async with self._gateway.catalog.serving(
+            "speech", fields.model, self._gateway.speech_route(fields)
+        ):
+            pass
 
     def stop(self) -> None:
         """Finish the requests in flight and stop. A second call does not wait for them."""
@@ -83,6 +107,8 @@ class GatewayServer:
         for model in self._gateway.catalog:
             for replica in model.replicas:
                 replica.abort_all(drain.refusal())  # so that streams end with an error event
+            if model.supervisor and self._gateway.started:
+                model.supervisor.end_waits(drain.refusal())
         await first_of(drain.finished(), asyncio.sleep(1))
 
     @asynccontextmanager
@@ -112,49 +138,59 @@ class GatewayServer:
             log.info("waiting for workers at %s", listener.listen(address))
         return listener
 
-    def _supervisors(self, listener: WorkerListener) -> list[ReplicaSupervisor]:
-        if not self._supervise:
-            return []
+    def _machine(self, listener: WorkerListener) -> MachineSupervisor:
         for name, spec in self._settings.speech.items():
             if spec.default_lm not in (NO_LM, *(lm.ref.name for lm in self._gateway.lms)):
                 raise StartupError(
                     f"the model {name!r} has lm = {spec.lm!r}, but no such LM is stored "
                     f"and there is no [lms.{spec.lm}] table"
                 )
-        assignments = supervised_workers(
-            self._settings, listener.listen("tcp://127.0.0.1:*"), self._secret
-        )
-        if not assignments and not self._settings.workers.listen:
+        if not self._settings.models() and not self._settings.workers.listen:
             raise StartupError("there is no model to serve")
-        return [ReplicaSupervisor(each, listener) for each in assignments]
+        address = listener.listen("tcp://127.0.0.1:*")
+        machine = MachineSupervisor(self._settings, address, self._secret, listener, metrics)
+        self._gateway.catalog.supervise_with(machine)
+        return machine
 
-    async def _start(self, supervisors: list[ReplicaSupervisor]) -> None:
-        for supervisor in supervisors:
-            await supervisor.has_served.wait()
-        speech = [model for model in self._gateway.catalog if model.kind == "speech"]
-        for lm in self._gateway.lms if supervisors else ():
+    async def _start(
+        self, machine: MachineSupervisor | None, once_started: Callable[[], Awaitable[None]] | None
+    ) -> None:
+        has_models = machine is not None and any(machine)
+        if machine and has_models:
+            await machine.start()
+            await self._prepare_lms()
+        self._gateway.started = True
+        if has_models:
+            log.info("ready at %s", self.url)
+        if once_started:
+            await once_started()
+        await asyncio.Future()
+
+    async def _prepare_lms(self) -> None:
+        speech = self._gateway.catalog.by_preference("speech")
+        for lm in self._gateway.lms:
             names = self._gateway.users_of_lm(lm.ref.name)
-            users = [model for model in speech if model.name in names]
+            users = [model for model in speech if model.name in names and model.replicas]
             if users or lm.source == "config":
                 await self._prepare(lm, speech, users)
-        self._gateway.started = True
-        self.started.set()
-        if supervisors:
-            log.info("ready at %s", self.url)
-        await asyncio.Future()
 
     async def _prepare(
         self, lm: LmVersion, speech: list[ServedModel], users: list[ServedModel]
     ) -> None:
         """An LM must load for the models whose default it is, and else for at least one."""
         errors: list[AntiphonError] = []
-        for model in users or speech:
+        loaded = [model for model in speech if model.replicas]
+        for model in users or loaded:
             try:
-                for replica in list(model.replicas):
-                    await self._gateway.prepare_lm(lm, replica)
+                with model.in_use():
+                    for replica in list(model.replicas):
+                        await self._gateway.prepare_lm(lm, replica)
             except AntiphonError as error:
                 errors.append(error)
-        if errors and (users or len(errors) == len(speech)):
+        if not errors or (not users and len(errors) < len(loaded)):
+            return
+        unloaded = [model for model in speech if model not in loaded]
+        if users or lm.unit == "word" or not await self._gateway.router.fitting(unloaded, lm):
             raise StartupError(f"the LM {lm.ref.name!r} cannot be used: {errors[0].message}")
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Annotated
 
 from fastapi import Depends
@@ -11,10 +12,14 @@ from starlette.requests import HTTPConnection
 from antiphon.config import Settings
 from antiphon.errors import Overloaded
 from antiphon.gateway.http.request_tracking import DrainState
-from antiphon.gateway.workers.catalog import Catalog
+from antiphon.gateway.languages import asked_languages
+from antiphon.gateway.workers.catalog import Catalog, Route
 from antiphon.gateway.workers.replica import Replica
+from antiphon.gateway.workers.speech_router import SpeechRouter
 from antiphon.speech.messages import LmInfo, PrepareLm
+from antiphon.speech.types import NO_LM
 from antiphon.stored_lms.registry import LmRegistry, LmVersion
+from antiphon_client.types.transcription import DecodingFields
 
 
 class Gateway:
@@ -23,6 +28,7 @@ class Gateway:
         self.limits = settings.limits
         self.catalog = Catalog(settings)
         self.lms = LmRegistry(settings)
+        self.router = SpeechRouter(self.lms)
         self.drain = DrainState()
         self._bodies_arriving = 0
         self.lm_builds = asyncio.Lock()  # one at a time, for the memory that each takes
@@ -44,6 +50,10 @@ class Gateway:
             yield
         finally:
             self._bodies_arriving -= 1
+
+    def speech_route(self, fields: DecodingFields) -> Route:
+        lm = self.lms.get(fields.lm) if fields.lm and fields.lm != NO_LM else None
+        return partial(self.router.able, lm=lm, languages=asked_languages(fields))
 
     def users_of_lm(self, name: str) -> list[str]:
         """The speech models whose default it is."""

@@ -1,7 +1,8 @@
 """The routes that describe the service."""
 
+import asyncio
 from dataclasses import asdict
-from typing import Literal
+from typing import Literal, get_args
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
@@ -12,7 +13,10 @@ from antiphon.errors import NotFound, Unavailable
 from antiphon.gateway import metrics
 from antiphon.gateway.state import CurrentGateway
 from antiphon.gateway.workers.catalog import Catalog
+from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.kinds import KINDS
+from antiphon.supervisor.budget import Memory
+from antiphon.supervisor.model_supervisor import ModelState
 from antiphon_client.types.service import Model, ModelList, ModelStatus, Rank, Replica, Status
 
 router = APIRouter(tags=["service"])
@@ -29,11 +33,11 @@ async def health() -> dict[str, str]:
 
 @router.get("/ready")
 async def ready(gateway: CurrentGateway) -> dict[str, str]:
-    """Every configured model has a worker. Otherwise 503."""
+    """Every model that stays loaded has a worker. Otherwise 503."""
     if gateway.drain.begun.is_set():
         raise gateway.drain.refusal()
     if not gateway.ready:
-        absent = [model.name for model in gateway.catalog if not model.replicas]
+        absent = [model.name for model in gateway.catalog.awaited]
         awaited = ", ".join(absent) or ("a worker" if gateway.started else "the LMs")
         raise Unavailable(f"waiting for {awaited}", code="not_ready")
     return {"status": "ready"}
@@ -46,17 +50,29 @@ async def prometheus(gateway: CurrentGateway) -> PlainTextResponse:
         metrics.QUEUE_DEPTH.labels(model.name).set(model.queued)
         metrics.LIVE_STREAMS.labels(model.name).set(model.live_streams)
         metrics.REPLICAS.labels(model.name).set(len(model.replicas))
+        for state in get_args(ModelState):
+            metrics.MODEL_STATE.labels(model.name, state).set(state == model.state)
+    memory = await _memory(gateway.catalog)
+    metrics.MODEL_MEMORY.clear()
+    for model, held in memory.items():
+        for device, size in held.items():
+            metrics.MODEL_MEMORY.labels(model.name, device).set(size)
     return PlainTextResponse(generate_latest(), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/v1/status")
 async def status(gateway: CurrentGateway) -> Status:
-    """Each replica's load, and each rank's process, device, shard and code paths."""
+    """Each model's state, each replica's load, and each rank's process, device and code paths."""
+    memory = await _memory(gateway.catalog)
     models = [
         ModelStatus(
             name=model.name,
             kind=_LISTED_KINDS[model.kind],
-            source=model.info.source if model.info else None,
+            source=model.source,
+            state=model.state,
+            error=model.error,
+            load=model.supervisor.spec.load if model.supervisor else None,
+            memory_bytes=dict(memory.get(model, {})),
             replicas=[
                 Replica(
                     requests=replica.load - replica.live_streams,
@@ -86,13 +102,21 @@ async def get_model(name: str, gateway: CurrentGateway) -> Model:
     raise NotFound(f"there is no model named {name[:200]!r}", param="model", code="model_not_found")
 
 
+async def _memory(catalog: Catalog) -> dict[ServedModel, Memory]:
+    if not (machine := catalog.machine):
+        return {}
+    models = {model: model.supervisor for model in catalog if model.supervisor}
+    return await asyncio.to_thread(lambda: {m: machine.memory(each) for m, each in models.items()})
+
+
 def _models(catalog: Catalog) -> list[Model]:
-    served = [model for model in catalog if model.required or model.replicas]
+    served = [model for model in catalog if model.is_offered]
+    served.sort(key=lambda model: model.is_failed_default)  # clients often take the first
     names = [(model.name, model) for model in served]
     names += [(name, model) for model in served for name in (*model.adapters, *model.aliases)]
     taken = {name for name, _ in names}
     for kind, entry in KINDS.items():
-        if (first := catalog.first(kind)) and first in served:
+        if (first := next(iter(catalog.by_preference(kind)), None)) and first in served:
             names += [(name, first) for name in entry.openai_names if name not in taken]
     return [
         Model(
@@ -102,7 +126,10 @@ def _models(catalog: Catalog) -> list[Model]:
             parent=None if name == model.name else model.name,
             context_length=model.info.context_length if model.info else None,
             images=bool(model.info and model.info.images),
-            default_lm=model.info.default_lm if model.info else None,
+            default_lm=model.default_lm,
+            languages=list(model.info.languages) if model.info else [],
+            state=model.state,
+            error=model.error,
         )
         for name, model in names
         if model.kind in _LISTED_KINDS

@@ -41,6 +41,7 @@ class ModelInfo(Struct, frozen=True):
     default_lm: str | None = None
     tokens: tuple[str, ...] = ()  # a speech model's vocabulary, to build LMs for it
     blank: int = 0
+    family: str = ""  # of a speech model, such as "CTC"
 
 
 class Failure(Struct, frozen=True):

@@ -55,7 +55,8 @@ def describe_model(source: str, trust_remote_code: bool = False) -> ModelDescrip
             for part in (AutoTokenizer, AutoFeatureExtractor)
         )
         vocab = family.vocabulary(config, tokenizer)
-    return ModelDescription(vocab, int(extractor.sampling_rate), _card_languages(source))
+    rate = int(extractor.sampling_rate)
+    return ModelDescription(vocab, rate, _card_languages(source), family.NAME)
 
 
 def _family_of(source: str, trust_remote_code: bool) -> tuple[SpeechFamily, Any]:

@@ -22,6 +22,7 @@ class ModelDescription:
     vocab: Vocabulary
     sample_rate: int
     languages: tuple[str, ...]  # ISO 639-1; empty if the model does not say
+    family: str = ""  # its `NAME`
 
 
 @dataclass(frozen=True, eq=False)

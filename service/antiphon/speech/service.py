@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from antiphon.errors import AntiphonError, InvalidRequest, StartupError
-from antiphon.link.messages import ModelInfo
 from antiphon.link.service import LmFetcher
 from antiphon.speech import messages as m
 from antiphon.speech.arrays import read_samples
 from antiphon.speech.batcher import Batcher
 from antiphon.speech.decode_config import DecodeConfigBuilder
+from antiphon.speech.describe import model_info
 from antiphon.speech.families import load_recognizer
 from antiphon.speech.language_id import TextLanguageDetector
 from antiphon.speech.live.session import LiveSession
@@ -66,17 +66,7 @@ class SpeechService:
         self._configs = DecodeConfigBuilder(recognizer, spec.beam_size, fetch_lm)
         self._vad = load_vad()
         self._language = TextLanguageDetector(description.languages)
-        self.info = ModelInfo(
-            name=name,
-            kind="speech",
-            source=spec.model,
-            aliases=spec.aliases,
-            sample_rate=description.sample_rate,
-            languages=description.languages,
-            default_lm=spec.default_lm,
-            tokens=description.vocab.tokens,
-            blank=description.vocab.blank,
-        )
+        self.info = model_info(name, spec, description)
 
     async def warm_up(self) -> None:
         """Compile the decoder, and the built-in LM if it is the default, and run a clip."""

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-DEFAULT_SPEECH_MODEL = "facebook/wav2vec2-base-960h"
+DEFAULT_SPEECH_MODEL = "facebook/wav2vec2-base-960h"  # of a table that names none; see kinds.py
 BUILTIN_LM = "en-us"
 NO_LM = "none"
 _LEAST_CONFIDENCE = 1e-6
@@ -18,7 +18,7 @@ class SpeechSpec:
 
     model: str = DEFAULT_SPEECH_MODEL
     devices: tuple[str, ...] = ("auto",)  # one replica on each
-    lm: str | None = None  # None: the built-in LM for the default model, no LM for others
+    lm: str | None = None  # None: the built-in LM for wav2vec2-base-960h, no LM for others
     beam_size: int | None = None  # None: a beam with an LM or keywords, greedy without
     runtime: RuntimeName = "auto"
     languages: tuple[str, ...] = ()  # empty: what the model's card or alphabet says
@@ -27,6 +27,8 @@ class SpeechSpec:
     aliases: tuple[str, ...] = ()
     trust_remote_code: bool = False
     python: str | None = None
+    load: Literal["at_start", "on_demand"] = "at_start"
+    unload_after_seconds: float | None = None  # of being idle
 
     @property
     def default_lm(self) -> str:

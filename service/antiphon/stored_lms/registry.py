@@ -3,18 +3,20 @@
 import asyncio
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from antiphon.config import LmSpec, Settings
+from antiphon.config import LmSpec, LmWeights, Settings
 from antiphon.errors import InvalidRequest, NotFound, StartupError, Unavailable, suggestion
+from antiphon.link.messages import ModelInfo
 from antiphon.speech.messages import LmInfo
 from antiphon.speech.types import BUILTIN_LM, NO_LM, LmRef
 from antiphon.stored_lms.store import LmRecord, LmStore, check_name
-from antiphon_client.types.service import Lm
+from antiphon.stored_lms.weights import configured_model_weights, weights_for
+from antiphon_client.types.service import Lm, ModelWeights
 
 _PIECE_BYTES = 1 << 20
 
@@ -27,6 +29,14 @@ class LmVersion:
     weight: float | None = None
     word_bonus: float | None = None
     lm_info: LmInfo | None = None
+    model_weights: Mapping[str, LmWeights] = field(default_factory=dict)
+
+    @property
+    def unit(self) -> Literal["word", "token"] | None:
+        return self.lm_info.unit if self.lm_info else self.ref.unit
+
+    def weights_for(self, model: ModelInfo) -> LmWeights:
+        return weights_for(model, LmWeights(self.weight, self.word_bonus), self.model_weights)
 
     def describe(self) -> Lm:
         lm_info = self.lm_info
@@ -34,11 +44,15 @@ class LmVersion:
             name=self.ref.name,
             source=self.source,
             sha256=self.ref.digest,
-            unit=lm_info.unit if lm_info else self.ref.unit,
+            unit=self.unit,
             order=lm_info.order if lm_info else None,
             ngrams=lm_info.ngrams if lm_info else None,
             weight=self.weight,
             word_bonus=self.word_bonus,
+            model_weights={
+                model: ModelWeights(**asdict(weights))
+                for model, weights in self.model_weights.items()
+            },
         )
 
 
@@ -53,7 +67,7 @@ class LmRegistry:
         for name, record in self.store.records().items():
             self._current[name] = self._stored(name, record)
         for name, spec in settings.lms.items():
-            self._current[name] = _configured(name, spec)
+            self._current[name] = _configured(name, spec, settings)
         self._held: Counter[tuple[str | None, Path | None]] = Counter()
         self._retired: set[Path] = set()
         self._changing = asyncio.Lock()
@@ -111,7 +125,7 @@ class LmRegistry:
             await _on_disk(self.store.put, name, record, file)
             return self._set(name, self._stored(name, record))
 
-    async def set_defaults(self, name: str, weights: dict[str, float | None]) -> LmVersion:
+    async def set_defaults(self, name: str, change: Callable[[LmRecord], LmRecord]) -> LmVersion:
         async with self._changing:
             version = self.get(name)
             self.check_changeable(name)
@@ -121,9 +135,11 @@ class LmRegistry:
                 unit=version.lm_info.unit,
                 order=version.lm_info.order,
                 ngrams=version.lm_info.ngrams,
-                weight=weights.get("weight", version.weight),
-                word_bonus=weights.get("word_bonus", version.word_bonus),
+                weight=version.weight,
+                word_bonus=version.word_bonus,
+                model_weights=dict(version.model_weights),
             )
+            record = change(record)
             await _on_disk(self.store.put, name, record)
             return self._set(name, self._stored(name, record))
 
@@ -156,7 +172,15 @@ class LmRegistry:
     def _stored(self, name: str, record: LmRecord) -> LmVersion:
         ref = LmRef(name, record.sha256, record.unit, filename=name)
         path = self.store.path(name, record.sha256)
-        return LmVersion(ref, "upload", path, record.weight, record.word_bonus, record.lm_info)
+        return LmVersion(
+            ref,
+            "upload",
+            path,
+            record.weight,
+            record.word_bonus,
+            record.lm_info,
+            record.model_weights,
+        )
 
 
 async def _on_disk(change: Callable[..., None], *arguments: object) -> None:
@@ -171,11 +195,12 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _configured(name: str, spec: LmSpec) -> LmVersion:
+def _configured(name: str, spec: LmSpec, settings: Settings) -> LmVersion:
     try:
         ref = LmRef(name, file_digest(spec.path), spec.unit, filename=str(spec.path))
     except OSError as error:
         raise StartupError(
             f"cannot read the LM {name!r} at {spec.path}: {error.strerror}"
         ) from error
-    return LmVersion(ref, "config", spec.path, spec.weight, spec.word_bonus)
+    by_model = configured_model_weights(name, settings)
+    return LmVersion(ref, "config", spec.path, spec.weight, spec.word_bonus, None, by_model)

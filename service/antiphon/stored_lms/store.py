@@ -13,36 +13,61 @@ import re
 import shutil
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import msgspec
 
+from antiphon.config import LmWeights
 from antiphon.errors import InvalidRequest
+from antiphon.link.messages import ModelInfo
 from antiphon.speech.messages import LmInfo
+from antiphon.stored_lms.weights import takes_general_weights
 from antiphon_kernels.files import atomic_write, decode_text, move_durably
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+# Version 2 adds `model_weights`. A record with none is written as 1, which every release reads.
+FORMAT_VERSIONS = (1, 2)
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _ABANDONED_SECONDS = 3600
 
 
 class LmRecord(msgspec.Struct, frozen=True, kw_only=True):
-    version: int = FORMAT_VERSION
     sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
     unit: Literal["word", "token"]
     order: int
     ngrams: int
     weight: float | None = None
     word_bonus: float | None = None
+    model_weights: dict[str, LmWeights] = {}  # by the speech model's id or folder
 
     @property
     def lm_info(self) -> LmInfo:
         return LmInfo(self.unit, self.order, self.ngrams)
+
+    def with_weights(
+        self, changes: Mapping[str, float | None], model: ModelInfo | None, *, is_named: bool
+    ) -> Self:
+        """With `weight`, `word_bonus` or both changed, for the model that would use the LM.
+
+        The general weights change too, unless the caller named a model that does not take them.
+        """
+        record = self
+        if model is None or not is_named or takes_general_weights(model):
+            record = msgspec.structs.replace(record, **changes)
+        if model and (
+            is_named or model.source in self.model_weights or not takes_general_weights(model)
+        ):
+            own = replace(self.model_weights.get(model.source, LmWeights()), **changes)
+            by_model = self.model_weights | {model.source: own}
+            kept = {name: weights for name, weights in by_model.items() if weights != LmWeights()}
+            record = msgspec.structs.replace(record, model_weights=kept)
+        return record
 
 
 def check_name(name: str) -> None:
@@ -84,8 +109,9 @@ class LmStore:
         if file is not None:
             (self._folder / "files").mkdir(parents=True, exist_ok=True)
             move_durably(file, self.path(name, record.sha256))
+        content = {"version": 2 if record.model_weights else 1, **msgspec.to_builtins(record)}
         with atomic_write(self._folder / f"{name}.json") as written:
-            written.write(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+            written.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
 
     def delete(self, name: str) -> None:
         (self._folder / f"{name}.json").unlink(missing_ok=True)
@@ -110,6 +136,6 @@ class LmStore:
 
 def _read_record(path: Path) -> LmRecord:
     content = msgspec.json.decode(decode_text(path.read_bytes(), path), type=dict)
-    if content.get("version") != FORMAT_VERSION:
-        raise ValueError(f"its format is version {content.get('version')}, not {FORMAT_VERSION}")
+    if content.get("version") not in FORMAT_VERSIONS:
+        raise ValueError(f"its format is version {content.get('version')}, which is unknown")
     return msgspec.convert(content, LmRecord)

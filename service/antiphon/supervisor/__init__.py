@@ -1,1 +1,1 @@
-"""Starts the workers of `antiphon serve`, and starts them again when they fail."""
+"""Loads and unloads the models of `antiphon serve`, and restarts their workers when they fail."""

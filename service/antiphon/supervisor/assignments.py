@@ -7,6 +7,7 @@ from pathlib import Path
 from antiphon.config import Settings
 from antiphon.errors import StartupError
 from antiphon.kinds import KINDS
+from antiphon.supervisor.budget import threads_per_process
 from antiphon.system.resources import usable_cores
 from antiphon.worker.assignment import WorkerAssignment, WorkerSettings
 
@@ -16,7 +17,8 @@ def supervised_workers(settings: Settings, gateway: str, secret: str) -> list[Wo
     shared, assignments = _worker_settings(settings, gateway, secret), []
     for kind, name, spec in settings.models():
         replicas = spec.replicas()
-        threads = spec.threads or _share_of_cores(len(replicas) * KINDS[kind].ranks(spec))
+        processes = len(replicas) * KINDS[kind].ranks(spec)
+        threads = spec.threads or threads_per_process(usable_cores(), processes)
         assignments += [
             WorkerAssignment(kind, name, replace(replica, threads=threads), shared)
             for replica in replicas
@@ -61,8 +63,3 @@ def _worker_settings(
         drain_seconds=settings.drain_seconds,
         health_file=str(health_file) if health_file else None,
     )
-
-
-def _share_of_cores(processes: int) -> int | None:
-    """Threads for each process of one model. A lone process chooses for itself."""
-    return None if processes == 1 else max(1, usable_cores() // processes)

@@ -40,6 +40,10 @@ class ReplicaProcesses:
         self._ranks: list[_RankProcess] = []
         self.worker_id = secrets.token_hex(8)
 
+    @property
+    def pids(self) -> list[int]:
+        return [rank.process.pid for rank in self._ranks if not rank.exited.done()]
+
     async def start(self) -> None:
         assignment = msgspec.structs.replace(self._assignment, worker_id=self.worker_id)
         shared = {ASSIGNMENT_VARIABLE: msgspec.json.encode(assignment).decode()}

@@ -26,11 +26,25 @@ class WorkerRegistry(Protocol):
 
     def drop(self, replica: Any, reason: str) -> None: ...
 
+    def retire(self, replica: Any) -> None: ...
+
 
 class ReplicaSupervisor:
     def __init__(self, assignment: WorkerAssignment, registry: WorkerRegistry) -> None:
         self._assignment, self._registry = assignment, registry
+        self._group: ReplicaProcesses | None = None
         self.has_served = asyncio.Event()
+        self.joined: Any = None  # what the registry gave for its latest worker
+        self.restart_reason: str | None = None  # set while it is being started again
+
+    @property
+    def pids(self) -> list[int]:
+        return self._group.pids if self._group else []
+
+    def retire(self) -> None:
+        """It is about to be stopped on purpose: it gets no more work, and its going is no loss."""
+        if self.joined:
+            self._registry.retire(self.joined)
 
     async def run(self) -> None:
         """Run until cancelled. Only a failure of the very first start is fatal."""
@@ -38,7 +52,8 @@ class ReplicaSupervisor:
         while True:
             reason, served = await self._run_once()
             if not self.has_served.is_set():
-                raise StartupError(f"the model {self._assignment.name!r} did not start: {reason}")
+                raise StartupError(reason)
+            self.restart_reason = reason
             backoff = (
                 0 if served > _STEADY_SECONDS else min(2 * backoff + 0.5, _LONGEST_BACKOFF_SECONDS)
             )
@@ -47,7 +62,7 @@ class ReplicaSupervisor:
 
     async def _run_once(self) -> tuple[str, float]:
         """One life of the group: why it ended, and how many seconds it served."""
-        group = ReplicaProcesses(self._assignment)
+        group = self._group = ReplicaProcesses(self._assignment)
         grace = _STOP_GRACE_SECONDS
         try:
             await group.start()
@@ -55,6 +70,7 @@ class ReplicaSupervisor:
             if isinstance(replica, str):
                 grace = 0
                 return replica, 0
+            self.joined, self.restart_reason = replica, None
             self.has_served.set()
             began = time.monotonic()
             reason = await first_of(group.failure(), self._registry.left(replica))
@@ -64,4 +80,5 @@ class ReplicaSupervisor:
         except StartupError as error:
             return error.message, 0
         finally:
+            self.retire()
             await group.stop(grace)

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 
 from antiphon.kinds import KINDS
+from antiphon.system.checkpoints import download_progress
 from antiphon.system.logs import configure_logging
 from antiphon.system.model_hub import use_cache_if_offline
 from antiphon.worker.assignment import WorkerAssignment
@@ -38,7 +39,8 @@ async def _lead(assignment: WorkerAssignment) -> None:
     kind, spec = KINDS[assignment.kind], assignment.spec
     with closing(GatewayConnection(assignment.settings, assignment.worker_id)) as gateway:
         log.info("loading %s", spec.model)
-        with _frozen_afterwards(pause_gc=not kind.starts_own_ranks(spec)):  # which may fork
+        pause_gc = not kind.starts_own_ranks(spec)  # which may fork
+        with download_progress(spec.model), _frozen_afterwards(pause_gc):
             open_service = import_module(kind.service).open_service
             service = await open_service(assignment.name, spec, gateway.lms.fetch)
         serving = asyncio.create_task(gateway.serve(service))

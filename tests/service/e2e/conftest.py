@@ -1,4 +1,4 @@
-"""One real service for all end-to-end tests: both default models, and a tiny chat model."""
+"""One real service for all end-to-end tests: wav2vec2, SmolLM2-135M and a tiny chat model."""
 
 import pytest
 from openai import OpenAI

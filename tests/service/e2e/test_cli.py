@@ -3,6 +3,7 @@ import shutil
 import subprocess
 
 from antiphon.clips import JARGON, QUESTION
+from antiphon.speech.types import DEFAULT_SPEECH_MODEL
 from tests.service.running import ANTIPHON
 
 
@@ -30,6 +31,7 @@ def test_transcribe_mirrors_a_folder_and_goes_on_past_a_bad_file(service, tmp_pa
 def test_transcribe_runs_the_model_itself_and_reads_a_keyword_file(tmp_path):
     (tmp_path / "terms.txt").write_bytes("\ufeffFrance\r\n\r\n東京\r\n".encode())
     flags = ("--keywords-file", "terms.txt", "--format", "json", "--lm", "none")
+    flags += ("--model", DEFAULT_SPEECH_MODEL)
     done = run("transcribe", QUESTION.path, *flags, cwd=tmp_path)
     assert json.loads(done.stdout)["text"] == "What is the capital of France"
     assert "cannot spell these keywords: '東京'" in done.stderr

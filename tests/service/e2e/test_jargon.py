@@ -17,6 +17,7 @@ CLIP = {"audio_filepath": str(JARGON.path), "text": JARGON.text, "keywords": JAR
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("antiphon.evaluation.encoder_cache.cache_dir", lambda: tmp_path)
+    (tmp_path / "antiphon.toml").write_text("[speech.english]\n")
     (tmp_path / "clips.jsonl").write_text(json.dumps(CLIP))
     (tmp_path / "notes.txt").write_text(f"{JARGON.text}\nAn echocardiogram needs no metoprolol.\n")
     return tmp_path

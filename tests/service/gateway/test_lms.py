@@ -197,7 +197,7 @@ def test_a_version_1_record_opens_and_others_are_left_untouched(tmp_path):
     files = tmp_path / "lms/files"
     files.mkdir(parents=True)
     (tmp_path / "lms/current.json").write_text(json.dumps(record))
-    (tmp_path / "lms/future.json").write_text(json.dumps(record | {"version": 2}))
+    (tmp_path / "lms/future.json").write_text(json.dumps(record | {"version": 3}))
     for name in ("current", "future", "orphan"):
         (files / f"{name}.{digest}").write_bytes(b"lm")
         os.utime(files / f"{name}.{digest}", (0, 0))

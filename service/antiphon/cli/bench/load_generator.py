@@ -15,6 +15,7 @@ from antiphon.audio import read_audio
 from antiphon.errors import Unavailable
 from antiphon_client import ApiError, AsyncClient, Busy
 from antiphon_client.types.live import Completed, Delta, Failed, Partial
+from antiphon_client.types.service import Model
 
 KINDS = {"speech": "seconds of audio", "live": "seconds of audio", "chat": "tokens"}
 
@@ -111,7 +112,8 @@ class _LoadRun:
 async def run_loads(url: str, kinds: Sequence[str] | None, load: LoadSettings) -> bool:
     """Print a table for each kind. False if one of them had no request succeed."""
     async with AsyncClient(url, retries=0) as client:
-        served = {model.kind for model in await client.models()}
+        models = await client.models()
+        served = {model.kind for model in models}
         if not served:
             raise Unavailable(f"{client.url} serves no model at the moment")
         if not kinds:
@@ -120,12 +122,20 @@ async def run_loads(url: str, kinds: Sequence[str] | None, load: LoadSettings) -
         for kind in kinds:
             if kind == "live":
                 await asyncio.to_thread(lambda: load.pcm)
+            name = load.chat_model if kind == "chat" else load.speech_model
+            if _is_unloaded(models, "chat" if kind == "chat" else "speech", name):
+                await _LoadRun(client, load).caller(kind, 0)  # its load is no part of the figures
             run, began = _LoadRun(client, load), time.monotonic()
             callers = (run.caller(kind, began + load.seconds) for _ in range(load.callers))
             await asyncio.gather(*callers)
             _report(kind, run, time.monotonic() - began)
             succeeded &= run.requests > 0
     return succeeded
+
+
+def _is_unloaded(models: Sequence[Model], kind: str, name: str) -> bool:
+    meant = (model for model in models if model.kind == kind and name in ("default", model.id))
+    return next((model.state in ("unloaded", "loading") for model in meant), False)
 
 
 def _report(kind: str, run: _LoadRun, seconds: float) -> None:

@@ -12,18 +12,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from antiphon.chat.types import (
-    DEFAULT_CHAT_MODEL,
-    ChatRequest,
-    ChatSpec,
-    Generation,
-    Image,
-    Message,
-)
+from antiphon.chat.types import ChatRequest, ChatSpec, Generation, Image, Message
 from antiphon.cli.flags.chat_model import CHAT_FLAGS, chat_settings
 from antiphon.cli.flags.groups import flag_group, option, switch, takes
 from antiphon.cli.flags.service import Url
 from antiphon.errors import StartupError
+from antiphon.kinds import KINDS
 from antiphon.system.model_hub import use_cache_if_offline
 
 if TYPE_CHECKING:
@@ -51,7 +45,7 @@ def chat(
     model: Annotated[
         str | None,
         typer.Argument(
-            help=f"A model's id or folder, {DEFAULT_CHAT_MODEL} by default. "
+            help=f"A model's id or folder, {KINDS['chat'].defaults[0].model} by default. "
             "With --url, its name on the server."
         ),
     ] = None,
@@ -100,7 +94,6 @@ def chat(
                 del loading[name]
         _refuse(loading, "is for a model loaded here. With --url, give it to `antiphon serve`.")
     picture = None if image is None else read_image(image)  # before the wait for the model
-    opened = _open_model(model, url, api_key, loading)
     opening: tuple[Message, ...] = ()
     if system_prompt is not None:
         text = find_system_prompt(system_prompt, bot_name)
@@ -114,7 +107,7 @@ def chat(
             output=output, batch_size=batch_size, predict_repeat=predict_repeat, logprobs=logprobs
         )
         _refuse(for_files, "needs --predict FILE.")
-        with opened as loaded:
+        with _open_model(model or _default_model(url, loading), url, api_key, loading) as loaded:
             conversation = Chat(
                 loaded,
                 system_prompt=system_prompt,
@@ -124,26 +117,40 @@ def chat(
             )
             Terminal(conversation, settings, bot_name).run()
     else:
-        from antiphon.cli.chat.predict import answer_file
+        from antiphon.cli.chat.predict import answer_file, is_begun
 
         base = ChatRequest(opening, generation=Generation(**settings), template_kwargs=variables)
-        source = model or ("default" if url else DEFAULT_CHAT_MODEL)
         shown = [hashlib.sha256(picture).hexdigest()] if picture else []
+        run = [loading, settings, [each.content for each in opening], variables, *shown]
+        output = output or predict.with_name(f"{predict.stem}.answers.jsonl")
+        # A file goes on with the default that began it, which need not be today's first.
+        defaults = [] if url else [spec.model for spec in KINDS["chat"].defaults]
+        begun = (each for each in defaults if is_begun(output, [each, *run]))
+        source = model or next(begun, None) or _default_model(url, loading)
         answer_file(
-            opened,
+            _open_model(source, url, api_key, loading),
             base,
             predict,
-            output or predict.with_name(f"{predict.stem}.answers.jsonl"),
+            output,
             batch_size=batch_size or 8,
             repeats=predict_repeat or 1,
-            run=[source, loading, settings, [each.content for each in opening], variables, *shown],
+            run=[source, *run],
             image=Image(picture) if picture else None,
         )
 
 
+def _default_model(url: str | None, loading: dict[str, Any]) -> str:
+    from antiphon.cli.default_models import first_available
+
+    if url:
+        return "default"
+    specs: list[ChatSpec] = KINDS["chat"].defaults_with(loading) or [ChatSpec()]
+    return first_available("chat", specs).model
+
+
 @contextmanager
 def _open_model(
-    model: str | None, url: str | None, api_key: str | None, loading: dict[str, Any]
+    model: str, url: str | None, api_key: str | None, loading: dict[str, Any]
 ) -> Iterator["StreamingModel"]:
     from antiphon.chat.library.model import ChatModel, needs_processes
     from antiphon.cli.chat.remote_model import RemoteModel
@@ -151,9 +158,9 @@ def _open_model(
 
     if url:
         with Client(url, api_key=api_key) as client:
-            yield RemoteModel(client, model or "default")
+            yield RemoteModel(client, model)
         return
-    spec = ChatSpec(model or DEFAULT_CHAT_MODEL, **loading)
+    spec = ChatSpec(model, **loading)
     print(f"Loading {spec.model}...", file=sys.stderr)
     if needs_processes(spec):
         from antiphon.cli.private_service import connect

@@ -5,7 +5,7 @@ import hashlib
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -66,8 +66,7 @@ def answer_file(
         for index, prompt in enumerate(read_prompt_file(source))
         for repeat in range(repeats)
     ]
-    digest = hashlib.sha256(json.dumps(run, sort_keys=True).encode()).hexdigest()[:8]
-    stamp = {"run": digest, "format": FORMAT}
+    stamp = {"run": _digest(run), "format": FORMAT}
     if repeats > 1 and base.generation.temperature is None:
         _log("Repeats differ only if the model samples. To be sure, give a --temperature.")
 
@@ -88,6 +87,19 @@ def answer_file(
     if refused:
         _log(f'Refused: {refused}. The "error" field of each says why.')
         raise typer.Exit(1)
+
+
+def is_begun(output: Path, run: Any) -> bool:
+    """Whether the first answer in this file is from such a run."""
+    with suppress(OSError, ValueError, TypeError):
+        if output.is_file():
+            with output.open("rb") as file:
+                return dict(json.loads(file.readline())).get("run") == _digest(run)
+    return False
+
+
+def _digest(run: Any) -> str:
+    return hashlib.sha256(json.dumps(run, sort_keys=True).encode()).hexdigest()[:8]
 
 
 @contextmanager

@@ -25,7 +25,7 @@ _Output = Annotated[
     Path, option("FILE", "ARPA if it ends in .arpa[.gz], else compiled.", "--output", "-o")
 ]
 _Model = Annotated[
-    str | None, option("NAME", "The speech model that it is for; by default the configured one.")
+    str | None, option("NAME", "The speech model that it is for; by default the first that fits.")
 ]
 _Verbatim = Annotated[bool, option("", "Take each line as a sentence, as it is.", "--verbatim")]
 _Unit = Literal["word", "token"]

@@ -1,17 +1,22 @@
 """Finds what the `antiphon lm` commands name: a speech model, and an LM by its name or file."""
 
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-from antiphon.config import Settings, load_settings
-from antiphon.errors import InvalidRequest, NotFound, suggestion
-from antiphon.speech.families import describe_model
-from antiphon.speech.types import BUILTIN_LM, SpeechSpec
+from antiphon.cli.default_models import first_available
+from antiphon.config import LmWeights, Settings, load_settings
+from antiphon.errors import InvalidRequest, NotFound, StartupError, suggestion
+from antiphon.link.messages import ModelInfo
+from antiphon.speech.describe import describe
+from antiphon.speech.types import BUILTIN_LM, NO_LM, SpeechSpec
 from antiphon.stored_lms.store import LmRecord, LmStore
+from antiphon.stored_lms.vocabulary_fit import best_fits
+from antiphon.stored_lms.weights import configured_model_weights
 from antiphon.system.model_hub import use_cache_if_offline
-from antiphon_kernels import Vocabulary
+from antiphon_kernels import LmError, Vocabulary
 from antiphon_kernels.lm import NGramLM, load_builtin
 from antiphon_kernels.lm.units import Unit, VocabularyNeeded
 
@@ -23,17 +28,25 @@ class FoundLm:
     name: str | None  # None for a file that was given by its path
     path: Path | None  # None for the built-in LM
     unit: Unit | None = None
-    weight: float | None = None
-    word_bonus: float | None = None
+    general_weights: LmWeights = field(default_factory=LmWeights)
+    model_weights: Mapping[str, LmWeights] = field(default_factory=dict)
     record: LmRecord | None = None  # set for one in the data folder
 
 
 class LmResolver:
-    """Names mean what they would to `antiphon serve` in this folder."""
+    """Names mean what they would to `antiphon serve` in this folder.
 
-    def __init__(self, model: str | None, data_dir: Path | None = None) -> None:
-        self._model = model
+    With no model named, a token LM that is opened chooses the model, as it does in a request.
+    """
+
+    def __init__(
+        self, model: str | None, data_dir: Path | None = None, served: Sequence[str] = ()
+    ) -> None:
+        """`served` are a service's speech models, which take the place of the defaults."""
+        self._model, self._served = model, served
         self._data_dir = data_dir
+        self._chosen: str | None = None  # one of `_tables`
+        self._described: dict[str, ModelInfo] = {}
 
     @cached_property
     def _settings(self) -> Settings:
@@ -44,27 +57,52 @@ class LmResolver:
         return LmStore(self._data_dir or self._settings.data_dir)
 
     @cached_property
-    def spec(self) -> SpeechSpec:
+    def _tables(self) -> dict[str, SpeechSpec]:
         if self._model == NO_MODEL:
             raise InvalidRequest("this needs a speech model's tokens, so --model cannot be none")
-        spec = self._settings.speech_model(self._model)
-        use_cache_if_offline(spec.model)
-        return spec
+        here = [each for each in self._served if Path(each).is_dir() or each[0] not in "/."]
+        if here and self._means_defaults:
+            return {source: SpeechSpec(source) for source in here}
+        return self._settings.speech_tables(self._model)
 
-    @cached_property
+    @property
+    def _means_defaults(self) -> bool:
+        named = self._settings.speech and "speech" not in self._settings.kinds_with_defaults
+        return self._model in (None, "default") and not named
+
+    @property
+    def spec(self) -> SpeechSpec:
+        return self._tables[self._table()]
+
+    @property
+    def info(self) -> ModelInfo:
+        return self._describe(self._table())
+
+    @property
     def vocab(self) -> Vocabulary:
-        return describe_model(self.spec.model, self.spec.trust_remote_code).vocab
+        return Vocabulary(self.info.tokens, self.info.blank)
+
+    def default_lm(self) -> str | None:
+        """That of the first model that has one, which is then the model."""
+        for table, spec in self._tables.items():
+            if spec.default_lm != NO_LM:
+                self._chosen = table
+                return spec.default_lm
+        return None
 
     def find(self, name: str) -> FoundLm:
         """A file, or else a configured, stored or built-in LM, in the service's own order."""
         if name != BUILTIN_LM and Path(name).is_file():
             return FoundLm(None, Path(name))
         if spec := self._settings.lms.get(name):
-            return FoundLm(name, spec.path, spec.unit, spec.weight, spec.word_bonus)
+            general = LmWeights(spec.weight, spec.word_bonus)
+            by_model = configured_model_weights(name, self._settings)
+            return FoundLm(name, spec.path, spec.unit, general, by_model)
         records = self.store.records()
         if record := records.get(name):
             path = self.store.path(name, record.sha256)
-            return FoundLm(name, path, record.unit, record.weight, record.word_bonus, record)
+            general = LmWeights(record.weight, record.word_bonus)
+            return FoundLm(name, path, record.unit, general, record.model_weights, record)
         if name == BUILTIN_LM:
             return FoundLm(name, None)
         known = [BUILTIN_LM, *self._settings.lms, *records]
@@ -78,11 +116,43 @@ class LmResolver:
         load = partial(
             NGramLM.load, found.path, unit=unit or found.unit, max_bytes=self.max_bytes, cache=cache
         )
-        if self._model in (None, NO_MODEL) and "vocab" not in vars(self):
+        if self._model in (None, NO_MODEL) and self._chosen is None:
+            lm = None
             with suppress(VocabularyNeeded):
-                return load(None)
+                lm = load(None)
+            if lm and lm.unit == "word":
+                return lm
+            self._choose_for(load)
+            if lm:
+                return lm
         return load(self.vocab)
 
     @property
     def max_bytes(self) -> int:
         return int(self._settings.limits.lm_bytes)
+
+    def _choose_for(self, load: Callable[[Vocabulary], NGramLM]) -> None:
+        """The first model whose tokens this LM is over, if there is a choice."""
+        if self._model == NO_MODEL or len(self._tables) == 1:
+            return
+        sizes = {}
+        for table in self._tables:
+            with suppress(StartupError, LmError):
+                info = self._describe(table)
+                load(Vocabulary(info.tokens, info.blank))
+                sizes[table] = len(info.tokens)
+        self._chosen = next(iter(best_fits(sizes)), None)
+
+    def _table(self) -> str:
+        if self._chosen is None:
+            tables = list(self._tables)
+            if self._means_defaults:
+                tables = [first_available("speech", list(self._tables.values())).model]
+            self._chosen = tables[0]
+        return self._chosen
+
+    def _describe(self, table: str) -> ModelInfo:
+        if table not in self._described:
+            use_cache_if_offline(self._tables[table].model)
+            self._described[table] = describe(table, self._tables[table])
+        return self._described[table]

@@ -17,7 +17,8 @@ from antiphon.speech.types import NO_LM, DecodeOptions
 
 if TYPE_CHECKING:
     from antiphon.cli.lm.inputs import FoundLm, LmResolver
-    from antiphon.evaluation.weight_search import LmWeights, WeightSearchResult
+    from antiphon.evaluation.weight_search import TrialWeights, WeightSearchResult
+    from antiphon.link.messages import ModelInfo
 
 
 def tune(
@@ -48,15 +49,19 @@ def tune(
     from antiphon.evaluation.weight_search import USUAL_TRIALS, search_weights
     from antiphon.evaluation.weight_trials import WeightTrials
     from antiphon.speech.families import load_recognizer
+    from antiphon.stored_lms.weights import weights_for
 
     clips = read_manifest(manifest, keyword or (), keywords_file)
-    inputs = LmResolver(model, data_dir)
-    if (name := lm or inputs.spec.default_lm) == NO_LM:
+    served = _speech_models(url) if url and save else []
+    inputs = LmResolver(model, data_dir, served)
+    if (name := lm or inputs.default_lm() or NO_LM) == NO_LM:
         raise InvalidRequest("there is no LM to tune: name one with --lm")
     found = inputs.find(name)
-    store = _storer(found, inputs, url) if save else None
-    opened, beam_size = inputs.open(found), beam_size or inputs.spec.beam_size
-    options = DecodeOptions(None, found.weight, found.word_bonus, beam_size)
+    opened = inputs.open(found)
+    store = _storer(found, inputs, url, served) if save else None
+    beam_size = beam_size or inputs.spec.beam_size
+    start = weights_for(inputs.info, found.general_weights, found.model_weights)
+    options = DecodeOptions(None, start.weight, start.word_bonus, beam_size)
     with stages() as progress:
         recognizer, encoded = load_recognizer(inputs.spec), []
         encoder, rate = CachingEncoder(recognizer, inputs.spec), recognizer.description.sample_rate
@@ -65,31 +70,38 @@ def tune(
             encoded.append((clip, encoder.encode(clip.samples(rate))))
         trials, done = WeightTrials(recognizer, opened, options, encoded, keyword_weight), count()
 
-        def errors_at(weights: "LmWeights") -> list[int]:
+        def errors_at(weights: "TrialWeights") -> list[int]:
             progress("Searching", next(done) / USUAL_TRIALS)
             return trials.errors(weights)
 
-        result = search_weights(errors_at, trials.starting_weights)
+        result = search_weights(errors_at, trials.starting_weights, trials.usual_weight)
 
     print(_as_json(result, trials.words) if as_json else _report(result, trials.words))
-    note = store(result.best) if store else _how_to_keep(found, result.best)
+    note = store(result.best) if store else _how_to_keep(found, inputs.info, result.best)
     print(f"\n{note}", file=sys.stderr if as_json else sys.stdout)
 
 
-def _storer(
-    found: "FoundLm", inputs: "LmResolver", url: str | None
-) -> Callable[["LmWeights"], str]:
-    """Makes sure, before the search, that there is somewhere to store its result."""
-    from msgspec.structs import replace
+def _speech_models(url: str) -> list[str]:
+    """The id or folder of each that the service has."""
+    from antiphon_client import Client
 
+    with Client(url) as client:
+        models = client.status().models
+    return [model.source for model in models if model.kind == "speech" and model.source]
+
+
+def _storer(
+    found: "FoundLm", inputs: "LmResolver", url: str | None, served: list[str]
+) -> Callable[["TrialWeights"], str]:
+    """Makes sure, before the search, that there is somewhere to store its result."""
     from antiphon.stored_lms.registry import file_digest
     from antiphon_client import Client
 
     name, record = found.name, found.record
     if url is None and name and record:
 
-        def in_data_folder(best: "LmWeights") -> str:
-            inputs.store.put(name, replace(record, **best._asdict()))
+        def in_data_folder(best: "TrialWeights") -> str:
+            inputs.store.put(name, record.with_weights(best._asdict(), inputs.info, is_named=True))
             return f"Stored as the defaults of {name}. A running service needs --url, or a restart."
 
         return in_data_folder
@@ -106,33 +118,40 @@ def _storer(
     names = [name] if name in same else same
     if not names:
         raise InvalidRequest(f"{url} has no uploaded copy of this LM; PUT /v1/lms/NAME stores one")
+    model = inputs.spec.model if inputs.spec.model in served else None
+    if model is None and len(served) > 1:
+        raise InvalidRequest(f"{url} does not serve {inputs.spec.model}, but {', '.join(served)}")
 
-    def in_service(best: "LmWeights") -> str:
+    def in_service(best: "TrialWeights") -> str:
         with Client(url) as client:
             for each in names:
-                client.set_lm_defaults(each, weight=best.weight, word_bonus=best.word_bonus)
+                client.set_lm_defaults(each, **best._asdict(), model=model)
         return f"Stored as the defaults of {', '.join(names)} at {url}."
 
     return in_service
 
 
-def _how_to_keep(found: "FoundLm", best: "LmWeights") -> str:
+def _how_to_keep(found: "FoundLm", model: "ModelInfo", best: "TrialWeights") -> str:
+    from antiphon.stored_lms.weights import takes_general_weights
+
     if found.record:
         return f"Add --save to store these as the defaults of {found.name}."
     if found.path is None:
         return f"Send lm_weight={best.weight:g} and word_bonus={best.word_bonus:g} with requests."
     name = found.name or re.sub(r"[^A-Za-z0-9_-]+", "-", found.path.name.partition(".")[0])
+    table = f"lms.{json.dumps(name) if '.' in name else name.strip('-_') or 'tuned'}"
+    lines = [f"[{table}]", f"path = {json.dumps(str(found.path.resolve()), ensure_ascii=False)}"]
+    if not takes_general_weights(model):
+        lines += ["", f"[{table}.model_weights.{json.dumps(model.source, ensure_ascii=False)}]"]
+    lines += [f"weight = {best.weight}", f"word_bonus = {best.word_bonus}"]
     return (
         f"To keep these, upload the LM with ?weight={best.weight:g}&word_bonus={best.word_bonus:g}"
-        ", or put this in antiphon.toml:\n\n"
-        f"[lms.{json.dumps(name) if '.' in name else name.strip('-_') or 'tuned'}]\n"
-        f"path = {json.dumps(str(found.path.resolve()), ensure_ascii=False)}\n"
-        f"weight = {best.weight}\nword_bonus = {best.word_bonus}"
+        ", or put this in antiphon.toml:\n\n" + "\n".join(lines)
     )
 
 
 def _as_json(result: "WeightSearchResult", words: int) -> str:
-    def entry(weights: "LmWeights") -> dict[str, float]:
+    def entry(weights: "TrialWeights") -> dict[str, float]:
         return {**weights._asdict(), "wer": 100 * result.errors[weights] / max(1, words)}
 
     held_out = result.held_out_errors
@@ -147,16 +166,16 @@ def _as_json(result: "WeightSearchResult", words: int) -> str:
 
 
 def _report(result: "WeightSearchResult", words: int) -> str:
-    from antiphon.evaluation.weight_search import GRID_BONUSES, GRID_WEIGHTS, LmWeights
+    from antiphon.evaluation.weight_search import TrialWeights
 
     def wer(errors: int) -> str:
         return f"{100 * errors / max(1, words):.2f}"
 
     lines = ["WER by weight (across) and word bonus (down)"]
-    lines.append("    " + "".join(f"{weight:>8}" for weight in GRID_WEIGHTS))
-    for bonus in GRID_BONUSES:
-        row = (wer(result.errors[LmWeights(weight, bonus)]) for weight in GRID_WEIGHTS)
-        lines.append(f"{bonus:>4g}" + "".join(f"{cell:>8}" for cell in row))
+    lines.append("     " + "".join(f"{weight:>8}" for weight in result.grid.weights))
+    for bonus in result.grid.bonuses:
+        row = (wer(result.errors[TrialWeights(weight, bonus)]) for weight in result.grid.weights)
+        lines.append(f"{bonus:>5g}" + "".join(f"{cell:>8}" for cell in row))
     lines.append("")
     for label, each in (("Before", result.start), ("Best", result.best)):
         setting = f"weight {each.weight:g}, word bonus {each.word_bonus:g}"

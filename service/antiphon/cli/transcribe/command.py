@@ -46,7 +46,7 @@ def transcribe(
         raise InvalidRequest("give files to transcribe, or --mic")
     if mic and (output or form or n_best > 1 or channels != "mix"):
         raise InvalidRequest("--output, --format, --n-best and --channels are for files, not --mic")
-    service, names = connect_for_speech(url, model, lm)
+    service, names = connect_for_speech(url, model, lm, decoding["language"])
     keywords = [*(keyword or ()), *(read_keywords(keywords_file) if keywords_file else ())]
     shared = {**names, **decoding, "keywords": keywords}
     if not files:

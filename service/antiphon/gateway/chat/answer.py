@@ -23,9 +23,10 @@ class Answer:
     def __init__(
         self, body: GenerationFields, requests: list[ChatRequest], catalog: Catalog, id_prefix: str
     ) -> None:
-        self._catalog = catalog
+        self._catalog, self._asked_for = catalog, body.model
         self._model = catalog.find("chat", body.model)
         adapter = body.model if body.model in self._model.adapters else None
+        self._adapter = adapter
         self._requests = [replace(request, adapter=adapter) for request in requests]
         self._prompt_tokens = self._completion_tokens = self._cached_tokens = 0
         self._began = time.monotonic()
@@ -51,6 +52,9 @@ class Answer:
         """All requests start at once, and their deltas are taken in turn."""
         async with AsyncExitStack() as stack:
             content = _encoded(self._requests)
+            serving = self._catalog.serving("chat", self._asked_for)
+            self._model = await stack.enter_async_context(serving)
+            self.header["model"] = self._adapter or self._model.name
             stack.enter_context(self._catalog.crash_guard.watch(self._model.name, content))
             running: dict[int, AsyncIterator[m.Event]] = {}
             for number, request in enumerate(self._requests):

@@ -46,7 +46,7 @@ class MessageConverter:
                 )
         model = gateway.catalog.find("chat", self._body.model)
         gateway.catalog.check_room(model)
-        if counts["image_url"] and not model.serving_info().images:
+        if counts["image_url"] and model.joined_info and not model.joined_info.images:
             cause = f"the model {model.name!r} takes no images"
             raise InvalidRequest(cause, param="messages", code="unsupported_parameter")
 

@@ -1,17 +1,9 @@
-"""The process that looks at an upload and, if it is plain text, builds an LM from it.
-
-It reads a `LmBuildRequest` on standard input and writes an `LmBuildResult` on standard output.
-"""
-
-import os
-import sys
-import threading
-
-import msgspec
+"""The process that looks at an upload and, if it is plain text, builds an LM from it."""
 
 from antiphon.gateway.lms.build_messages import LmBuildRequest, LmBuildResult
 from antiphon.link.messages import Failure
 from antiphon.speech.types import BUILTIN_LM
+from antiphon.system.subprocesses import answer_parent
 from antiphon_kernels.errors import LmError
 from antiphon_kernels.lm import NGramLM, build_lm, is_lm_file, load_builtin
 from antiphon_kernels.lm.formats.input_file import InputFile
@@ -43,22 +35,11 @@ def carry_out(order: LmBuildRequest) -> LmBuildResult:
     return LmBuildResult(built=True)
 
 
-def _exit_with_the_gateway() -> None:
-    os.read(0, 1)
-    os._exit(1)
-
-
-def main() -> None:
-    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=LmBuildRequest)
-    threading.Thread(target=_exit_with_the_gateway, daemon=True).start()
-    os.nice(10)  # requests come first
+def _outcome(order: LmBuildRequest) -> LmBuildResult:
     try:
-        outcome = carry_out(order)
+        return carry_out(order)
     except LmError as error:
-        outcome = LmBuildResult(failure=_failure(str(error), order))
-    sys.stdout.buffer.write(msgspec.json.encode(outcome))
-    sys.stdout.flush()
-    os._exit(0)
+        return LmBuildResult(failure=_failure(str(error), order))
 
 
 def _failure(message: str, order: LmBuildRequest) -> Failure:
@@ -70,4 +51,4 @@ def _failure(message: str, order: LmBuildRequest) -> Failure:
 
 
 if __name__ == "__main__":
-    main()
+    answer_parent(LmBuildRequest, _outcome)

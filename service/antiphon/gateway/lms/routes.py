@@ -1,11 +1,16 @@
 """`/v1/lms`: list, store, tune and delete LMs while the service runs."""
 
+from functools import partial
+
 from fastapi import APIRouter, Request
 
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.http.bodies import documented, read_json
 from antiphon.gateway.lms.upload import UploadOptions, store_upload
-from antiphon.gateway.state import CurrentGateway
+from antiphon.gateway.state import CurrentGateway, Gateway
+from antiphon.link.messages import ModelInfo
+from antiphon.stored_lms.registry import LmVersion
+from antiphon.stored_lms.store import LmRecord
 from antiphon.system.concurrency import to_the_end
 from antiphon_client.types.service import Lm, LmDefaults, LmList
 
@@ -43,8 +48,13 @@ async def put_lm(name: str, request: Request, gateway: CurrentGateway) -> Lm:
 async def set_lm_defaults(name: str, request: Request, gateway: CurrentGateway) -> Lm:
     """Change a stored LM's default weights. A null goes back to the decoder's own."""
     defaults = await read_json(request, LmDefaults, gateway.limits)
-    weights = defaults.model_dump(exclude_unset=True)
-    return (await to_the_end(gateway.lms.set_defaults(name, weights))).describe()
+    weights = defaults.model_dump(exclude_unset=True, exclude={"model"})
+    model = await _model_for(gateway.lms.get(name), defaults.model, gateway)
+
+    def changed(record: LmRecord) -> LmRecord:
+        return record.with_weights(weights, model, is_named=bool(defaults.model))
+
+    return (await to_the_end(gateway.lms.set_defaults(name, changed))).describe()
 
 
 @router.delete("/v1/lms/{name}")
@@ -60,3 +70,16 @@ async def delete_lm(name: str, gateway: CurrentGateway) -> Lm:
             code="lm_in_use",
         )
     return (await gateway.lms.delete(name)).describe()
+
+
+async def _model_for(lm: LmVersion, asked: str | None, gateway: Gateway) -> ModelInfo | None:
+    """The speech model that new weights are for. It may be given by its id or folder."""
+    speech = gateway.catalog.by_preference("speech")
+    if not (asked or speech):
+        return None
+    if not any(model.answers_to(asked or "") for model in speech):
+        asked = next((model.name for model in speech if asked and model.source == asked), asked)
+    route = partial(gateway.router.able, lm=lm)
+    model = await gateway.catalog.route("speech", asked or "default", route)
+    info = await model.description()
+    return model.serving_info() if asked and not info else info

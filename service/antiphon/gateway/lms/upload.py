@@ -1,13 +1,12 @@
 """An upload's way into the store: spool it, build it if it is text, check it, commit it."""
 
 import asyncio
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
-import msgspec
 from pydantic import Field
 from starlette.requests import Request
 
@@ -20,6 +19,7 @@ from antiphon.speech.types import LmRef
 from antiphon.stored_lms.registry import LmVersion, file_digest
 from antiphon.stored_lms.store import LmRecord, LmStore
 from antiphon.system.concurrency import to_the_end
+from antiphon.system.subprocesses import ask_process
 from antiphon_client.types.service import LmDefaults
 
 
@@ -38,26 +38,38 @@ async def store_upload(name: str, request: Request, gateway: Gateway) -> LmVersi
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise InvalidRequest("send the file itself as the body, as `curl -T FILE` does")
     model = gateway.catalog.find("speech", options.model)
-    info = model.serving_info()
+    if not model.needs_loading:
+        model.serving_info()
     body = limited(request, gateway.limits, "lm_bytes").stream()
     async with _workspace(gateway.lms.store) as folder:
         with gateway.admitting("speech"):
             await _spool(body, folder / "upload")
+        info = await _model_to_build_for(options, gateway)
         async with gateway.lm_builds:
             file = await _build(folder, name, options, info, gateway)
         digest = await asyncio.to_thread(file_digest, file)
         candidate = LmVersion(LmRef(name, digest, options.unit, filename=name), "upload", file)
-        lm_info = await gateway.prepare_lm(candidate, gateway.catalog.choose(model))
+        route = partial(gateway.router.able, lm=candidate)
+        async with gateway.catalog.serving("speech", options.model, route) as model:
+            info = model.serving_info()
+            lm_info = await gateway.prepare_lm(candidate, gateway.catalog.choose(model))
         _check_order(lm_info.order, gateway)
         record = LmRecord(
-            sha256=digest,
-            unit=lm_info.unit,
-            order=lm_info.order,
-            ngrams=lm_info.ngrams,
-            weight=options.weight,
-            word_bonus=options.word_bonus,
+            sha256=digest, unit=lm_info.unit, order=lm_info.order, ngrams=lm_info.ngrams
         )
+        weights = options.model_dump(include={"weight", "word_bonus"})
+        record = record.with_weights(weights, info, is_named=model.answers_to(options.model))
         return await to_the_end(gateway.lms.put(name, record, file))
+
+
+async def _model_to_build_for(options: UploadOptions, gateway: Gateway) -> ModelInfo:
+    """It is loaded only if it cannot be described, so that its failure says why."""
+    route = partial(gateway.router.able, lm=gateway.lms.get(options.base) if options.base else None)
+    model = await gateway.catalog.route("speech", options.model, route)
+    if info := await model.description():
+        return info
+    async with gateway.catalog.serving("speech", options.model, route) as model:
+        return model.serving_info()
 
 
 @asynccontextmanager
@@ -102,29 +114,12 @@ async def _build(
         base=str(base.path or base.ref.name) if base else None,
     )
     with gateway.lms.holding(base):
-        outcome = await _run_builder(order)
+        outcome = await ask_process("antiphon.gateway.lms.builder", order, LmBuildResult)
+    if outcome is None:
+        raise AntiphonError("the process that builds the LM died; it may have run out of memory")
     if outcome.failure:
         raise error_for_status(outcome.failure.status)(outcome.failure.message)
     return Path(order.output if outcome.built else order.upload)
-
-
-async def _run_builder(order: LmBuildRequest) -> LmBuildResult:
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "antiphon.gateway.lms.builder"),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        start_new_session=True,
-    )
-    assert process.stdin and process.stdout
-    try:
-        process.stdin.write(msgspec.json.encode(order) + b"\n")
-        report = await process.stdout.read()
-    finally:
-        process.stdin.close()  # at which it exits
-        await process.wait()
-    if not report:
-        raise AntiphonError("the process that builds the LM died; it may have run out of memory")
-    return msgspec.json.decode(report, type=LmBuildResult)
 
 
 def _check_order(order: int, gateway: Gateway) -> None:

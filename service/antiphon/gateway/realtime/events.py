@@ -30,10 +30,10 @@ class UtteranceEvents:
         self._last: str | None = None
         self.restart(0)
 
-    def restart(self, seconds: float) -> None:
+    def restart(self, seconds: float, model: str | None = None) -> None:
         """Another worker takes over at this stream time, and counts from 0 again."""
         self._prefix = f"item_{secrets.token_hex(8)}"
-        self._offset = seconds
+        self._offset, self._model = seconds, model
 
     def events(self, incoming: m.Event, session: Session) -> Iterator[Event]:
         if not isinstance(incoming, m.TurnEvent | m.LiveText | m.ItemCompleted | m.ItemFailed):
@@ -71,6 +71,7 @@ class UtteranceEvents:
         words = [word for segment in completed.segments for word in segment.words]
         return {
             "transcript": " ".join(word.text for word in words),
+            "model": self._model,
             "usage": {"type": "duration", "seconds": round(completed.duration, 3)},
             "logprobs": word_logprobs(words) if session.include else None,
             "words": [

@@ -11,8 +11,8 @@ from antiphon.gateway import metrics
 from antiphon.gateway.state import Gateway
 from antiphon.gateway.transcription.dispatch import recognise
 from antiphon.gateway.transcription.form import Upload
-from antiphon.gateway.workers.catalog import ServedModel
 from antiphon.gateway.workers.replica import WorkerLost
+from antiphon.gateway.workers.served_model import ServedModel
 from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone
 
 log = logging.getLogger(__name__)
@@ -24,11 +24,21 @@ _SAMPLED_BYTES = 1 << 16
 async def transcribe(
     upload: Upload, gateway: Gateway
 ) -> AsyncGenerator[TranscriptDelta | TranscriptDone, None]:
-    """Deltas as the work proceeds, then the whole result.
+    """Deltas as the work proceeds, then the whole result."""
+    async with (
+        gateway.catalog.serving(
+            "speech", upload.fields.model, gateway.speech_route(upload.fields)
+        ) as model,
+        aclosing(_with_one_retry(upload, model, gateway)) as events,
+    ):
+        async for event in events:
+            yield event
 
-    A plain request sends nothing before its result, so its deltas may start over.
-    """
-    model = gateway.catalog.find("speech", upload.fields.model)
+
+async def _with_one_retry(
+    upload: Upload, model: ServedModel, gateway: Gateway
+) -> AsyncGenerator[TranscriptDelta | TranscriptDone, None]:
+    """A plain request sends nothing before its result, so its deltas may start over."""
     sent = False
     try:
         async with aclosing(_attempt(upload, model, gateway)) as events:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 
 from antiphon.audio import AudioReader
 from antiphon.errors import InvalidRequest
+from antiphon.gateway.languages import language_name
 from antiphon.gateway.state import Gateway
 from antiphon.gateway.transcription.form import Upload
-from antiphon.gateway.transcription.options import decode_options, language_name
+from antiphon.gateway.transcription.options import decode_options
 from antiphon.gateway.transcription.response_builder import TranscriptionBuilder
-from antiphon.gateway.workers.catalog import ServedModel
+from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.link.messages import ModelInfo
 from antiphon.speech import messages as m
 from antiphon.speech.types import Segment
@@ -34,7 +35,7 @@ async def recognise(
     """Deltas as the work proceeds, then the whole result."""
     fields = upload.fields
     info = model.serving_info()
-    transcript = TranscriptionBuilder(fields, upload.warnings)
+    transcript = TranscriptionBuilder(fields, upload.warnings, model.name)
     async with AsyncExitStack() as stack:
         options = decode_options(fields, info, gateway, stack.enter_context(ExitStack()))
         readers = await _open_readers(upload, info, gateway, stack)

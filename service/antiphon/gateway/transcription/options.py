@@ -4,65 +4,29 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import msgspec
-from babel import Locale
 
-from antiphon.config import Limits
+from antiphon.config import Limits, LmWeights
 from antiphon.errors import InvalidRequest
+from antiphon.gateway.languages import expected_languages
 from antiphon.gateway.state import Gateway
 from antiphon.link.messages import ModelInfo
 from antiphon.speech.types import NO_LM, DecodeOptions
 from antiphon_client.types.transcription import DecodingFields
-
-# The names that `verbose_json` reports, and that people type in place of a code.
-_LANGUAGE_NAMES: dict[str, str] = {
-    code: name.lower() for code, name in Locale("en").languages.items() if len(code) == 2
-}
-_LANGUAGE_CODES = {name: code for code, name in _LANGUAGE_NAMES.items()}
 
 
 def decode_options(
     fields: DecodingFields, model: ModelInfo, gateway: Gateway, held: ExitStack
 ) -> DecodeOptions:
     """Check the fields and look up the LM, whose present version `held` keeps until it closes."""
-    resolved = {"lm": None, "languages": _expected_languages(fields, model)}
+    resolved = {"lm": None, "languages": expected_languages(fields, model)}
     options = msgspec.convert(dict(fields) | resolved, DecodeOptions)
     _check_limits(options, gateway.limits)
     if (name := fields.lm or model.default_lm or NO_LM) == NO_LM:
         return options
     lm = gateway.lms.get(name)
     held.enter_context(gateway.lms.holding(lm))
-    return replace(
-        options,
-        lm=lm.ref,
-        lm_weight=lm.weight if options.lm_weight is None else options.lm_weight,
-        word_bonus=lm.word_bonus if options.word_bonus is None else options.word_bonus,
-    )
-
-
-def language_name(detected: str | None, options: DecodeOptions, model: ModelInfo) -> str:
-    """The language to report: the detected one, the caller's, or the model's only one."""
-    only = model.languages if len(model.languages) == 1 else ()
-    code = detected or next(iter(options.languages or only), "unknown")
-    return _LANGUAGE_NAMES.get(code, code)
-
-
-def _expected_languages(fields: DecodingFields, model: ModelInfo) -> list[str]:
-    """Those that were named and that the model knows. Raises if it knows none of them."""
-    named = [name.strip().lower() for name in (fields.language or "", *fields.languages)]
-    asked = [
-        _LANGUAGE_CODES.get(name) or name.replace("_", "-").partition("-")[0]
-        for name in named
-        if name not in ("", "auto")
-    ]
-    known = [code for code in asked if code in model.languages or not model.languages]
-    if asked and not known:
-        raise InvalidRequest(
-            f"the model {model.name!r} does not know the language {asked[0][:50]!r}; "
-            f"it knows: {', '.join(model.languages)}",
-            param="language",
-            code="unsupported_language",
-        )
-    return list(dict.fromkeys(known))
+    weights = LmWeights(options.lm_weight, options.word_bonus).over(lm.weights_for(model))
+    return replace(options, lm=lm.ref, lm_weight=weights.weight, word_bonus=weights.word_bonus)
 
 
 def _check_limits(fields: DecodeOptions, limits: Limits) -> None:

@@ -10,8 +10,8 @@ from antiphon_client.types import transcription as wire
 
 
 class TranscriptionBuilder:
-    def __init__(self, fields: wire.TranscriptionRequest, warnings: list[str]) -> None:
-        self._fields = fields
+    def __init__(self, fields: wire.TranscriptionRequest, warnings: list[str], model: str) -> None:
+        self._fields, self._model = fields, model
         self.language: str | None = None  # that of the first channel to have one detected
         self._warnings = list(warnings)
         self._segments: list[tuple[Segment, int | None]] = []
@@ -38,6 +38,7 @@ class TranscriptionBuilder:
             logprobs=self._logprobs(segments),
             seconds_done=round(seconds_done, 3),
             duration=duration,
+            model=self._model,
         )
         if self._fields.response_format == "verbose_json":
             delta.segments, delta.words = self._timed(known, math.inf)
@@ -61,6 +62,7 @@ class TranscriptionBuilder:
             alternatives=self._alternatives or None,
             unspellable_keywords=list(self._unspellable) or None,
             warnings=list(dict.fromkeys(self._warnings + warnings)) or None,
+            model=self._model,
         )
         if self._fields.response_format not in ("json", "text"):
             segments, words = self._timed(0, duration)
@@ -71,7 +73,9 @@ class TranscriptionBuilder:
                 segments=segments,
                 words=words,
             )
-        return wire.TranscriptDone(text=result.text, logprobs=result.logprobs, result=result)
+        return wire.TranscriptDone(
+            text=result.text, logprobs=result.logprobs, result=result, model=self._model
+        )
 
     def _timed(self, first: int, duration: float) -> tuple[list[wire.Segment], list[wire.Word]]:
         """The segments from number `first` on, and their words."""

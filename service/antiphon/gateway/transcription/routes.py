@@ -4,6 +4,7 @@ import asyncio
 import json
 from contextlib import aclosing
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Response
 
@@ -43,7 +44,8 @@ async def create_transcription(
         (result,) = [event.result async for event in events if isinstance(event, TranscriptDone)]
     form = upload.fields.response_format
     body = await asyncio.to_thread(render, result, form)
-    return Response(body, media_type=MEDIA_TYPES[form], headers=_warning_header(result))
+    headers = {"Antiphon-Model": quote(result.model or ""), **_warning_header(result)}
+    return Response(body, media_type=MEDIA_TYPES[form], headers=headers)
 
 
 def _warning_header(result: Transcription) -> dict[str, str]:

@@ -1,75 +1,65 @@
 """Which models there are, what each name means, and which replica gets the next request."""
 
-import asyncio
+import logging
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
+from contextlib import aclosing, asynccontextmanager
 
 from antiphon.config import Limits, Settings
 from antiphon.errors import InvalidRequest, NotFound, Overloaded, Unavailable
 from antiphon.gateway import metrics
 from antiphon.gateway.workers.crash_guard import CrashGuard
 from antiphon.gateway.workers.replica import Replica
+from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.kinds import KINDS
 from antiphon.link.messages import ModelInfo
+from antiphon.supervisor.machine import MachineSupervisor
+
+log = logging.getLogger(__name__)
+
+# Given the models that a name can mean, yields those that can do what a request asks: one at least.
+Route = Callable[[list[ServedModel]], AsyncGenerator[ServedModel, None]]
 
 
-@dataclass
-class ServedModel:
-    name: str
-    kind: str
-    aliases: tuple[str, ...] = ()
-    adapters: tuple[str, ...] = ()
-    required: bool = False  # named in the configuration, so the service is not ready without it
-    info: ModelInfo | None = None
-    replicas: list[Replica] = field(default_factory=list)
-    created: int = field(default_factory=lambda: int(time.time()))
-    serving: asyncio.Event = field(default_factory=asyncio.Event)  # set while it has replicas
-    vacancies: int = 0  # replicas that were lost and are not yet replaced
-    last_retry: asyncio.Event | None = None  # set when the next retry may start
-
-    @property
-    def live_streams(self) -> int:
-        return sum(replica.live_streams for replica in self.replicas)
-
-    @property
-    def queued(self) -> int:
-        return sum(replica.load for replica in self.replicas) - self.live_streams
-
-    def answers_to(self, name: str) -> bool:
-        return name == self.name or name in self.aliases or name in self.adapters
-
-    def serving_info(self) -> ModelInfo:
-        """What its replicas serve. Raises if there is none."""
-        if self.info is None or not self.replicas:
-            state = "has no worker at the moment" if self.info else "is still loading"
-            raise Unavailable(f"the model {self.name!r} {state}", code="model_unavailable")
-        return self.info
+async def _in_order(models: list[ServedModel]) -> AsyncGenerator[ServedModel, None]:
+    for model in models:
+        yield model
 
 
 class Catalog:
     def __init__(self, settings: Settings) -> None:
         self._limits: Limits = settings.limits
         self.crash_guard = CrashGuard()
+        self.machine: MachineSupervisor | None = None
+        self._being_routed = 0
         self._models: dict[tuple[str, str], ServedModel] = {}
         for kind, name, spec in settings.models():
             adapters = tuple(KINDS[kind].adapters(spec))
             self._models[kind, name] = ServedModel(
-                name, kind, spec.aliases, adapters, required=True
+                name, kind, spec.aliases, adapters, required=spec.load == "at_start"
             )
 
     def __iter__(self) -> Iterator[ServedModel]:
         return iter(self._models.values())
 
     @property
+    def awaited(self) -> list[ServedModel]:
+        """The models that should always have a worker, and have none."""
+        return [model for model in self if not model.replicas and self._is_needed(model)]
+
+    @property
     def ready(self) -> bool:
-        serving = any(model.replicas for model in self)
-        return serving and all(model.replicas for model in self if model.required)
+        return any(model.replicas or model.supervisor for model in self) and not self.awaited
+
+    def supervise_with(self, machine: MachineSupervisor) -> None:
+        self.machine = machine
+        for supervisor in machine:
+            self._models[supervisor.kind, supervisor.name].supervisor = supervisor
 
     def conflict(self, info: ModelInfo) -> str | None:
         """Why a worker with this model cannot be one more replica of its name, if it cannot."""
         model = self._models.get((info.kind, info.name))
-        if model is None or model.info is None or not model.replicas or model.info == info:
+        if model is None or not model.replicas or model.info == info:
             return None
         differing = [
             f for f in info.__struct_fields__ if getattr(info, f) != getattr(model.info, f)
@@ -79,7 +69,7 @@ class Catalog:
     def add(self, replica: Replica) -> None:
         info = replica.info
         model = self._models.setdefault((info.kind, info.name), ServedModel(info.name, info.kind))
-        model.info, model.aliases, model.adapters = info, info.aliases, info.adapters
+        model.joined_info, model.aliases, model.adapters = info, info.aliases, info.adapters
         model.replicas.append(replica)
         model.serving.set()
         metrics.RESTARTS.labels(model.name).inc(bool(model.vacancies))
@@ -94,26 +84,61 @@ class Catalog:
         if not model.replicas:
             model.serving.clear()
 
-    def first(self, kind: str) -> ServedModel | None:
-        """What `default` means. A model whose workers have all left gives way to the next."""
+    def by_preference(self, kind: str) -> list[ServedModel]:
+        """What `default` can mean. One that has left, or a default that failed, gives way."""
         models = [model for model in self if model.kind == kind]
-        return next(iter([m for m in models if m.required or m.replicas] or models), None)
+        offered = [model for model in models if model.is_offered] or models
+        return sorted(offered, key=lambda model: model.is_failed_default)
 
-    def find(self, kind: str, name: str) -> ServedModel:
+    def candidates(self, kind: str, name: str) -> list[ServedModel]:
+        """The one model of this name, or all that may answer to it. Raises if there is none."""
         if name != "default" and (named := [model for model in self if model.answers_to(name)]):
             if model := next((model for model in named if model.kind == kind), None):
-                return model
+                return [model]
             message = f"{name!r} is a {named[0].kind} model, and this route needs a {kind} model"
             raise InvalidRequest(message, param="model")
-        means_first = name == "default" or name in KINDS[kind].openai_names
-        if means_first and (model := self.first(kind)):
-            return model
+        if _means_default(kind, name) and (models := self.by_preference(kind)):
+            return models
         names = _listed(n for m in self if m.kind == kind for n in (m.name, *m.adapters))
         message = f"there is no {kind} model named {name[:200]!r}; this service has {names}"
         raise NotFound(message, param="model", code="model_not_found")
 
+    def find(self, kind: str, name: str) -> ServedModel:
+        return self.candidates(kind, name)[0]
+
+    async def route(self, kind: str, name: str, route: Route) -> ServedModel:
+        """The model that `serving` would try first. It may not be loaded."""
+        async with aclosing(route(self.candidates(kind, name))) as models:
+            model = await self._next(models)
+        assert model
+        return model
+
+    @asynccontextmanager
+    async def serving(
+        self, kind: str, name: str, route: Route = _in_order, *, live: bool = False
+    ) -> AsyncIterator[ServedModel]:
+        """The model for a request, once it is loaded. It stays loaded within this."""
+        failures: list[Unavailable] = []
+        async with aclosing(route(self.candidates(kind, name))) as models:
+            while model := await self._next(models):
+                with model.in_use():
+                    try:
+                        await self._wait_for_load(model, live)
+                    except Unavailable as failure:
+                        if not model.is_failed_default:
+                            raise
+                        failures.append(failure)
+                        continue
+                    if failures:
+                        log.warning("%s serves in place of a default that failed", model.name)
+                    yield model
+                    return
+        causes = "; ".join(failure.message for failure in failures)
+        raise Unavailable(causes, param="model", code=failures[0].code)
+
     def check_room(self, model: ServedModel, *, live: bool = False) -> None:
-        model.serving_info()
+        if not model.needs_loading:
+            model.serving_info()
         if live:
             streams = sum(other.live_streams for other in self)
             if streams >= self._limits.live_streams:
@@ -138,10 +163,43 @@ class Catalog:
 
     def choose(self, model: ServedModel, *, live: bool = False) -> Replica:
         """The least loaded replica, or the one that has waited longest among equals."""
+        model.serving_info()
         self.check_room(model, live=live)
         replica = min(model.replicas, key=lambda replica: (replica.load, replica.last_chosen))
         replica.last_chosen = time.monotonic()
         return replica
+
+    async def _next(self, models: AsyncIterator[ServedModel]) -> ServedModel | None:
+        """Routing waits only while a model is described, or an LM is tried on it."""
+        if self._being_routed >= (most := self._limits.queued_requests):
+            raise Overloaded(f"{most} requests are waiting for a model (limits.queued_requests)")
+        self._being_routed += 1
+        try:
+            return await anext(models, None)
+        finally:
+            self._being_routed -= 1
+
+    async def _wait_for_load(self, model: ServedModel, live: bool) -> None:
+        if model.supervisor and model.needs_loading:
+            self.check_room(model, live=live)
+            model.waiting["live" if live else "request"] += 1
+            try:
+                await model.supervisor.load()
+            finally:
+                model.waiting["live" if live else "request"] -= 1
+
+    def _is_needed(self, model: ServedModel) -> bool:
+        if self.machine and (supervisor := model.supervisor):
+            may_idle = supervisor.spec.unload_after_seconds is not None
+            return self.machine.stays_loaded(supervisor) and not may_idle
+        return model.required
+
+
+def _means_default(kind: str, name: str) -> bool:
+    """A name that is listed for one kind belongs to no family of another's."""
+    if owners := [each for each, entry in KINDS.items() if name in entry.openai_names]:
+        return kind in owners
+    return name == "default" or name.startswith(KINDS[kind].openai_prefixes)
 
 
 def _listed(names: Iterable[str]) -> str:

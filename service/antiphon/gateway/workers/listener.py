@@ -87,6 +87,10 @@ class WorkerListener:
             log.info("a replica of %s has left: %s", replica.info.name, reason)
             self._notify()
 
+    def retire(self, replica: Replica) -> None:
+        """Send it no more work. Its going is then no loss."""
+        self._catalog.remove(replica)
+
     def _handle(self, identity: bytes, frame: bytes, tasks: asyncio.TaskGroup) -> None:
         try:
             message: m.ToGateway = self._decoder.decode(frame)
@@ -109,7 +113,7 @@ class WorkerListener:
             case m.FetchLm(digest, offset):  # a slow read must not hold up others' heartbeats
                 tasks.create_task(self._send_lm_piece(replica, digest, offset))
             case m.Draining():
-                self._catalog.remove(replica)
+                self.retire(replica)
             case m.Goodbye(reason):
                 self.drop(replica, reason)
             case _:

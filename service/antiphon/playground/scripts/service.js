@@ -52,7 +52,7 @@ export class Service extends EventTarget {
 
   async #readCatalog(status) {
     const served = JSON.stringify(
-      status.models.map((model) => [model.name, model.replicas.length]),
+      status.models.map((model) => [model.name, model.state, model.replicas.length]),
     );
     if (served === this.#catalogOf) return;
     const [models, lms] = await Promise.all(

@@ -1,7 +1,7 @@
 // The status panel, and the word about the service's health at the top of the page.
 
 import { byId, element, setText } from "./dom.js";
-import { bytes, capitalised, count } from "./format.js";
+import { bytes, capitalised, count, sentence } from "./format.js";
 import { Notice } from "./notice.js";
 
 const SHARD_LABELS = { kv_heads: "KV heads", cache_tokens: "Cache, in tokens" };
@@ -35,8 +35,9 @@ function overview({ version, models }) {
   return [element("p", { className: "hint" }, summary), ...models.map(modelCard)];
 }
 
-function modelCard({ name, kind, source, replicas }) {
-  const absence = source ? "It has no worker at the moment." : "It is still loading.";
+function modelCard(model) {
+  const { name, kind, source, state, memory_bytes, replicas } = model;
+  const held = Object.entries(memory_bytes).map(([device, size]) => `${bytes(size)} on ${device}`);
   return element(
     "article",
     { className: "card model", ariaLabel: name },
@@ -45,11 +46,22 @@ function modelCard({ name, kind, source, replicas }) {
       {},
       element("h2", {}, name),
       element("span", { className: "tag" }, kind),
+      element("span", { className: "tag" }, state),
       source && element("code", {}, source),
     ),
+    held.length > 0 && element("p", { className: "hint" }, `Memory: ${held.join(", ")}`),
     ...replicas.map((replica, number) => replicaSection(replica, number, kind)),
-    !replicas.length && element("p", { className: "notice caution" }, absence),
+    !replicas.length && absence(model),
   );
+}
+
+function absence({ source, state, error, load }) {
+  if (load && state === "unloaded") {
+    return element("p", { className: "hint" }, "It loads at its next request.");
+  }
+  const isLoading = state === "loading" || !source;
+  const usual = isLoading ? "It is still loading." : "It has no worker at the moment.";
+  return element("p", { className: "notice caution" }, error ? sentence(error) : usual);
 }
 
 function replicaSection({ requests, live_streams, ranks }, number, kind) {

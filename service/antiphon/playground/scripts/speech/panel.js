@@ -115,5 +115,7 @@ async function checkService(name) {
   const models = (await getJson("v1/status")).models.filter(({ kind }) => kind === "speech");
   const model = models.find((model) => name === "default" || model.name === name);
   if (!model) throw new ApiError("this service has no speech model");
-  if (!model.replicas.length) throw new ApiError(`the model ${model.name} has no worker yet`);
+  if (!model.replicas.length && !model.load) {
+    throw new ApiError(`the model ${model.name} has no worker yet`);
+  }
 }

@@ -1,0 +1,92 @@
+"""How the machine's cores and memory are shared out. Decisions only: nothing here measures."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from antiphon.errors import Unavailable
+from antiphon.kinds import ModelKind, ModelSpec
+from antiphon.system.memory import gigabytes
+
+HOST = "cpu"
+PROCESS_BYTES = 400_000_000  # of the host, for Python, torch and transformers
+CUDA_CONTEXT_BYTES = 500_000_000
+
+Memory = Mapping[str, int]  # bytes by device: `HOST`, or a card such as "cuda:0"
+
+
+class InsufficientMemory(Unavailable):
+    pass
+
+
+@dataclass(frozen=True)
+class ResidentModel:
+    """A model that is loaded, or is being loaded."""
+
+    name: str
+    memory: Memory
+    can_unload: bool  # it is idle, and would be loaded again on demand
+    last_used: float = 0
+
+
+def threads_per_process(cores: int, processes: int) -> int | None:
+    """The processes of one model are busy together, so they divide the cores.
+
+    Other models are mostly idle, and take nothing from them. A lone process chooses for itself.
+    """
+    return None if processes == 1 else max(1, cores // processes)
+
+
+def estimate_memory(kind: ModelKind, spec: ModelSpec, checkpoint: int, has_gpu: bool) -> Memory:
+    """For all replicas of a model that has not been measured, from the bytes of its checkpoint."""
+    memory: Counter[str] = Counter()
+    ranks = kind.ranks(spec)
+    for replica in spec.replicas():
+        for device in _rank_devices(replica.devices, ranks, has_gpu):
+            memory[HOST] += PROCESS_BYTES
+            memory[device] += kind.memory(spec, checkpoint, device != HOST) // ranks
+            memory[device] += 0 if device == HOST else CUDA_CONTEXT_BYTES
+    return dict(memory)
+
+
+def models_to_unload(needed: Memory, free: Memory, residents: Sequence[ResidentModel]) -> list[str]:
+    """Those that must make room, least recently used first. Raises if all that can are too few.
+
+    A device that is not in `free` could not be measured, and limits nothing.
+    """
+
+    def short_on(leaving: Iterable[ResidentModel]) -> list[str]:
+        room = Counter(free)
+        for model in leaving:
+            room.update(model.memory)
+        return [device for device in needed if device in free and needed[device] > room[device]]
+
+    leaving = sorted((each for each in residents if each.can_unload), key=lambda m: m.last_used)
+    if short := short_on(leaving):
+        raise InsufficientMemory(_shortage(short[0], needed, free, residents))
+    for model in leaving[::-1]:  # the most recently used have the first chance to stay
+        if not short_on(others := [other for other in leaving if other is not model]):
+            leaving = others
+    return [model.name for model in leaving]
+
+
+def _rank_devices(devices: tuple[str, ...], ranks: int, has_gpu: bool) -> list[str]:
+    if devices in ((), ("auto",)):
+        return [f"cuda:{rank}" if has_gpu else HOST for rank in range(ranks)]
+    named = ["cuda:0" if device == "cuda" else device for device in devices]
+    return named * (ranks // len(named))
+
+
+def _shortage(device: str, needed: Memory, free: Memory, residents: Sequence[ResidentModel]) -> str:
+    holders = [model for model in residents if model.memory.get(device)]
+    room = free[device] + sum(model.memory[device] for model in holders if model.can_unload)
+    staying = ", ".join(
+        f"{model.name} holds {gigabytes(model.memory[device])}"
+        for model in holders
+        if not model.can_unload
+    )
+    return (
+        f"it needs {gigabytes(needed[device])} of "
+        f"{'memory' if device == HOST else f'the memory of {device}'}, "
+        f"and {gigabytes(max(0, room))} can be had" + (f" ({staying})" if staying else "")
+    )

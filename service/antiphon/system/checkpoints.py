@@ -1,0 +1,86 @@
+"""What can be told of a model's files, in a folder or on the hub, without opening them."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from antiphon.system.memory import gigabytes
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT_SECONDS = 5
+_PROGRESS_SECONDS = 3
+
+
+def local_folder(model: str) -> Path | None:
+    """The model's own folder, or its snapshot in the hub's cache."""
+    import huggingface_hub as hub
+
+    if (folder := Path(os.path.expanduser(model))).is_dir():  # noqa: PTH111 (it never raises)
+        return folder
+    with suppress(ValueError):  # no id either
+        if isinstance(config := hub.try_to_load_from_cache(model, "config.json"), str):
+            return Path(config).parent
+    return None
+
+
+def checkpoint_bytes(model: str) -> int:
+    """The size of its weights, or 0 if neither this machine nor the hub can tell."""
+    import huggingface_hub as hub
+
+    if size := _local_weight_bytes(model):
+        return size
+    with suppress(Exception):  # loading it then fails, and says why
+        files = hub.model_info(model, files_metadata=True, timeout=_TIMEOUT_SECONDS).siblings
+        return _weight_bytes({file.rfilename: file.size or 0 for file in files or ()})
+    return 0
+
+
+@contextmanager
+def download_progress(model: str) -> Iterator[None]:
+    """Log how far the model's download has come. The hub's own bars show only on a terminal."""
+    done = threading.Event()
+    threading.Thread(target=_log_progress, args=(model, done), daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _log_progress(model: str, done: threading.Event) -> None:
+    total, shown = None, 0
+    while not done.wait(_PROGRESS_SECONDS):
+        with suppress(OSError):  # a file was completed meanwhile
+            if (fetched := _partial_bytes(model)) > shown:
+                total = checkpoint_bytes(model) if total is None else total
+                shown = fetched
+                of_total = f" of {gigabytes(total)}" if total >= fetched else ""
+                log.info("downloading %s: %s%s", model, gigabytes(fetched), of_total)
+
+
+def _partial_bytes(model: str) -> int:
+    """What the hub's cache holds of the model, if a file of it is incomplete."""
+    from huggingface_hub import constants
+
+    blobs = list(
+        Path(constants.HF_HUB_CACHE, f"models--{model.replace('/', '--')}").glob("blobs/*")
+    )
+    is_partial = any(blob.suffix == ".incomplete" for blob in blobs)
+    return sum(blob.stat().st_size for blob in blobs) if is_partial else 0
+
+
+def _local_weight_bytes(model: str) -> int:
+    files = folder.glob("*") if (folder := local_folder(model)) else ()
+    return _weight_bytes({file.name: file.stat().st_size for file in files if file.is_file()})
+
+
+def _weight_bytes(sizes: Mapping[str, int]) -> int:
+    """A model may hold its weights in both formats, and only one is read."""
+    totals = (
+        sum(size for name, size in sizes.items() if name.endswith(suffix) and "/" not in name)
+        for suffix in (".safetensors", ".bin")
+    )
+    return next(filter(None, totals), 0)

@@ -1,0 +1,55 @@
+"""A real worker process whose chat model is a script, so that it starts in a fraction of a second.
+
+Files in the model's folder steer it: it does not finish loading while there is one named
+`loading`, fails to load if there is one named `broken`, and answers only when `busy` is gone.
+"""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+from antiphon.chat.messages import Generated
+from antiphon.chat.types import ChatDelta, Usage
+from antiphon.errors import StartupError
+from antiphon.link.messages import ModelInfo
+from antiphon.system.rank_status import RankStatus
+from antiphon.worker.__main__ import main
+
+
+async def _gone(path):
+    while os.path.exists(path):  # noqa: ASYNC110, ASYNC240, PTH110
+        await asyncio.sleep(0.02)
+
+
+class LightService:
+    def __init__(self, name, spec):
+        self._folder = Path(spec.model)
+        self.info = ModelInfo(name, "chat", spec.model)
+
+    async def run(self, job, inputs):
+        yield Generated(ChatDelta(content=self.info.name))
+        await _gone(self._folder / "busy")
+        yield Generated(ChatDelta(finish_reason="stop", usage=Usage(1, 1)))
+
+    def ranks(self):
+        return [RankStatus(0, os.getpid(), "here", "cpu", {})]
+
+    def check(self):
+        pass
+
+    async def close(self):
+        pass
+
+
+async def open_service(name, spec, fetch_lm):
+    await _gone(Path(spec.model, "loading"))
+    if Path(spec.model, "broken").exists():  # noqa: ASYNC240
+        raise StartupError("its weights are damaged")
+    return LightService(name, spec)
+
+
+if __name__ == "__main__":
+    sys.modules["antiphon.chat.service"] = sys.modules[__name__]
+    sys.modules["antiphon.worker.run"].use_cache_if_offline = lambda model: None
+    main()

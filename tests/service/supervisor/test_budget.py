@@ -1,0 +1,64 @@
+import pytest
+
+from antiphon.chat.types import ChatSpec
+from antiphon.config import Settings
+from antiphon.kinds import KINDS
+from antiphon.speech.types import SpeechSpec
+from antiphon.supervisor import assignments
+from antiphon.supervisor.budget import (
+    InsufficientMemory,
+    ResidentModel,
+    estimate_memory,
+    models_to_unload,
+)
+from antiphon.system.memory import visible_cards
+
+GB = 10**9
+
+
+def idle(name, last_used, **memory):
+    return ResidentModel(name, memory, can_unload=True, last_used=last_used)
+
+
+def test_the_least_recently_used_leave_and_no_more_than_must():
+    residents = [idle("new", 3, cpu=4), idle("old", 1, cpu=1), idle("middle", 2, cpu=4)]
+    leaving = [models_to_unload({"cpu": need}, {"cpu": 1}, residents) for need in (1, 2, 5, 6, 10)]
+    assert leaving == [[], ["old"], ["middle"], ["old", "middle"], ["old", "middle", "new"]]
+
+
+def test_each_card_has_its_own_budget():
+    residents = [idle("a", 1, **{"cuda:0": 9 * GB}), idle("b", 2, **{"cuda:1": 2 * GB})]
+    free = {"cuda:0": 20 * GB, "cuda:1": GB}
+    assert models_to_unload({"cuda:1": 3 * GB}, free, residents) == ["b"]
+    with pytest.raises(InsufficientMemory, match=r"4.00 GB of the memory of cuda:1, and 3.00 GB"):
+        models_to_unload({"cuda:1": 4 * GB}, free, residents)
+
+
+def test_a_speech_model_is_estimated_at_its_runtimes_precision():
+    def estimate(has_gpu=False, **keys):
+        return estimate_memory(KINDS["speech"], SpeechSpec(**keys), 2_500_000_000, has_gpu)
+
+    assert 1.1 * GB < estimate()["cpu"] < 1.4 * GB < 2.5 * GB < estimate(runtime="torch")["cpu"]
+    assert estimate(devices=("cpu", "cpu"))["cpu"] == 2 * estimate()["cpu"]
+    assert estimate(has_gpu=True) == {"cpu": 0.4 * GB, "cuda:0": 1.75 * GB}
+
+
+def test_a_sharded_model_is_divided_between_its_cards():
+    spec = ChatSpec(tp=2, devices=("cuda:2", "cuda:3"), kv_cache_bytes=GB)
+    memory = estimate_memory(KINDS["chat"], spec, 10 * GB, has_gpu=True)
+    assert memory == {"cpu": 0.8 * GB, "cuda:2": 6.5 * GB, "cuda:3": 6.5 * GB}
+
+
+def test_a_models_own_processes_divide_the_cores_and_other_models_take_none(monkeypatch):
+    monkeypatch.setattr(assignments, "usable_cores", lambda: 4)
+    speech = {"one": SpeechSpec(), "two": SpeechSpec(devices=("cpu", "cpu"))}
+    settings = Settings(speech=speech, chat={"set": ChatSpec(threads=3)})
+    workers = assignments.supervised_workers(settings, "tcp://127.0.0.1:1", "secret")
+    assert [worker.spec.threads for worker in workers] == [None, 2, 2, 3]
+
+
+def test_cards_are_numbered_as_cuda_sees_them():
+    report = "0, GPU-aaaa, 100\n1, GPU-bbbb, 200\n2, GPU-cccc, [N/A]\n"
+    assert visible_cards(report, None) == {"cuda:0": 100 << 20, "cuda:1": 200 << 20}
+    assert visible_cards(report, "1,GPU-aa") == {"cuda:0": 200 << 20, "cuda:1": 100 << 20}
+    assert visible_cards(report, "") == {}
