@@ -17,6 +17,7 @@ from antiphon.evaluation.wer import count_errors
 from antiphon.speech.types import DEFAULT_SPEECH_MODEL
 from tests.service.running import ANTIPHON, Server
 
+CONFIG = "[speech.english]\n[chat.assistant]"  # wav2vec2-base and SmolLM2-135M
 SETTINGS = {
     "no LM": {"lm": "none", "beam_size": 1},
     "10-gram, greedy": {"lm": "characters", "beam_size": 1},
@@ -40,7 +41,7 @@ def main():
             build = ("lm", "build", options.text, "--order", "10", "--unit", "token", "-o", lm)
             pruning = ("--prune", "0,0,0,0,1,2,3,4,5,6", "--model", DEFAULT_SPEECH_MODEL)
             subprocess.run([*ANTIPHON, *build, *pruning], check=True)
-        with Server("", "--lm", f"characters={lm}") as server, ThreadPoolExecutor(4) as pool:
+        with Server(CONFIG, "--lm", f"characters={lm}") as server, ThreadPoolExecutor(4) as pool:
             sdk = OpenAI(base_url=f"{server.url}/v1", api_key="unused", timeout=900)
 
             def transcribe(clip, fields):

@@ -14,8 +14,7 @@ from antiphon_client.types.live import Completed, Updated
 from antiphon_kernels import NGramLM
 from tests.compat.snapshots import RELEASES
 from tests.service.running import Server, wait_for
-from tests.service.speech.tiny import save_parakeet as save_transducer
-from tests.service.speech.tiny import save_wav2vec2
+from tests.service.speech.tiny import save_transducer, save_wav2vec2
 
 PARAKEET, WAV2VEC2 = "nvidia/parakeet-tdt-0.6b-v3", "facebook/wav2vec2-base-960h"
 TEXT = b"A bad cab had a bead. He fed a deaf hedge."

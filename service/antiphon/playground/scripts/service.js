@@ -9,7 +9,16 @@ const POLL_MS = 2000;
  * @property {string | null} parent  Set for an alias or an adapter.
  * @property {boolean} images
  * @property {string | null} default_lm
+ * @property {"unloaded" | "loading" | "loaded" | "failed"} state
  */
+
+const STATE_NOTES = { unloaded: "not loaded", loading: "loading", failed: "failed" };
+
+/** @param {Model} model */
+export function modelLabel({ id, parent, state }) {
+  const notes = [parent, STATE_NOTES[state]].filter(Boolean);
+  return notes.length ? `${id} (${notes.join(", ")})` : id;
+}
 
 /** What the service says of itself. Sends `status` at each poll, and `catalog` after a change. */
 export class Service extends EventTarget {

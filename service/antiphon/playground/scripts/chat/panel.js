@@ -2,6 +2,7 @@
 
 import { byId, setChoices, submitOnEnter } from "../dom.js";
 import { Notice } from "../notice.js";
+import { modelLabel } from "../service.js";
 import { Attachments } from "./attachments.js";
 import { Conversation } from "./conversation.js";
 import { startTalk } from "./talk.js";
@@ -65,7 +66,7 @@ export function startChat(service) {
 
   function offerModels() {
     const models = service.models.filter(({ kind }) => kind === "chat");
-    const choices = models.map(({ id, parent }) => [id, parent ? `${id} (${parent})` : id]);
+    const choices = models.map((model) => [model.id, modelLabel(model)]);
     setChoices(byId("chat-model"), choices.length ? choices : [["default", "None is served"]]);
     attachments.suit(models.find(({ id }) => id === byId("chat-model").value));
   }

@@ -1,5 +1,6 @@
 import { byId, setChoices, submitOnEnter } from "../dom.js";
 import { count } from "../format.js";
+import { modelLabel } from "../service.js";
 
 /** @typedef {{model: string, lm: string | null, keywords: string[]}} Fields */
 
@@ -74,7 +75,7 @@ export class Steering {
     const models = this.#service.models.filter((model) => model.kind === "speech" && !model.parent);
     setChoices(
       byId("speech-model"),
-      models.map(({ id }) => [id, id]),
+      models.map((model) => [model.id, modelLabel(model)]),
     );
     byId("speech-model-field").hidden = models.length < 2;
 
