@@ -123,7 +123,7 @@ def _time_model(name: str, network: Any, vocab: Vocabulary, lm: NGramLM | None) 
     eager = GpuModel(network, len(vocab), _DEVICE, "fp32", captured=False)
 
     def on_cpu(model: Any, clips: list[np.ndarray]) -> Any:
-        return decoder.decode(*pad(model.log_probs(clips)))
+        return decoder.decode(*pad(model.run(clips)))
 
     def joined(clips: list[np.ndarray]) -> Any:
         weights = {"lm_weight": decoder.lm_weight, "word_bonus": decoder.word_bonus}
@@ -140,7 +140,7 @@ def _time_model(name: str, network: Any, vocab: Vocabulary, lm: NGramLM | None) 
     fp32 = [_milliseconds([partial(on_cpu, eager, clips)])[0] for clips in batches]
     eager.set_precision("fp16")
     for clips, first in zip(batches, fp32, strict=True):
-        ways = [partial(on_cpu, eager), partial(on_cpu, runtime), joined, runtime.log_probs]
+        ways = [partial(on_cpu, eager), partial(on_cpu, runtime), joined, runtime.run]
         times = [first, *(_milliseconds([partial(way, clips)])[0] for way in ways)]
         cells = [*(f"{each:.2f}" for each in times), f"{len(clips) * 1e4 / times[3]:,.0f}"]
         print(_line(f"  batch {len(clips)}", cells), flush=True)

@@ -10,7 +10,7 @@ from torch.profiler import ProfilerActivity, profile
 
 from antiphon.speech.ctc.gpu_runtime import GpuRuntime
 from antiphon.speech.networks import wrap
-from antiphon.speech.networks.generic import Generic
+from antiphon.speech.networks.transformers_ctc import TransformersCtc
 from antiphon.speech.runtimes import TorchRuntime
 from antiphon_kernels import CtcDecoder, Vocabulary
 from benchmarks.gpu_models import noise, parakeet_extractor
@@ -51,8 +51,8 @@ def test_a_padded_half_precision_batch_gives_each_clips_own_fp32_result(device, 
     runtime, alone = GpuRuntime(network, vocab, str(device)), TorchRuntime(network)
     assert (runtime.paths, runtime.notes) == (JOINED, ())
     for clips in (CLIPS, CLIPS[::-1], CLIPS[1:2]):
-        for found, clip in zip(runtime.log_probs(clips), clips, strict=True):
-            np.testing.assert_allclose(found, alone.log_probs([clip])[0], atol=0.03)
+        for found, clip in zip(runtime.run(clips), clips, strict=True):
+            np.testing.assert_allclose(found, alone.run([clip])[0], atol=0.03)
 
 
 @pytest.mark.parametrize("build", [wav2vec2, parakeet])
@@ -65,7 +65,7 @@ def test_one_graph_gives_what_the_cpu_decoder_makes_of_its_scores(device, build,
     decoder = CtcDecoder(vocab, lm, beam_size=beam_size)
     keywords = [decoder.compile_keywords(words[row:]) for row in range(len(CLIPS))]
     results = recognise(runtime, CLIPS, lm, beam_size, keywords, vocab)
-    for row, frames in enumerate(runtime.log_probs(CLIPS)):
+    for row, frames in enumerate(runtime.run(CLIPS)):
         weights = {"lm_weight": 0.1 * row, "word_bonus": 0.1 * row}
         [expected] = decoder.decode(frames[None], keywords=keywords[row], **weights)
         assert results[row].words == expected.words
@@ -106,9 +106,9 @@ def test_a_model_that_overflows_fp16_runs_in_bf16(device):
 
 
 def test_an_architecture_that_cannot_be_padded_runs_clip_by_clip(device):
-    network = Generic(*tiny.tiny_wav2vec2())
-    [expected] = TorchRuntime(copy.deepcopy(network)).log_probs(CLIPS[:1])
+    network = TransformersCtc(*tiny.tiny_wav2vec2())
+    [expected] = TorchRuntime(copy.deepcopy(network)).run(CLIPS[:1])
     runtime = GpuRuntime(network, LETTERS, str(device))
     assert runtime.paths == {"acoustic": "torch-fp16", "decoder": "cpu"}
     assert recognise(runtime, CLIPS[:1]) is None
-    np.testing.assert_allclose(runtime.log_probs(CLIPS[:1])[0], expected, atol=0.05)
+    np.testing.assert_allclose(runtime.run(CLIPS[:1])[0], expected, atol=0.05)

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Samples = NDArray[np.float32]  # [samples], mono, at the model's rate
-LogProbs = NDArray[np.float32]  # [frames, vocab]
+Frames = NDArray[np.float32]  # [frames, width]: what a network gives for one clip
+LogProbs = Frames  # from a CTC model, whose width is its vocabulary
 
 NO_SAMPLES: Samples = np.zeros(0, np.float32)
 

@@ -9,7 +9,7 @@ BUILTIN_LM = "en-us"
 NO_LM = "none"
 _LEAST_CONFIDENCE = 1e-6
 
-RuntimeName = Literal["auto", "torch", "bf16", "int16", "onnx", "onnx-int8"]
+RuntimeName = Literal["auto", "torch", "bf16", "int16", "int8", "onnx", "onnx-int8"]
 
 
 @dataclass(frozen=True)

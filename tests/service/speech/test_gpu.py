@@ -35,8 +35,8 @@ def test_batches_that_share_buffers_do_not_touch_each_other(network):
     five = [*CLIPS, CLIPS[0][::-1], CLIPS[2][:2000]]
     assert model.source(five) == model.source([*five[::-1], CLIPS[1]])
     for clips in ([*five[::-1], CLIPS[1]], five):
-        for found, clip in zip(model.log_probs(clips), clips, strict=True):
-            [alone] = TorchRuntime(network).log_probs([clip.copy()])
+        for found, clip in zip(model.run(clips), clips, strict=True):
+            [alone] = TorchRuntime(network).run([clip.copy()])
             np.testing.assert_allclose(found, alone, atol=1e-4)
 
 
@@ -47,7 +47,7 @@ def test_it_reports_the_paths_that_run_and_why_no_faster_one_does(network):
     assert runtime.notes[1].startswith("decoder triton+graph was passed over: ")
 
     results = recognise(runtime, beam_size=1)
-    for found, frames, bonus in zip(results, runtime.log_probs(CLIPS), (0, 1, -1), strict=True):
+    for found, frames, bonus in zip(results, runtime.run(CLIPS), (0, 1, -1), strict=True):
         assert found.words == CtcDecoder(VOCAB, word_bonus=bonus).decode(frames[None])[0].words
     assert recognise(runtime, beam_size=8) is None
     assert runtime.notes[-1].startswith("some requests are decoded on the CPU: ")
@@ -69,16 +69,16 @@ def test_audio_that_overflows_fp16_later_moves_the_model_to_bf16():
     network.front_end.rest[0].weight *= 30
     runtime = GpuRuntime(network, VOCAB, "cpu")
     assert runtime.paths["acoustic"] == "torch-fp16"
-    [frames] = runtime.log_probs([CLIPS[0] * 1e5])
+    [frames] = runtime.run([CLIPS[0] * 1e5])
     assert np.isfinite(frames).all()
     assert runtime.paths["acoustic"] == "torch-bf16"
-    assert "fp16 overflowed" in runtime.notes[-1]
+    assert any("fp16 overflowed" in note for note in runtime.notes)
 
 
 def test_a_model_that_runs_in_no_way_is_one_clear_error(network, monkeypatch):
     def out_of_memory(model, clips):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr(GpuModel, "log_probs", out_of_memory)
+    monkeypatch.setattr(GpuModel, "run", out_of_memory)
     with pytest.raises(StartupError, match=r"does not run on cpu: .*CUDA out of memory"):
         GpuRuntime(network, VOCAB, "cpu")

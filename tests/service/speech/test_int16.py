@@ -6,7 +6,7 @@ import torch
 
 from antiphon.speech.networks.layers import Convolution
 from antiphon.speech.runtimes.int16 import Int16Convolution
-from antiphon.speech.runtimes.int16.product import Matrix
+from antiphon.speech.runtimes.int16.matmul import Matrix
 from antiphon.speech.runtimes.int16.tile import HAS_AVX2
 
 pytestmark = needs_avx2 = pytest.mark.skipif(not HAS_AVX2, reason="needs an x86 CPU with AVX2")

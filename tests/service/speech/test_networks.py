@@ -36,7 +36,7 @@ def test_a_padded_batch_gives_what_transformers_gives_for_each_clip_alone(make, 
     expected = [transformers_log_probs(model, extractor, clip) for clip in noises]
     network = wrap(model, extractor)
     assert network.pads_exactly
-    batch = TorchRuntime(network).log_probs(noises)
+    batch = TorchRuntime(network).run(noises)
     for clip, ours, theirs in zip(noises, batch, expected, strict=True):
         # Parakeet's extractor may add a frame of padding.
         assert len(ours) == network.frame_count(len(clip)) in (len(theirs), len(theirs) - 1)
@@ -55,7 +55,7 @@ def test_other_architectures_run_unpadded_with_their_own_frame_length(make, hop,
     model, extractor = make()
     network = wrap(model, extractor)
     assert (network.pads_exactly, network.hop) == (False, hop)
-    [ours] = TorchRuntime(network).log_probs(noises[:1])
+    [ours] = TorchRuntime(network).run(noises[:1])
     np.testing.assert_allclose(ours, transformers_log_probs(model, extractor, noises[0]), atol=1e-5)
 
 
@@ -63,8 +63,8 @@ def test_other_architectures_run_unpadded_with_their_own_frame_length(make, hop,
 def test_empty_and_shortest_rows_are_harmless(make, noises):
     network = wrap(*make())
     clips = [noises[2], noises[0][:0], noises[0][: network.min_samples]]
-    first, empty, shortest = TorchRuntime(network).log_probs(clips)
-    np.testing.assert_allclose(first, TorchRuntime(network).log_probs(clips[:1])[0], atol=1e-5)
+    first, empty, shortest = TorchRuntime(network).run(clips)
+    np.testing.assert_allclose(first, TorchRuntime(network).run(clips[:1])[0], atol=1e-5)
     assert (len(empty), len(shortest)) == (0, 1)
     assert np.isfinite(shortest).all()
 
@@ -77,5 +77,5 @@ def test_the_mask_of_exports_and_graphs_hides_padding_from_huge_attention_scores
     for layer in model.wav2vec2.encoder.layers:
         layer.attention.q_proj.weight.data *= 1e5
     runtime = TorchRuntime(wrap(model, extractor))
-    alone, beside = runtime.log_probs(noises[2:3])[0], runtime.log_probs(noises)[2]
+    alone, beside = runtime.run(noises[2:3])[0], runtime.run(noises)[2]
     np.testing.assert_allclose(alone, beside, atol=1e-2)

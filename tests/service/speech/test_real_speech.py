@@ -69,8 +69,8 @@ def test_a_short_clip_is_the_same_alone_and_batched_with_a_long_one(model):
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
 def test_a_25_second_batch_mate_changes_the_real_fp32_logits_only_by_rounding(runtime):
     opened, notes = open_cpu_runtime(load_network(DEFAULT_SPEECH_MODEL), runtime)
-    [alone] = opened.log_probs([QUESTION[:RATE]])
-    beside, _ = opened.log_probs([QUESTION[:RATE], np.resize(WALK, 25 * RATE)])
+    [alone] = opened.run([QUESTION[:RATE]])
+    beside, _ = opened.run([QUESTION[:RATE], np.resize(WALK, 25 * RATE)])
     assert notes == []
     np.testing.assert_allclose(beside, alone, atol=0.01)
 

@@ -24,12 +24,12 @@ pytestmark = pytest.mark.usefixtures("empty_cache")
 def test_batch_mates_change_logits_only_by_rounding(
     make, wanted, path, between_batches, from_torch, noises
 ):
-    expected = TorchRuntime(wrap(*make())).log_probs(noises)
+    expected = TorchRuntime(wrap(*make())).run(noises)
     runtime, notes = open_cpu_runtime(wrap(*make()), wanted)
     assert (runtime.paths, notes) == ({"acoustic": path}, [])
-    for clip, batched, plain in zip(noises, runtime.log_probs(noises), expected, strict=True):
+    for clip, batched, plain in zip(noises, runtime.run(noises), expected, strict=True):
         assert batched.dtype == np.float32
-        np.testing.assert_allclose(batched, runtime.log_probs([clip])[0], atol=between_batches)
+        np.testing.assert_allclose(batched, runtime.run([clip])[0], atol=between_batches)
         np.testing.assert_allclose(batched, plain, atol=from_torch)
     if wanted in ("onnx-int8", "bf16"):
         assert np.abs(batched - plain).max() > 1e-4  # the precision really is lower
@@ -72,7 +72,7 @@ def test_a_runtime_that_gives_wrong_results_is_passed_over_and_leaves_fp32_intac
     monkeypatch, noises
 ):
     network = wrap(*tiny_wav2vec2())
-    [expected] = TorchRuntime(network).log_probs(noises[:1])
+    [expected] = TorchRuntime(network).run(noises[:1])
     lower_precision = type(network).lower_precision
 
     def spoil(self, dtype):
@@ -82,4 +82,4 @@ def test_a_runtime_that_gives_wrong_results_is_passed_over_and_leaves_fp32_intac
     monkeypatch.setattr(type(network), "lower_precision", spoil)
     runtime, [note] = open_cpu_runtime(network, "bf16")
     assert note.startswith("bf16 is not used: its probabilities differ")
-    np.testing.assert_array_equal(runtime.log_probs(noises[:1])[0], expected)
+    np.testing.assert_array_equal(runtime.run(noises[:1])[0], expected)

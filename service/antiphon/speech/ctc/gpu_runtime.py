@@ -1,19 +1,14 @@
 """The speech runtime of a GPU worker: the model and the decoder, in one graph where they can be."""
 
-import copy
 import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
-import numpy as np
-import torch
-
-from antiphon.errors import StartupError
 from antiphon.speech.arrays import LogProbs, Samples
 from antiphon.speech.networks import Network
 from antiphon.speech.runtimes.base import probe_clips
-from antiphon.speech.runtimes.cuda import PRECISIONS, GpuModel, load_clips
+from antiphon.speech.runtimes.cuda import CudaRuntime, load_clips
 from antiphon_kernels import CtcDecoder, Keywords, Result, Vocabulary
 from antiphon_kernels.ctc.backend import CtcBackend, RowOptions, SearchOptions
 from antiphon_kernels.ctc.gpu.backend import choose_path, open_path
@@ -29,7 +24,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_MAX_ERROR = 0.1  # against fp32 on the CPU, relative to the spread of the log-probabilities
 _JOINABLE = "triton+graph"  # the decoder path that can share the model's graph
 
 
@@ -40,7 +34,8 @@ class GpuRuntime:
         self._vocab, self._device = vocab, resolve_device(device)
         self._pads_exactly = network.pads_exactly
         self._notes: dict[str, None] = {}  # a set, in order
-        self._model = self._open_model(network)
+        self._acoustic = CudaRuntime(network, device)
+        self._model = self._acoustic.model
         self._decoder_path, self._joined = "cpu", False
         if self._pads_exactly:
             self._decoder_path, notes = choose_path(prepare_fusion(vocab, None), self._device)
@@ -59,19 +54,10 @@ class GpuRuntime:
     @property
     def notes(self) -> tuple[str, ...]:
         """Why a faster path was passed over, at start-up or for some request since."""
-        return tuple(self._notes)
+        return (*self._acoustic.notes, *self._notes)
 
-    def log_probs(self, clips: Sequence[Samples]) -> list[LogProbs]:
-        rows = self._model.log_probs(clips)
-        overflowed = self._model.precision == "fp16" and any(
-            np.isnan(row).any() and np.isfinite(clip).all()
-            for row, clip in zip(rows, clips, strict=True)
-        )
-        if not overflowed:
-            return rows
-        self._note("acoustic model: fp16 overflowed on some audio, so bf16 is used instead")
-        self._model.set_precision("bf16")
-        return self._model.log_probs(clips)
+    def run(self, clips: Sequence[Samples]) -> list[LogProbs]:
+        return self._acoustic.run(clips)
 
     def decode(
         self,
@@ -83,7 +69,7 @@ class GpuRuntime:
         word_bonus: Sequence[float],
         n_best: int,
     ) -> list[Result] | None:
-        """Transcribe whole clips on the device. None leaves them to `log_probs` and the CPU."""
+        """Transcribe whole clips on the device. None leaves them to `run` and the CPU."""
         if self._decoder_path == "cpu":
             return None
         search, lengths = (
@@ -92,7 +78,7 @@ class GpuRuntime:
         )
         try:
             return decoder.decode_with(search, lengths, keywords, lm_weight, word_bonus, n_best)
-        except DecodeError:  # beyond the device, or NaN, which `log_probs` may be able to mend
+        except DecodeError:  # beyond the device, or NaN, which `run` may be able to mend
             return None
 
     def _search(
@@ -133,34 +119,8 @@ class GpuRuntime:
         rows: list[RowOptions],
         search: SearchOptions,
     ) -> list[list[DecodedPath]]:
-        log_probs = self._model.device_log_probs(clips)
+        log_probs = self._model.run_on_device(clips)
         return backend.decode(log_probs, self._model.frame_counts(clips), rows, search)
-
-    def _open_model(self, network: Network) -> GpuModel:
-        """The first way of running the network that gives what it gives on the CPU."""
-        clips = probe_clips(network.hop)
-        with torch.inference_mode():
-            expected = [
-                network(torch.tensor(clip[None]), torch.tensor([len(clip)])) for clip in clips
-            ]
-
-        def attempt(precision: str, captured: bool) -> GpuModel:
-            own = copy.deepcopy(network)  # the next attempt needs the weights unrounded
-            model = GpuModel(own, len(self._vocab), self._device, precision, captured)
-            for found, (log_probs, frames) in zip(model.log_probs(clips), expected, strict=True):
-                _check_close(found, log_probs[0, : int(frames)].numpy())
-            return model
-
-        attempts = {
-            f"torch-{precision}" + "+graph" * captured: partial(attempt, precision, captured)
-            for precision in PRECISIONS
-            for captured in ((True, False) if network.pads_exactly else (False,))
-        }
-        model, notes = first_that_works("acoustic model", attempts)
-        if model is None:
-            raise StartupError(f"the model does not run on {self._device}: {notes[-1]}")
-        self._notes |= dict.fromkeys(notes)
-        return model
 
     def _check_joined(self, clips: Sequence[Samples]) -> bool:
         models, search = prepare_fusion(self._vocab, None), SearchOptions(1, 1, 1)
@@ -176,12 +136,3 @@ class GpuRuntime:
         if note not in self._notes:
             logger.warning("%s", note)
             self._notes[note] = None
-
-
-def _check_close(found: LogProbs, expected: LogProbs) -> None:
-    if not np.isfinite(found).all():
-        raise ValueError("its output is not finite")
-    spread = np.linalg.norm(expected - expected.mean(axis=1, keepdims=True))
-    error = np.linalg.norm(found - expected) / spread
-    if error > _MAX_ERROR:
-        raise ValueError(f"its output is {error:.0%} off that of fp32 on the CPU")

@@ -95,7 +95,7 @@ class CtcRecognizer:
             )
             if results is not None:
                 return results
-        log_probs = self._runtime.log_probs(clips)
+        log_probs = self._runtime.run(clips)
         if any(np.isnan(frames).any() for frames in log_probs):
             raise FloatingPointError("its output holds NaN")
         return log_probs

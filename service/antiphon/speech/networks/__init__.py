@@ -11,7 +11,7 @@ from transformers import logging
 
 from antiphon.speech.networks import parakeet, wav2vec2
 from antiphon.speech.networks.base import Network
-from antiphon.speech.networks.generic import Generic
+from antiphon.speech.networks.transformers_ctc import TransformersCtc
 from antiphon.speech.networks.weights import PlainWeights
 
 __all__ = ["Network", "load_network", "wrap"]
@@ -44,7 +44,7 @@ def wrap(model: Any, extractor: Any) -> Network:
     if is_stock and parakeet.supports(model.config):
         weights = PlainWeights(model.state_dict().__getitem__)
         return parakeet.Parakeet(model.config, extractor, weights).eval()
-    return Generic(model, extractor).eval()
+    return TransformersCtc(model, extractor).eval()
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class Network(nn.Module, ABC):
-    """Raw audio in, log-probabilities out.
+    """Raw audio in, and a vector out for each frame.
 
     Where `pads_exactly` holds, a row's result depends on its padding and its batch-mates only
     through rounding, and `forward` never waits for the device, so it can be exported or captured
@@ -15,13 +15,13 @@ class Network(nn.Module, ABC):
     """
 
     pads_exactly = True
-    gives_log_probs = True  # a transducer's encoder gives vectors in their place
+    gives_log_probs = True  # as CTC models do, and a transducer's encoder does not
     hop: int  # samples from one frame to the next
     min_samples: int  # the shortest clip that the network can take
 
     @abstractmethod
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Map [batch, samples] and [batch] to fp32 [batch, frames, vocab] and [batch]."""
+        """Map [batch, samples] and [batch] to fp32 [batch, frames, width] and [batch]."""
 
     @abstractmethod
     def frame_count(self, samples: int) -> int:

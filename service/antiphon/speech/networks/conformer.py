@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from antiphon.speech.networks.weights import Weights
 
-_NORM_EPSILON = 1e-5  # torch's, for both kinds of norm
-_CACHED_STEPS = 416  # 33 s. The keys for longer clips' distances are computed for each batch.
+NORM_EPSILON = 1e-5  # torch's, for both kinds of norm
+CACHED_STEPS = 416  # 33 s. The keys for longer clips' distances are computed for each batch.
 
 
 class Layout(NamedTuple):
@@ -29,7 +29,44 @@ class Layout(NamedTuple):
         return torch.cat([work(clip) for clip in hidden.split(self.steps, dim=1)], dim=1)
 
 
-class ConformerLayer(nn.Module):
+class Conformer(nn.Module):
+    def __init__(self, config: Any, weights: Weights) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(_Layer(config, weights, name) for name in layer_names(config))
+
+    def forward(self, hidden: Tensor, layout: Layout) -> Tensor:
+        for layer in self.layers:
+            hidden = layer(hidden, layout)
+        return hidden
+
+
+def layer_names(config: Any) -> list[str]:
+    return [f"encoder.layers.{index}" for index in range(config.num_hidden_layers)]
+
+
+def position_keys(project: nn.Module, steps: int, heads: int, size: int, device: Any) -> Tensor:
+    """[heads, 2 * steps, head size], scaled, for distances from `steps` to 1 - `steps`."""
+    rates = 1.0 / 10_000.0 ** (torch.arange(0, heads * size, 2, device=device) / (heads * size))
+    angles = torch.arange(steps, -steps, -1, device=device)[:, None] * rates
+    waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
+    keys: Tensor = project(waves).float() * size**-0.5
+    return keys.reshape(-1, heads, size).transpose(0, 1)
+
+
+def depthwise_filter(config: Any, weights: Weights, name: str) -> tuple[Tensor, Tensor]:
+    """[kernel size, width] taps and a bias, with the batch norm after them folded in."""
+    gain, bias, mean, variance = (
+        weights.tensor(f"{name}.norm.{part}")
+        for part in ("weight", "bias", "running_mean", "running_var")
+    )
+    if config.convolution_bias:
+        mean = mean - weights.tensor(f"{name}.depthwise_conv.bias")
+    gain = gain / (variance + NORM_EPSILON).sqrt()
+    taps = weights.tensor(f"{name}.depthwise_conv.weight")[:, 0].T * gain
+    return taps.contiguous(), bias - mean * gain
+
+
+class _Layer(nn.Module):
     def __init__(self, config: Any, weights: Weights, name: str) -> None:
         super().__init__()
         self.feed_forward1 = _FeedForward(config, weights, f"{name}.feed_forward1")
@@ -62,7 +99,7 @@ class _LayerNorm(nn.Module):
         self._shape = [len(self.weight)]
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return functional.layer_norm(hidden, self._shape, self.weight, self.bias, _NORM_EPSILON)
+        return functional.layer_norm(hidden, self._shape, self.weight, self.bias, NORM_EPSILON)
 
 
 class _FeedForward(nn.Module):
@@ -93,11 +130,11 @@ class _Attention(nn.Module):
         self.output = weights.linear(f"{name}.o_proj", bias=config.attention_bias)
         self.register_buffer("content_bias", weights.tensor(f"{name}.bias_u")[:, None])
         self.register_buffer("position_bias", weights.tensor(f"{name}.bias_v")[:, None])
-        self.register_buffer("cached_keys", self._position_keys(_CACHED_STEPS).contiguous())
+        self.register_buffer("cached_keys", self._position_keys(CACHED_STEPS).contiguous())
 
     def forward(self, hidden: Tensor, layout: Layout) -> Tensor:
         longest = hidden.shape[1] if layout.steps is None else max(layout.steps)
-        is_cached = not torch.onnx.is_in_onnx_export() and longest <= _CACHED_STEPS
+        is_cached = not torch.onnx.is_in_onnx_export() and longest <= CACHED_STEPS
         keys = self.cached_keys if is_cached else self._position_keys(longest)
         hidden = self.query_key_value(hidden)
         if not hidden.is_cuda:  # in bf16, oneDNN would compile kernels for each length
@@ -107,21 +144,16 @@ class _Attention(nn.Module):
         return output
 
     def _position_keys(self, steps: int) -> Tensor:
-        """[heads, 2 * steps, head size], scaled, for distances from `steps` to 1 - `steps`."""
         device, size = self.content_bias.device, self.width // self.heads
-        rates = 1.0 / 10_000.0 ** (torch.arange(0, self.width, 2, device=device) / self.width)
-        angles = torch.arange(steps, -steps, -1, device=device)[:, None] * rates
-        waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
-        keys: Tensor = self.position(waves).float() * size**-0.5
-        return keys.reshape(-1, self.heads, size).transpose(0, 1)
+        return position_keys(self.position, steps, self.heads, size, device)
 
-    def _attend(self, hidden: Tensor, position_keys: Tensor, padding: Tensor | None) -> Tensor:
+    def _attend(self, hidden: Tensor, keys: Tensor, padding: Tensor | None) -> Tensor:
         batch, steps, dtype = hidden.shape[0], hidden.shape[1], hidden.dtype
         parts = hidden.reshape(batch, steps, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
         query, key, value = parts[0], parts[1], parts[2]  # [batch, heads, steps, head size]
-        middle = position_keys.shape[1] // 2
-        position_keys = position_keys[:, middle - steps : middle + steps].to(dtype)
-        by_distance = (query + self.position_bias.to(dtype)) @ position_keys.transpose(1, 2)
+        middle = keys.shape[1] // 2
+        keys = keys[:, middle - steps : middle + steps].to(dtype)
+        by_distance = (query + self.position_bias.to(dtype)) @ keys.transpose(1, 2)
         # Read as rows that are one shorter, each row starts one distance further on.
         shifted = by_distance.flatten(2)[:, :, steps:].reshape(batch, self.heads, steps, -1)
         scores = shifted[..., :steps]
@@ -133,8 +165,6 @@ class _Attention(nn.Module):
 
 
 class _Convolution(nn.Module):
-    """Its batch norm is folded into the depthwise convolution."""
-
     taps: Tensor  # [kernel size, width]
     bias: Tensor
 
@@ -142,16 +172,9 @@ class _Convolution(nn.Module):
         super().__init__()
         self.widen = weights.linear(f"{name}.pointwise_conv1", bias=config.convolution_bias)
         self.output = weights.linear(f"{name}.pointwise_conv2", bias=config.convolution_bias)
-        gain, bias, mean, variance = (
-            weights.tensor(f"{name}.norm.{part}")
-            for part in ("weight", "bias", "running_mean", "running_var")
-        )
-        if config.convolution_bias:
-            mean = mean - weights.tensor(f"{name}.depthwise_conv.bias")
-        gain = gain / (variance + _NORM_EPSILON).sqrt()
-        taps = weights.tensor(f"{name}.depthwise_conv.weight")[:, 0].T * gain
-        self.register_buffer("taps", taps.contiguous())
-        self.register_buffer("bias", bias - mean * gain)
+        taps, bias = depthwise_filter(config, weights, name)
+        self.register_buffer("taps", taps)
+        self.register_buffer("bias", bias)
         self._reach = int(config.conv_kernel_size) // 2
 
     def forward(self, hidden: Tensor, layout: Layout) -> Tensor:

@@ -1,4 +1,4 @@
-"""Matrix products and convolutions that run in the precision of their weights."""
+"""Matrix multiplications and convolutions that run in the precision of their weights."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Affine(NamedTuple):
     bias: Tensor | None
 
 
-class Product(nn.Module):
+class MatmulLayer(nn.Module):
     """A layer with a weight, a bias and perhaps a GELU after them."""
 
     weight: Tensor
@@ -41,7 +41,7 @@ class Product(nn.Module):
     def pack(self) -> None:
         """Lay the weight out for oneDNN once, which torch otherwise does at every call.
 
-        This also fuses the GELU into the product. It is for the CPU only, and cannot be undone.
+        This also fuses the GELU in. It is for the CPU only, and cannot be undone.
         """
         self._packed = self._pack(*(("gelu", [], "none") if self.gelu else ("none", [], "")))
         self.weight = self.weight.new_empty(0)
@@ -53,7 +53,7 @@ class Product(nn.Module):
         raise NotImplementedError
 
 
-class Dense(Product):
+class Dense(MatmulLayer):
     """One or more linear layers over the same [..., features] input, side by side."""
 
     def __init__(self, *layers: nn.Linear | Affine, gelu: bool = False) -> None:
@@ -77,7 +77,7 @@ class Dense(Product):
         return multiply
 
 
-class Convolution(Product):
+class Convolution(MatmulLayer):
     """A convolution over [batch, time, channels].
 
     It runs as a channels-last 2-D one, for which oneDNN, cuDNN and ONNX Runtime all have better

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from antiphon.speech.networks.base import Network, framed, may_loop, within
-from antiphon.speech.networks.conformer import ConformerLayer, Layout
-from antiphon.speech.networks.layers import Product
+from antiphon.speech.networks.conformer import Conformer, Layout
+from antiphon.speech.networks.layers import MatmulLayer
 from antiphon.speech.networks.subsampling import Subsampling
 from antiphon.speech.networks.weights import Weights
 
@@ -42,7 +42,10 @@ class Parakeet(Network):
     fourier: Tensor  # [n_fft, 2 * bins]: windowed cosines, then sines
     mel_filters: Tensor  # [bins, mels]
 
-    def __init__(self, config: Any, extractor: Any, weights: Weights) -> None:
+    def __init__(
+        self, config: Any, extractor: Any, weights: Weights, conformer: nn.Module | None = None
+    ) -> None:
+        """`conformer` stands in for the `Conformer` over the same weights."""
         super().__init__()
         encoder = config.encoder_config
         self.gives_log_probs = config.model_type == "parakeet_ctc"
@@ -54,10 +57,7 @@ class Parakeet(Network):
         self.register_buffer("mel_filters", torch.as_tensor(extractor.mel_filters).float().T)
         self.subsampling = Subsampling(encoder, weights)
         self.input_scale = math.sqrt(encoder.hidden_size) if encoder.scale_input else 1.0
-        self.layers = nn.ModuleList(
-            ConformerLayer(encoder, weights, f"encoder.layers.{index}")
-            for index in range(encoder.num_hidden_layers)
-        )
+        self.conformer = conformer or Conformer(encoder, weights)
         self.head = weights.linear(_HEADS[config.model_type], bias=True)
 
     def frame_count(self, samples: int) -> int:
@@ -65,7 +65,7 @@ class Parakeet(Network):
 
     def lower_precision(self, dtype: torch.dtype) -> None:
         for module in self.modules():
-            if isinstance(module, Product):
+            if isinstance(module, MatmulLayer):
                 module.to(dtype)
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -94,11 +94,8 @@ class Parakeet(Network):
         return rows
 
     def _encode(self, hidden: Tensor, layout: Layout) -> Tensor:
-        hidden = hidden * self.input_scale
-        for layer in self.layers:
-            hidden = layer(hidden, layout)
-        hidden = self.head(hidden).float()
-        return hidden.log_softmax(-1) if self.gives_log_probs else hidden
+        output: Tensor = self.head(self.conformer(hidden * self.input_scale, layout)).float()
+        return output.log_softmax(-1) if self.gives_log_probs else output
 
     def _features(self, samples: Tensor, lengths: Tensor) -> Tensor:
         """Normalised log-mel features [batch, frames, mels], which are zero past each clip."""

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from antiphon.speech.networks.base import Network, framed, may_loop, within
-from antiphon.speech.networks.layers import Convolution, Dense, Product
+from antiphon.speech.networks.layers import Convolution, Dense, MatmulLayer
 
 _MODEL_TYPES = ("wav2vec2", "hubert", "unispeech", "unispeech-sat")
 _NORMALISE_EPSILON = 1e-7  # as in the feature extractor
@@ -45,7 +45,9 @@ class Wav2Vec2(Network):
         self.positions = Convolution(body.encoder.pos_conv_embed.conv, gelu=True)
         self.norm_first = bool(model.config.do_stable_layer_norm)
         self.norm = body.encoder.layer_norm
-        self.blocks = nn.ModuleList(Block(layer, self.norm_first) for layer in body.encoder.layers)
+        self.layers = nn.ModuleList(
+            EncoderLayer(layer, self.norm_first) for layer in body.encoder.layers
+        )
         self.head = model.lm_head
 
     def frame_count(self, samples: int) -> int:
@@ -54,7 +56,7 @@ class Wav2Vec2(Network):
     def lower_precision(self, dtype: torch.dtype) -> None:
         # The norms and the residual sums stay in fp32: they are cheap, and errors add up there.
         for module in self.modules():
-            if isinstance(module, Product):
+            if isinstance(module, MatmulLayer):
                 module.to(dtype)
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,8 +81,8 @@ class Wav2Vec2(Network):
                 self.projection.weight.dtype
             )
             attention = partial(functional.scaled_dot_product_attention, attn_mask=mask)
-        for block in self.blocks:
-            hidden = block(hidden, attention)
+        for layer in self.layers:
+            hidden = layer(hidden, attention)
         if self.norm_first:
             hidden = self.norm(hidden)
         return self.head(hidden).log_softmax(-1), frames
@@ -192,7 +194,7 @@ class _NormAndGelu(nn.Module):
         return functional.gelu(self.norm(hidden.float()))
 
 
-class Block(nn.Module):
+class EncoderLayer(nn.Module):
     """One transformer layer over [batch, frames, features]."""
 
     def __init__(self, layer: Any, norm_first: bool) -> None:

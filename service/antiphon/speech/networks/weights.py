@@ -8,7 +8,8 @@ from typing import Protocol
 import torch
 from safetensors import safe_open
 from torch import Tensor, nn
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
+from transformers.utils.hub import cached_file
 
 from antiphon.speech.networks.layers import Affine, Dense, joined
 
@@ -39,6 +40,23 @@ class PlainWeights:
             return joined([self._read(f"{name}.{part}") for name in names])
 
         return Affine(read("weight").flatten(1), read("bias") if bias else None)
+
+
+class StreamedWeights(PlainWeights):
+    """Each matrix is read whenever it is used, so the model is never whole in memory."""
+
+    def linear(self, *names: str, bias: bool) -> nn.Module:
+        return _Streamed(lambda: Dense(self.affine(names, bias)))
+
+
+class _Streamed(nn.Module):
+    def __init__(self, load: Callable[[], nn.Module]) -> None:
+        super().__init__()
+        self._load = load
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        output: Tensor = self._load()(hidden)
+        return output
 
 
 class Checkpoint:

@@ -1,12 +1,14 @@
 """What runs a network."""
 
+import copy
 from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from antiphon.speech.arrays import LogProbs, Samples
+from antiphon.speech.arrays import Frames, Samples
 from antiphon.speech.networks import Network
 
 
@@ -17,7 +19,7 @@ class Runtime(Protocol):
     def paths(self) -> dict[str, str]:
         """The code that runs each part, for the status page."""
 
-    def log_probs(self, clips: Sequence[Samples]) -> list[LogProbs]:
+    def run(self, clips: Sequence[Samples]) -> list[Frames]:
         """Run one batch. No clip is shorter than the network's `min_samples`."""
 
 
@@ -30,6 +32,14 @@ def padded(clips: Sequence[Samples], multiple: int = 1) -> tuple[Samples, NDArra
     return batch, lengths
 
 
+def shallow_copy(network: Network) -> Network:
+    """A copy that can be rounded or moved without touching the original, or doubling memory."""
+    shared: dict[int, object] = {id(buffer): buffer for buffer in network.buffers()}
+    for parameter in network.parameters():
+        shared[id(parameter)] = torch.nn.Parameter(parameter.data, requires_grad=False)
+    return copy.deepcopy(network, shared)
+
+
 def probe_clips(hop: int) -> list[Samples]:
     """Two short clips of unequal length, like a buzzing voice, for checks at start-up."""
     steps = np.arange(16 * hop + 6000)
@@ -38,7 +48,7 @@ def probe_clips(hop: int) -> list[Samples]:
     return [clip, clip[: len(clip) * 2 // 3]]
 
 
-def check_output(network: Network, found: LogProbs, expected: LogProbs, tolerance: float) -> None:
+def check_output(network: Network, found: Frames, expected: Frames, tolerance: float) -> None:
     """The distance is the probability moved in a mean frame or, for vectors, the relative error."""
     if network.gives_log_probs:
         what, distance = "probabilities", np.abs(np.exp(found) - np.exp(expected)).sum(1).mean() / 2

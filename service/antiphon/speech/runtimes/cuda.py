@@ -1,6 +1,5 @@
 """An acoustic network on a GPU: in half precision, over static buffers, replayed from graphs."""
 
-import copy
 import logging
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,9 +11,9 @@ from numpy.typing import NDArray
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from antiphon.errors import StartupError
-from antiphon.speech.arrays import LogProbs, Samples
+from antiphon.speech.arrays import Frames, Samples
 from antiphon.speech.networks import Network
-from antiphon.speech.runtimes.base import probe_clips
+from antiphon.speech.runtimes.base import probe_clips, shallow_copy
 from antiphon_kernels.gpu.buckets import bucket
 from antiphon_kernels.gpu.graphs import graphs_on, resolve_device
 from antiphon_kernels.gpu.program import BufferSpec, GraphProgram, StagingBuffers, Tensors
@@ -33,8 +32,8 @@ _MAX_ERROR = 0.1  # against fp32 on the CPU, relative to the spread of a frame's
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-class NetworkLogProbs(NamedTuple):
-    """A network at one shape, as the source of a decoder's log-probabilities."""
+class ShapedNetwork(NamedTuple):
+    """A network at one shape, which can be the source of a CTC decoder's graph."""
 
     network: Network
     precision: str
@@ -73,14 +72,14 @@ class GpuModel:
     def __init__(
         self,
         network: Network,
-        vocab_size: int,
+        width: int,
         device: torch.device,
         precision: str,
         captured: bool,
     ) -> None:
         self.graphs = graphs_on(device)
         self.captured = captured
-        self._network, self._vocab_size = network, vocab_size
+        self._network, self._width = network, width
         self.set_precision(precision)
         network.to(device)
 
@@ -93,36 +92,36 @@ class GpuModel:
         if precision != "fp32":
             self._network.lower_precision(PRECISIONS[precision])
 
-    def source(self, clips: Sequence[Samples]) -> NetworkLogProbs:
+    def source(self, clips: Sequence[Samples]) -> ShapedNetwork:
         """The shape that serves these clips."""
         rows = bucket(len(clips), 1, _ROW_STEPS)
         samples = bucket(max(map(len, clips)), _MIN_SAMPLES, _LENGTH_STEPS)
-        return NetworkLogProbs(self._network, self.precision, rows, samples)
+        return ShapedNetwork(self._network, self.precision, rows, samples)
 
     def frame_counts(self, clips: Sequence[Samples]) -> NDArray[np.int64]:
         return np.array([self._network.frame_count(len(clip)) for clip in clips], np.int64)
 
-    def log_probs(self, clips: Sequence[Samples]) -> list[LogProbs]:
+    def run(self, clips: Sequence[Samples]) -> list[Frames]:
         with self.graphs.exclusive():
             if not self._network.pads_exactly:
                 return [self._unpadded(clip) for clip in clips]
-            rows = self._run(clips, to_host=True).outputs.host["log_probs"]
+            rows = self._run(clips, to_host=True).outputs.host["output"]
             return [rows[row, :count].copy() for row, count in enumerate(self.frame_counts(clips))]
 
-    def device_log_probs(self, clips: Sequence[Samples]) -> torch.Tensor:
-        """[clips, frames, vocab], left on the device."""
+    def run_on_device(self, clips: Sequence[Samples]) -> torch.Tensor:
+        """[clips, frames, width], left on the device."""
         with self.graphs.exclusive():
-            return self._run(clips, to_host=False).outputs.device["log_probs"][: len(clips)].clone()
+            return self._run(clips, to_host=False).outputs.device["output"][: len(clips)].clone()
 
     def _run(self, clips: Sequence[Samples], to_host: bool) -> GraphProgram:
         source = self.source(clips)
 
         def work(inputs: Tensors, outputs: Tensors) -> None:
-            outputs["log_probs"].copy_(source.log_probs(inputs))
+            outputs["output"].copy_(source.log_probs(inputs))
 
         def build() -> GraphProgram:
-            shape = (source.batch, source.frames, self._vocab_size)
-            outputs = {"log_probs": BufferSpec(torch.float32, shape, to_host)}
+            shape = (source.batch, source.frames, self._width)
+            outputs = {"output": BufferSpec(torch.float32, shape, to_host)}
             return GraphProgram(self.graphs, source.fields(), outputs, work, captured=self.captured)
 
         program = self.graphs.cache.get((self.name, source, to_host), build)
@@ -130,12 +129,12 @@ class GpuModel:
         program.run()
         return program
 
-    def _unpadded(self, clip: Samples) -> LogProbs:
+    def _unpadded(self, clip: Samples) -> Frames:
         samples = torch.tensor(clip[None], device=self.graphs.device)
         lengths = torch.tensor([len(clip)], device=self.graphs.device)
         with sdpa_kernel(_ATTENTION):
-            log_probs, frames = self._network(samples, lengths)
-        row: LogProbs = log_probs[0, : int(frames)].cpu().numpy()
+            output, frames = self._network(samples, lengths)
+        row: Frames = output[0, : int(frames)].cpu().numpy()
         return row
 
 
@@ -151,9 +150,9 @@ class CudaRuntime:
         width = expected[0][0].shape[-1]
 
         def attempt(precision: str, captured: bool) -> GpuModel:
-            own = copy.deepcopy(network)  # the next attempt needs the weights unrounded
+            own = shallow_copy(network)  # the next attempt needs the weights unrounded
             model = GpuModel(own, width, resolve_device(device), precision, captured)
-            for found, (rows, frames) in zip(model.log_probs(clips), expected, strict=True):
+            for found, (rows, frames) in zip(model.run(clips), expected, strict=True):
                 _check_close(found, rows[0, : int(frames)].numpy())
             return model
 
@@ -171,21 +170,34 @@ class CudaRuntime:
     def paths(self) -> dict[str, str]:
         return {"acoustic": self.model.name}
 
-    def log_probs(self, clips: Sequence[Samples]) -> list[LogProbs]:
-        rows = self.model.log_probs(clips)
+    def run(self, clips: Sequence[Samples]) -> list[Frames]:
+        rows = self.model.run(clips)
         overflowed = self.model.precision == "fp16" and any(
             not np.isfinite(row).all() and np.isfinite(clip).all()
             for row, clip in zip(rows, clips, strict=True)
         )
         if not overflowed:
             return rows
+        self._leave_fp16()
+        return self.model.run(clips)
+
+    def run_on_device(self, clips: Sequence[Samples]) -> torch.Tensor:
+        """[clips, frames, width], padded. The host reads one flag: whether it is finite."""
+        output = self.model.run_on_device(clips)
+        if output.isfinite().all():
+            return output
+        if self.model.precision != "fp16" or not all(np.isfinite(clip).all() for clip in clips):
+            raise FloatingPointError("its output holds NaN")
+        self._leave_fp16()
+        return self.run_on_device(clips)
+
+    def _leave_fp16(self) -> None:
         self.notes.append("acoustic model: fp16 overflowed on some audio, so bf16 is used instead")
         logger.warning("%s", self.notes[-1])
         self.model.set_precision("bf16")
-        return self.model.log_probs(clips)
 
 
-def _check_close(found: LogProbs, expected: LogProbs) -> None:
+def _check_close(found: Frames, expected: Frames) -> None:
     if not np.isfinite(found).all():
         raise ValueError("its output is not finite")
     spread = np.linalg.norm(expected - expected.mean(axis=1, keepdims=True))

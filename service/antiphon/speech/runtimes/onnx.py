@@ -12,7 +12,7 @@ import onnxruntime
 import torch
 from filelock import FileLock
 
-from antiphon.speech.arrays import LogProbs, Samples
+from antiphon.speech.arrays import Frames, Samples
 from antiphon.speech.networks import Network
 from antiphon.speech.runtimes.base import padded
 from antiphon_kernels.files import cache_dir
@@ -26,7 +26,7 @@ _FILE = "model.onnx"
 class OnnxRuntime:
     def __init__(self, folder: Path, threads: int, *, int8: bool = False) -> None:
         self.paths = {"acoustic": "onnx-int8" if int8 else "onnx-fp32"}
-        # An int8 product scales its input by the whole batch's range, so clips must go alone.
+        # An int8 layer scales its input by the whole batch's range, so clips must go alone.
         self._one_by_one = int8
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
@@ -38,9 +38,9 @@ class OnnxRuntime:
             str(folder / _FILE), options, providers=["CPUExecutionProvider"]
         )
 
-    def log_probs(self, clips: Sequence[Samples]) -> list[LogProbs]:
+    def run(self, clips: Sequence[Samples]) -> list[Frames]:
         if self._one_by_one and len(clips) > 1:
-            return [self.log_probs([clip])[0] for clip in clips]
+            return [self.run([clip])[0] for clip in clips]
         samples, lengths = padded(clips)
         rows, frames = self._session.run(None, {"samples": samples, "lengths": lengths})
         return [row[:count] for row, count in zip(rows, frames, strict=True)]
@@ -91,11 +91,11 @@ def _export(network: Network, path: Path) -> None:
             dynamo=False,  # the tracing exporter's graph runs faster
             opset_version=20,
             input_names=["samples", "lengths"],
-            output_names=["log_probs", "frames"],
+            output_names=["output", "frames"],
             dynamic_axes={
                 "samples": {0: "batch", 1: "size"},
                 "lengths": {0: "batch"},
-                "log_probs": {0: "batch", 1: "time"},
+                "output": {0: "batch", 1: "time"},
                 "frames": {0: "batch"},
             },
         )
@@ -113,7 +113,7 @@ def _quantise(source: Path, target: Path) -> None:
         op_types_to_quantize=["MatMul"],
         nodes_to_quantize=chosen,
         per_channel=True,
-        reduce_range=True,  # without VNNI, sums of full 8-bit products saturate
+        reduce_range=True,  # without VNNI, sums of full 8-bit terms saturate
         use_external_data_format=True,
     )
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
 from transformers import AutoConfig, AutoFeatureExtractor
 
-from antiphon.speech.arrays import Samples
+from antiphon.speech.arrays import Frames, Samples
 from antiphon.speech.networks import Network, parakeet
 from antiphon.speech.networks.weights import Checkpoint, PlainWeights
 from antiphon.speech.recognizer import BatchLimits
-from antiphon.speech.runtimes import Runtime, TorchRuntime, open_cpu_runtime
+from antiphon.speech.runtimes import Runtime, TorchRuntime, open_cpu_runtime, passed_over
 from antiphon.speech.types import SpeechSpec
 
 # On a CPU clips are packed, so padding costs nothing. Short clips gain by sharing one pass over the
@@ -28,6 +28,7 @@ class Encoder:
         self.hop = network.hop  # samples from one step to the next
         self.min_samples = network.min_samples
         self.batch_limits = batch_limits
+        self._frame_count = network.frame_count
         self._runtime, self._notes = runtime, notes
 
     @property
@@ -40,12 +41,23 @@ class Encoder:
         """Why a faster way of running was passed over."""
         return tuple(self._notes)
 
-    def encode(self, clips: Sequence[Samples]) -> list[NDArray[np.float32]]:
+    def encode(self, clips: Sequence[Samples]) -> list[Frames]:
         """[steps, joint width] for each clip. No clip is shorter than `min_samples`."""
-        encodings = self._runtime.log_probs(clips) if clips else []
+        encodings = self._runtime.run(clips) if clips else []
         if not all(np.isfinite(encoding).all() for encoding in encodings):
             raise FloatingPointError("its output holds NaN")
         return [encoding.copy() for encoding in encodings]  # a view would keep its batch alive
+
+    def encode_on_device(self, clips: Sequence[Samples]) -> tuple[torch.Tensor, list[int]]:
+        """[clips, steps, joint width] and each clip's steps, as `TransducerDecoder.decode` takes.
+
+        A GPU's runtime leaves the batch on its device, unless it is plain `torch`.
+        """
+        steps = [self._frame_count(len(clip)) for clip in clips]
+        if run := getattr(self._runtime, "run_on_device", None):
+            return run(clips), steps
+        encodings = [torch.from_numpy(encoding) for encoding in self.encode(clips)]
+        return torch.nn.utils.rnn.pad_sequence(encodings, batch_first=True), steps
 
 
 def load_encoder(spec: SpeechSpec, device: str) -> Encoder:
@@ -56,15 +68,26 @@ def load_encoder(spec: SpeechSpec, device: str) -> Encoder:
     )
     if not parakeet.supports(config):
         raise ValueError("its encoder is not a FastConformer with SiLU and subsampling by twos")
-    network = parakeet.Parakeet(config, extractor, PlainWeights(Checkpoint(spec.model).read))
+    checkpoint = Checkpoint(spec.model)
+    notes: list[str] = []
+    if device == "cpu" and spec.runtime in ("auto", "int8"):
+        try:
+            from antiphon.speech.runtimes.int8 import open_int8
+
+            int8, notes = open_int8(config, extractor, checkpoint)
+            return Encoder(int8.network, int8, notes, _CPU_BATCHES)
+        except Exception as error:
+            notes = [passed_over("int8", error, spec.runtime)]
+    network = parakeet.Parakeet(config, extractor, PlainWeights(checkpoint.read))
     if device == "cpu":
-        wanted = "torch" if spec.runtime == "auto" else spec.runtime
-        return Encoder(network, *open_cpu_runtime(network, wanted), _CPU_BATCHES)
+        # Not ONNX, whose export would need several times the model's size in memory.
+        runtime, more = open_cpu_runtime(network, "auto" if notes else spec.runtime, auto=["bf16"])
+        return Encoder(network, runtime, notes + more, _CPU_BATCHES)
     if spec.runtime == "torch":
         return Encoder(network, TorchRuntime(network, device), [], _GPU_BATCHES)
     from antiphon.speech.runtimes.cuda import CudaRuntime
 
-    runtime = CudaRuntime(network, device)
+    cuda = CudaRuntime(network, device)
     if spec.runtime != "auto":
-        runtime.notes.append(f"{spec.runtime} is not used: it is a runtime for the CPU")
-    return Encoder(network, runtime, runtime.notes, _GPU_BATCHES)
+        cuda.notes.append(f"{spec.runtime} is not used: it is a runtime for the CPU")
+    return Encoder(network, cuda, cuda.notes, _GPU_BATCHES)

@@ -1,4 +1,4 @@
-"""A network run by torch, with its large products in 16-bit integers."""
+"""A network run by torch, with its matrix multiplications in 16-bit integers."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from antiphon.speech.networks import Network
 from antiphon.speech.networks.layers import Convolution, Dense
 from antiphon.speech.runtimes.eager import TorchRuntime
-from antiphon.speech.runtimes.int16.product import Matrix
+from antiphon.speech.runtimes.int16.matmul import Matrix
 from antiphon.speech.runtimes.int16.tile import HAS_AVX2
 
 

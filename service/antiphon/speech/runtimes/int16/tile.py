@@ -1,4 +1,4 @@
-"""The inner loop of a product in 16-bit integers, written as LLVM vector instructions.
+"""The inner loop of a matrix multiplication in 16-bit integers, as LLVM vector instructions.
 
     out[row, column] = sum(x[row, :] * panel[:, column]) * step[row] * gain[column] + bias[column]
 
@@ -13,7 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from antiphon_kernels.llvm import I32, I64, declare, prefetch, splat
+from antiphon.speech.runtimes.memory import ArrayMemory
+from antiphon_kernels.llvm import I32, I64, declare, prefetch
 
 HAS_AVX2 = bool(binding.get_host_cpu_features().get("avx2"))
 
@@ -26,33 +27,13 @@ _SUMS = ir.VectorType(I32, _LANES)
 _FLOATS = ir.VectorType(ir.FloatType(), _LANES)
 
 
-class _Memory:
-    """An array, addressed by its first index and by bytes from there."""
-
-    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
-        array = context.make_array(kind)(context, builder, value)
-        self.length = cgutils.unpack_tuple(builder, array.shape)[0]
-        self._stride = cgutils.unpack_tuple(builder, array.strides)[0]
-        self._builder, self._data = builder, array.data
-
-    def at(self, index: int, offset: Any, kind: Any) -> Any:
-        offset = self._builder.add(self._builder.mul(I64(index), self._stride), offset)
-        return cgutils.pointer_add(self._builder, self._data, offset, kind.as_pointer())
-
-    def load(self, index: int, offset: Any, kind: Any) -> Any:
-        return self._builder.load(self.at(index, offset, kind), align=1)
-
-    def broadcast(self, index: int, offset: Any, vector: Any) -> Any:
-        return splat(self._builder, self.load(index, offset, vector.element), vector)
-
-
 @intrinsic  # type: ignore[untyped-decorator]
 def multiply_tile(context: Any, x: Any, steps: Any, panel: Any, affine: Any, out: Any) -> Any:
     """x [ROWS, depth], steps [ROWS], affine [2, PANEL] (gains, biases) and out [ROWS, PANEL]."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         x, steps, panel, affine, out = (
-            _Memory(context, builder, kind, value)
+            ArrayMemory(context, builder, kind, value)
             for kind, value in zip(signature.args, values, strict=True)
         )
         for (row, half), total in _emit_sums(builder, x, panel).items():
@@ -65,12 +46,12 @@ def multiply_tile(context: Any, x: Any, steps: Any, panel: Any, affine: Any, out
     return types.void(x, steps, panel, affine, out), generate
 
 
-def _emit_sums(builder: Any, x: _Memory, panel: _Memory) -> dict[tuple[int, int], Any]:
+def _emit_sums(builder: Any, x: ArrayMemory, panel: ArrayMemory) -> dict[tuple[int, int], Any]:
     """The integer sums, by row and by half of the panel."""
     pair_products = declare(builder, "llvm.x86.avx2.pmadd.wd", _SUMS, [_SHORTS, _SHORTS])
     places = [(row, half) for row in range(ROWS) for half in (0, 1)]
     sums = {place: cgutils.alloca_once_value(builder, _SUMS(None)) for place in places}
-    with cgutils.for_range(builder, panel.length) as loop:
+    with cgutils.for_range(builder, panel.shape[0]) as loop:
         in_x, in_panel = (builder.mul(loop.index, I64(size)) for size in (4, 4 * PANEL))
         prefetch(builder, panel.at(0, in_panel, _SHORTS), _PREFETCH_BYTES)
         weights = [

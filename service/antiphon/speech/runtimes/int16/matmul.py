@@ -1,20 +1,16 @@
-"""Matrix products in 16-bit integers, which round about as finely as fp16 does.
+"""Matrix multiplication in 16-bit integers, which rounds about as finely as fp16 does.
 
 Each row of the input, and each output's weights, is scaled to one length and rounded. A dot
 product is at most the product of the lengths, so no sum can overflow 32 bits, whatever the depth
 and the outliers. The sums are exact, so a row's result does not depend on the rows beside it.
 """
 
-import threading
-from typing import Any
-
 import numba
 import numpy as np
-import torch
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from antiphon.speech.runtimes.int16.tile import PANEL, ROWS, multiply_tile
+from antiphon.speech.runtimes.threads import kernel_threads, next_task
 from antiphon_kernels.jit import math_kernel
 
 Floats = NDArray[np.float32]
@@ -23,14 +19,12 @@ Shorts = NDArray[np.int16]
 _LENGTH = 32_700  # one element may hold all of it, and rounding adds a little
 _BLOCK_BYTES = 192 << 10  # of input, which stays in the second-level cache while the weights pass
 _TASK_PANELS = 4
-_ONE_CALLER = threading.Lock()  # numba's last-resort thread pool aborts under two at once
 
 
 class Matrix:
     """Multiplies by weights [outputs, depth], adds a bias, and perhaps applies a GELU."""
 
     def __init__(self, weights: Floats, bias: Floats | None, *, gelu: bool = False) -> None:
-        _match_torchs_threads()
         self._gelu = gelu
         self._outputs, self._depth = weights.shape
         rounded, steps = _rounded(weights.reshape(-1), self._depth, self._depth, PANEL)
@@ -42,20 +36,11 @@ class Matrix:
 
     def __call__(self, values: Floats, stride: int) -> Floats:
         """[rows, outputs], for the rows that start every `stride` in the flat `values`."""
-        threads = _match_torchs_threads()
         x, steps = _rounded(values, self._depth, stride, ROWS)
         out = np.empty((len(x), self._affine.shape[1]), np.float32)
-        with _ONE_CALLER:
+        with kernel_threads() as threads:
             _multiply(x, steps, self._panels, self._affine, self._gelu, threads, out)
         return out[: _row_count(values, self._depth, stride), : self._outputs]
-
-
-def _match_torchs_threads() -> int:
-    wanted = torch.get_num_threads()
-    numba.set_num_threads(threads := min(wanted, numba.config.NUMBA_NUM_THREADS))
-    if torch.get_num_threads() != wanted:  # numba's first call resets the OpenMP that they share
-        torch.set_num_threads(wanted)
-    return int(threads)
 
 
 def _row_count(values: Floats, depth: int, stride: int) -> int:
@@ -68,7 +53,7 @@ def _rounded(values: Floats, depth: int, stride: int, multiple: int) -> tuple[Sh
     rows = np.empty((count + -count % multiple, depth + depth % 2), np.int16)
     steps = np.zeros(len(rows), np.float32)
     rows[count:] = rows[:, depth:] = 0
-    with _ONE_CALLER:
+    with kernel_threads():
         _round_rows(values, depth, stride, rows[:count], steps)
     return rows, steps
 
@@ -106,27 +91,15 @@ def _apply_gelu(values: Floats) -> None:
         values[i] = f32(0.5) * (values[i] + size - size / tail)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _take_number(context: Any, counter: Any) -> Any:
-    """Give counter[0] and add one to it, atomically."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(counter)(context, builder, values[0]).data
-        return builder.atomic_rmw("add", data, context.get_constant(numba.int64, 1), "monotonic")
-
-    return numba.int64(counter), generate
-
-
 @math_kernel(parallel=True)
 def _multiply(
     x: Shorts, steps: Floats, panels: Shorts, affine: Floats, gelu: bool, threads: int, out: Floats
 ) -> None:
-    """Threads take the next task as they come free, since cores seldom run at one speed."""
     block = max(_BLOCK_BYTES // (2 * x.shape[1] * ROWS), 1) * ROWS
     blocks, groups = -(-len(x) // block), -(-len(panels) // _TASK_PANELS)
     counter = np.zeros(1, np.int64)
     for _ in numba.prange(threads):
-        task = _take_number(counter)
+        task = next_task(counter)
         while task < blocks * groups:
             start, first = task // groups * block, task % groups * _TASK_PANELS
             stop, last = min(start + block, len(x)), min(first + _TASK_PANELS, len(panels))
@@ -139,4 +112,4 @@ def _multiply(
             if gelu:
                 for row in range(start, stop):
                     _apply_gelu(out[row, first * PANEL : last * PANEL])
-            task = _take_number(counter)
+            task = next_task(counter)

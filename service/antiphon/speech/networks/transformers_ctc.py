@@ -8,7 +8,7 @@ from torch import Tensor
 from antiphon.speech.networks.base import Network
 
 
-class Generic(Network):
+class TransformersCtc(Network):
     pads_exactly = False
 
     def __init__(self, model: Any, extractor: Any) -> None:
