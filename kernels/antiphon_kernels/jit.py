@@ -40,6 +40,13 @@ def helper(function: Function) -> Function:
     return cast(Function, numba.njit(error_model="numpy", **options)(function))
 
 
+def math_helper(function: Function) -> Function:
+    """Like `helper`, but it may reorder sums, and meets no NaN. So its loops vectorise."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, **_NO_ALLOCATION}
+    fastmath = {"reassoc", "contract", "nnan", "nsz"}
+    return cast(Function, numba.njit(error_model="numpy", fastmath=fastmath, **options)(function))
+
+
 def read_only(array: Array) -> Array:
     """A view that cannot be written. numba would compile again for each mix of the two kinds."""
     view = array.view()

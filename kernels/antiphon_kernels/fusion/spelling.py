@@ -26,6 +26,7 @@ class Spelling:
         self.keep_case = keep_case
         self._punctuation = {ord(each): None for each in vocab.alphabet if is_punctuation(each)}
         self.pieces = tuple(self.normalize(spelling) for spelling in vocab.spellings)
+        self.special = np.array([not each for each in vocab.spellings])  # the blank, <unk> and such
         self.letters = frozenset("".join(self.pieces)) - {" "}
         self.is_english = english.is_its_alphabet(self.letters)
         self._code_points = np.array([ord(letter) for letter in [" ", *sorted(self.letters)]])

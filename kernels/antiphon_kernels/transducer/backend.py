@@ -27,6 +27,7 @@ class SearchOptions(NamedTuple):
     n_best: int
     max_tokens: int  # how many tokens may extend a hypothesis in one step
     max_durations: int  # how many durations each of them, and the blank, is tried with
+    duration_threshold: float  # how far below the best duration another may be
     short_step_cost: float  # what a token other than the best label pays to last just one frame
 
 
@@ -36,7 +37,8 @@ class RowOptions(FusionOptions):
 
     token_threshold: float  # how far below the best label a token may be, before fusion
     insertion_threshold: float  # the same, where the best label is the blank
-    beam_threshold: float  # how far below the best hypothesis another may be
+    beam_threshold: float  # how far below the best settled score another may be
+    boost_threshold: float  # or, amid a keyword, how far below the best score
 
 
 class TransducerBackend(Protocol):

@@ -19,6 +19,8 @@ from antiphon_kernels.fusion.options import FusionOptions, KeywordList, PerRowWe
 from antiphon_kernels.lm import NGramLM
 from antiphon_kernels.transducer import defaults
 from antiphon_kernels.transducer.backend import RowOptions, SearchOptions, TransducerBackend
+from antiphon_kernels.transducer.cpu import CpuBackend
+from antiphon_kernels.transducer.host import open_host_backend
 from antiphon_kernels.transducer.network import TransducerNetwork
 from antiphon_kernels.transducer.reference import ReferenceBackend
 from antiphon_kernels.transducer.stream import TransducerStream, check_encoder_output
@@ -66,7 +68,16 @@ class TransducerDecoder(FusedDecoder[SearchOptions, RowOptions]):
         fusion, tuned = prepare_fusion(vocab, lm), defaults.default_weights(lm)
         super().__init__(fusion, tuned, lm_weight, word_bonus, beam_size, backend, threads)
         self.network = network
-        self._host = ReferenceBackend(fusion, network)
+
+    @property
+    def host_backend(self) -> str:
+        """What runs streams, and input that is not on a GPU: `cpu`, or else `reference`."""
+        return self._host[0].name
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Why the CPU kernels were passed over, if they were."""
+        return self._host[1]
 
     def decode(
         self,
@@ -102,11 +113,11 @@ class TransducerDecoder(FusedDecoder[SearchOptions, RowOptions]):
         row, search, bound = self._plan_stream(
             keywords, lm_weight, word_bonus, n_best, max_undecided
         )
-        opened = self._host.open(row, search, bound)
+        opened = self._host[0].open(row, search, bound)
         return TransducerStream(opened, self.network.width, self.fusion.vocab, row.keywords, forget)
 
     def warm_up(self) -> None:
-        """Pack the weights and compile the CPU kernels, ahead of the first call."""
+        """Pack the weights, and compile and check the CPU kernels, ahead of the first call."""
         stream = self.stream(keywords=[min(self.fusion.spelling.letters, default="a")])
         stream.feed(np.zeros((2, self.network.width), np.float32))
         stream.break_utterance()
@@ -126,7 +137,13 @@ class TransducerDecoder(FusedDecoder[SearchOptions, RowOptions]):
         on_gpu = getattr(encoder_output, "is_cuda", False)
         if self._backend == "triton" or (self._backend == "auto" and on_gpu):
             return self._gpu
-        return self._host
+        return self._host[0]
+
+    @cached_property
+    def _host(self) -> tuple[CpuBackend | ReferenceBackend, tuple[str, ...]]:
+        if self._backend == "reference":
+            return ReferenceBackend(self.fusion, self.network), ()
+        return open_host_backend(self.fusion, self.network, self._threads)
 
     @cached_property
     def _gpu(self) -> TransducerBackend:

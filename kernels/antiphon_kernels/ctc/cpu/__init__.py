@@ -1,17 +1,11 @@
 """The `cpu` back end: numba kernels that release the GIL, with the batch spread over threads."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-
-import numba
-import numpy as np
-
 from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
 from antiphon_kernels.ctc.cpu.beam import BeamBatch, BeamSearch
 from antiphon_kernels.ctc.cpu.greedy import GreedySearch, decode_greedily
 from antiphon_kernels.decoding.inputs import Lengths, LogProbs, as_float32
 from antiphon_kernels.decoding.paths import DecodedPath
+from antiphon_kernels.decoding.threads import cores, share_rows
 from antiphon_kernels.fusion.cpu.scorer import CpuFusion
 from antiphon_kernels.fusion.models import FusionModels
 
@@ -26,7 +20,7 @@ class CpuBackend:
 
     def __init__(self, models: FusionModels, threads: int | None = None) -> None:
         self._fusion = CpuFusion(models)
-        self._threads = threads or _cores()
+        self._threads = threads or cores()
 
     def decode(
         self, log_probs: LogProbs, lengths: Lengths, rows: list[RowOptions], search: SearchOptions
@@ -47,12 +41,7 @@ class CpuBackend:
                     paths[index] = row_paths
 
         work = int(lengths.sum()) * search.beam_size
-        count = max(1, min(self._threads, len(rows), work // _MIN_WORK_PER_THREAD))
-        by_length = np.argsort(lengths).tolist() if count > 1 else list(range(len(rows)))
-        others = [_pool().submit(decode_share, by_length[n::count]) for n in range(1, count)]
-        decode_share(by_length[::count])
-        for other in others:
-            other.result()
+        share_rows(decode_share, lengths, min(self._threads, work // _MIN_WORK_PER_THREAD))
         return paths
 
     def open(
@@ -62,17 +51,3 @@ class CpuBackend:
         if search.beam_size == 1:
             return GreedySearch(self._fusion, row)
         return BeamSearch(self._fusion, row, search, max_undecided)
-
-
-def _cores() -> int:
-    """The cores that this process may run on, unless NUMBA_NUM_THREADS says otherwise."""
-    return int(numba.config.NUMBA_NUM_THREADS)
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_cores(), thread_name_prefix="antiphon-ctc")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of its threads

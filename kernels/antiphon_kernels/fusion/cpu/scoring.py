@@ -39,6 +39,12 @@ class FusionWeights(NamedTuple):
 
 
 @helper
+def with_keywords(fusion: FusionTables, keywords: NDArray[np.void]) -> FusionTables:
+    symbols, lm, bigrams, lexicon, unknown_word, unknown_letter, _ = fusion
+    return FusionTables(symbols, lm, bigrams, lexicon, unknown_word, unknown_letter, keywords)
+
+
+@helper
 def load_weights(record: Record) -> FusionWeights:
     return FusionWeights(record.lm_weight, record.word_bonus, record.ceiling)
 

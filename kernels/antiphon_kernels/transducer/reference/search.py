@@ -7,15 +7,17 @@ out the hypothesis that would then be right.
 
 A step, until every hypothesis has passed the last frame:
 1. The hypotheses at the earliest frame are *expanded*. The others are their own successors.
-2. Labels and durations are normalised apart. The `max_durations` best durations are kept, and
-   normalised among themselves. RNN-T has the one duration 0.
+2. Labels and durations are normalised apart. The `max_durations` best durations are kept, if within
+   `duration_threshold` of the best, and normalised among themselves. RNN-T has the one duration 0.
 3. A token is eligible within `token_threshold` of the best label, or `insertion_threshold` if that
-   is the blank. The candidates are `max_tokens` of those: the likeliest, then the best of the rest
-   by log-probability plus fusion gain.
+   is the blank; but a special token, which spells nothing, only if it is the best label. The
+   candidates are `max_tokens` of those: the likeliest, then the best of the rest by log-probability
+   plus fusion gain.
 4. The blank and each candidate make a successor with each duration. A duration of 0 counts as 1
    for the blank, and for the frame's `max_symbols`th token. The durations were predicted for the
    best label, so if all are over 1, any other token may also last 1 frame, for `short_step_cost`.
-5. Successors with a margin over `beam_threshold` are dropped.
+5. A successor stays if its settled score is within `beam_threshold` of the best one, or if it has a
+   positive pending boost and its score is within `boost_threshold` of the best score.
 6. Those with the same prefix and frame merge: scores are summed, and the best gives all else.
 7. The `beam_size` with the least margins, among the merged, remain in that order.
 8. Of those with the same frame, last TAIL_TOKENS tokens and fusion state, only the first remains.
@@ -96,13 +98,14 @@ class ReferenceSearch:
     def feed(self, frames: NDArray[np.float32]) -> None:
         first, self._frames = self._frames, self._frames + len(frames)
         while (now := min(each.frame for each in self._beam)) < self._frames:
-            self._settle_before(now - self._max_undecided if self._max_undecided else 0)
             successors: list[Hypothesis] = []
             for each in self._beam:
                 successors += (
                     self._expand(each, frames[now - first]) if each.frame == now else [each]
                 )
             self._beam = self._prune(successors)
+            if self._max_undecided:
+                self._settle_before(min(each.frame for each in self._beam) - self._max_undecided)
 
     def break_utterance(self) -> None:
         """End as the input would, but with no score for it, and go on with a fresh prediction."""
@@ -160,7 +163,8 @@ class ReferenceSearch:
         if not logits:
             return [(0, 0.0)]
         ranked = sorted(range(len(logits)), key=lambda index: -logits[index])
-        kept = ranked[: self._search.max_durations]
+        floor = logits[ranked[0]] - self._search.duration_threshold
+        kept = [index for index in ranked[: self._search.max_durations] if logits[index] >= floor]
         log_probs = log_softmax(np.array([logits[index] for index in kept]))
         return list(zip([self._network.durations[index] for index in kept], log_probs, strict=True))
 
@@ -171,7 +175,9 @@ class ReferenceSearch:
         floor = log_probs[best] - (
             row.insertion_threshold if best == blank else row.token_threshold
         )
-        tokens = [token for token, each in enumerate(log_probs) if token != blank and each >= floor]
+        eligible = (np.array(log_probs) >= floor) & ~self._models.spelling.special
+        eligible[best] = best != blank
+        tokens = np.flatnonzero(eligible).tolist()
         scored = self._scorer.score_candidates((hypothesis.state, token) for token in tokens)
         candidates = [(token, *each) for token, each in zip(tokens, scored, strict=True)]
         candidates.sort(key=lambda each: -(log_probs[each[0]] + each[1]))
@@ -196,18 +202,26 @@ class ReferenceSearch:
 
     def _prune(self, successors: list[Hypothesis]) -> list[Hypothesis]:
         """Rules 5 to 9."""
-        threshold, margin = self._row.beam_threshold, self._margins(successors)
-        close = [each for each in successors if margin(each) <= threshold]
-        merged = _merge(close, lambda each: (each.tokens, each.frame))
+        merged = _merge(self._within_beam(successors), lambda each: (each.tokens, each.frame))
         futures: dict[Hashable, Hypothesis] = {}
         for each in sorted(merged, key=self._margins(merged))[: self._search.beam_size]:
             lm_state, node, _, keyword_state = each.state
             words = self._words(each) if self._search.n_best > 1 else ()
             futures.setdefault((each.frame, each.tail, lm_state, node, keyword_state, words), each)
-        floor = max(map(self._settled_score, merged)) - threshold
+        floor = max(map(self._settled_score, merged)) - self._row.beam_threshold
         plausible = [each for each in futures.values() if self._settled_score(each) >= floor]
         stalled_before = max(each.start_of(STALL_TOKENS) for each in plausible)
         return [each for each in futures.values() if each.start_of(1) >= stalled_before]
+
+    def _within_beam(self, successors: list[Hypothesis]) -> list[Hypothesis]:
+        floor = max(map(self._settled_score, successors)) - self._row.beam_threshold
+        boosted_floor = max(each.score for each in successors) - self._row.boost_threshold
+        return [
+            each
+            for each in successors
+            if self._settled_score(each) >= floor
+            or (self._scorer.pending_boost(each.state) > 0 and each.score >= boosted_floor)
+        ]
 
     def _margins(self, hypotheses: list[Hypothesis]) -> Callable[[Hypothesis], float]:
         best = max(each.score for each in hypotheses)
