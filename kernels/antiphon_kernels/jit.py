@@ -70,9 +70,19 @@ def source_digest(module: str) -> str:
     sources: dict[str, str] = {}
     waiting = [module]
     while waiting:
-        file = getattr(sys.modules.get(name := waiting.pop()), "__file__", None)
-        if file and name not in sources:
-            sources[name] = Path(file).read_text(encoding="utf-8")
+        if (name := waiting.pop()) not in sources and (file := _source_file(name)):
+            sources[name] = file.read_text(encoding="utf-8")
             for package, names in _OWN_IMPORT.findall(sources[name]):
                 waiting += [package, *(f"{package}.{each}" for each in re.findall(r"\w+", names))]
     return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:8]
+
+
+def _source_file(module: str) -> Path | None:
+    """Found by name, since what is loaded so far depends on the order of a program's imports."""
+    top, *inner = module.split(".")
+    if not inner or top not in sys.modules:
+        file = getattr(sys.modules.get(module), "__file__", None)
+        return Path(file) if file else None
+    place = Path(sys.modules[top].__path__[0], *inner)
+    files = place / "__init__.py", place.with_suffix(".py")
+    return next((file for file in files if file.is_file()), None)
