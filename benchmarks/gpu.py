@@ -19,8 +19,9 @@ import torch
 
 import antiphon  # noqa: F401  (switches the libraries' telemetry off)
 from antiphon_kernels import CtcDecoder, NGramLM, Vocabulary
-from antiphon_kernels.ctc.gpu.backend import FIRST_PATH_VARIABLE, PATHS, choose_path
+from antiphon_kernels.ctc.gpu.backend import PATHS, choose_path
 from antiphon_kernels.fusion.models import prepare_fusion
+from antiphon_kernels.gpu.decoder_paths import FIRST_PATH_VARIABLE
 from antiphon_kernels.lm import load_builtin
 from benchmarks import synthetic
 from benchmarks.books_lms import WAV2VEC2_TOKENS

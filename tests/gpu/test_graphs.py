@@ -11,10 +11,11 @@ from antiphon_kernels import CtcDecoder
 from antiphon_kernels.ctc.backend import SearchOptions
 from antiphon_kernels.ctc.cpu import CpuBackend
 from antiphon_kernels.ctc.gpu import check_device, triton_backend
-from antiphon_kernels.ctc.gpu.backend import FIRST_PATH_VARIABLE, PATHS, choose_path, open_path
+from antiphon_kernels.ctc.gpu.backend import PATHS, choose_path, open_path
 from antiphon_kernels.ctc.gpu.triton_backend import TritonBackend
 from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.gpu.buckets import GraphCache
+from antiphon_kernels.gpu.decoder_paths import FIRST_PATH_VARIABLE
 from antiphon_kernels.gpu.graphs import graphs_on
 from antiphon_kernels.gpu.program import GraphProgram
 from tests.kernels.ctc.gpu.cases import random_case

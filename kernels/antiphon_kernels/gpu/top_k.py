@@ -9,6 +9,7 @@ import triton.language as tl
 from antiphon_kernels.gpu.triton_tools import jit
 
 _LOW_BITS = tl.constexpr(0x7FFFFFFF)
+LEAST_KEY = tl.constexpr(-(1 << 63))  # below that of any score
 
 
 @jit
@@ -58,3 +59,21 @@ def best_of_both(kept: tl.tensor, offered: tl.tensor) -> tl.tensor:
     sources = tl.where(kept_places[:, None] == slots[None, :], slots[:, None], 0)
     sources += tl.where(offered_places[:, None] == slots[None, :], slots[:, None] + size, 0)
     return tl.sum(sources, axis=0)
+
+
+@jit
+def from_either(kept: tl.tensor, offered: tl.tensor, source: tl.tensor) -> tl.tensor:
+    """The values that go with the keys which `best_of_both` chose."""
+    slot = source & (kept.shape[0] - 1)
+    return tl.where(source == slot, tl.gather(kept, slot, 0), tl.gather(offered, slot, 0))
+
+
+@jit
+def best_keys(keys: tl.tensor, size: tl.constexpr) -> tl.tensor:
+    """The `size` greatest of many distinct keys, best first."""
+    slots, best = tl.arange(0, size), tl.full([size], LEAST_KEY, tl.int64)
+    for slot in range(size):
+        greatest = tl.max(keys)
+        best = tl.where(slots == slot, greatest, best)
+        keys = tl.where(keys == greatest, LEAST_KEY, keys)
+    return best

@@ -33,3 +33,9 @@ def load_float(words: tl.tensor) -> tl.tensor:
 @jit
 def any_of(flags: tl.tensor) -> tl.tensor:
     return tl.max(flags.to(tl.int32)) != 0
+
+
+@jit
+def store_all(arrays: tl.tuple, at: tl.tensor, values: tl.tuple) -> None:
+    for field in tl.static_range(len(arrays)):
+        tl.store(arrays[field] + at, values[field])

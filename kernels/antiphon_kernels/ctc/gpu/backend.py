@@ -1,9 +1,7 @@
 """The `auto` back end on a GPU: the fastest path that passes the start-up check."""
 
-import logging
-import os
-from functools import cache, cached_property, partial
-from typing import NamedTuple, Protocol, cast, get_args
+from functools import cached_property
+from typing import Protocol, cast, get_args
 
 import numpy as np
 import torch
@@ -15,20 +13,16 @@ from antiphon_kernels.ctc.gpu.stepwise import StepMode, StepwiseBackend
 from antiphon_kernels.ctc.reference import ReferenceBackend
 from antiphon_kernels.decoding.inputs import Lengths, LogProbs
 from antiphon_kernels.decoding.paths import DecodedPath, describe_difference
-from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.fusion.models import FusionModels, prepare_fusion
+from antiphon_kernels.gpu.decoder_paths import PathChoice, allowed_paths, first_path, warn_of_cpu
 from antiphon_kernels.gpu.graphs import resolve_device
-from antiphon_kernels.gpu.startup import first_that_works
 from antiphon_kernels.lm import NGramLM
 from antiphon_kernels.vocabulary import Vocabulary
-
-log = logging.getLogger(__name__)
 
 _CHECKED_LENGTHS = (24, 0, 17)
 _CHECKED_SEARCHES = (SearchOptions(1, 1, 1), SearchOptions(8, 1, 8))
 PATHS = ("triton+graph", "triton", *get_args(StepMode), "cpu")  # in the order that they are tried
-FIRST_PATH_VARIABLE = "ANTIPHON_GPU_DECODER"
 
 
 class DeviceBackend(CtcBackend, Protocol):
@@ -59,11 +53,6 @@ def check_backend(backend: DeviceBackend, models: FusionModels, device: torch.de
                     raise ValueError(f"at beam {search.beam_size}, {difference}")
 
 
-class PathChoice(NamedTuple):
-    path: str  # one of PATHS
-    notes: tuple[str, ...]  # why each one before it was passed over
-
-
 class GpuBackend:
     """Decodes on the input's device, and leaves to the CPU the searches that its path cannot do."""
 
@@ -84,7 +73,7 @@ class GpuBackend:
             return self._cpu
         backend = open_path(path, self._models)
         if refusal := backend.refusal(search):
-            _warn_once(f"Decoding on the CPU: {refusal}")
+            warn_of_cpu(refusal)
             return self._cpu
         return backend
 
@@ -104,10 +93,7 @@ def open_path(path: str, models: FusionModels) -> DeviceBackend:
 
 def choose_path(models: FusionModels, device: torch.device) -> PathChoice:
     """The first path that agrees with the reference. Each LM is checked once on each device."""
-    first = os.environ.get(FIRST_PATH_VARIABLE, "").strip().lower() or PATHS[0]
-    if first not in PATHS:
-        raise DecodeError(f"{FIRST_PATH_VARIABLE} must be one of {', '.join(PATHS)}, not {first!r}")
-    return _try_paths(models.lm or models.spelling, models.vocab, device, first)
+    return _try_paths(models.lm or models.spelling, models.vocab, device, allowed_paths(PATHS))
 
 
 def check_device(device: torch.device | str) -> PathChoice:
@@ -117,19 +103,8 @@ def check_device(device: torch.device | str) -> PathChoice:
 
 
 @cache_while_alive
-def _try_paths(owner: object, vocab: Vocabulary, device: torch.device, first: str) -> PathChoice:
+def _try_paths(
+    owner: object, vocab: Vocabulary, device: torch.device, paths: tuple[str, ...]
+) -> PathChoice:
     models = prepare_fusion(vocab, owner if isinstance(owner, NGramLM) else None)
-    paths = PATHS[PATHS.index(first) : -1]
-
-    def attempt(path: str) -> str:
-        backend = open_path(path, models)
-        check_backend(backend, models, device)
-        return path
-
-    path, notes = first_that_works("decoder", {path: partial(attempt, path) for path in paths})
-    return PathChoice(path or "cpu", tuple(notes))
-
-
-@cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
+    return first_path(paths, lambda path: check_backend(open_path(path, models), models, device))

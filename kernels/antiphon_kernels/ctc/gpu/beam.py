@@ -9,11 +9,11 @@ import triton
 from numpy.typing import NDArray
 
 from antiphon_kernels.ctc.backend import SearchOptions
-from antiphon_kernels.ctc.gpu.kernels.backpointers import Backpointers, Emission
 from antiphon_kernels.ctc.gpu.kernels.beam import BeamInputs, BeamOutputs, beam_kernel
 from antiphon_kernels.ctc.gpu.kernels.beam_state import BeamSlots, PrefixHashes, PrefixScores
 from antiphon_kernels.ctc.gpu.kernels.candidates import Candidates, candidates_kernel
 from antiphon_kernels.ctc.gpu.rows import check_usable, device_rows, row_fields
+from antiphon_kernels.decoding.gpu.backpointers import Backpointers, Emission
 from antiphon_kernels.decoding.inputs import Lengths
 from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
 from antiphon_kernels.fusion.gpu.scoring import DeviceFusionState

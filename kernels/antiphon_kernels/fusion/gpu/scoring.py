@@ -5,6 +5,7 @@ from typing import NamedTuple
 import triton.language as tl
 
 from antiphon_kernels.fusion import keyword_automaton, lexicon, spelling, trie
+from antiphon_kernels.gpu.top_k import from_either
 from antiphon_kernels.gpu.triton_tools import Array, any_of, jit, load_float
 from antiphon_kernels.lm.gpu.triton_lookup import DeviceLm, look_up
 
@@ -97,15 +98,42 @@ def score_token(
         at += 1
         symbol = tl.load(at)
     if scorer.unit == TOKEN_LM:
-        lm = scorer.tables.lm
-        wanted &= gain + scorer.lm_weight * lm.ceiling >= needed
+        wanted &= gain + scorer.lm_weight * scorer.tables.lm.ceiling >= needed
         tokens = token + tl.zeros_like(state.lm_state)
-        score, lm_state = look_up(lm, state.lm_state, tokens, wanted, _SEARCH_WAYS)
-        gain = tl.where(wanted, gain + scorer.lm_weight * score, -float("inf"))
-        state = DeviceFusionState(
-            lm_state, state.node, state.letters, state.keyword_state, state.text
-        )
+        gain, state = _add_token_lm(scorer, state, tokens, gain, wanted)
     return gain, state
+
+
+@jit
+def score_tokens(
+    scorer: RowScorer, before: DeviceFusionState, tokens: tl.tensor, wanted: tl.tensor
+) -> tuple[tl.tensor, DeviceFusionState]:
+    """The gain from each wanted token after one prefix, and the states after them."""
+    state = DeviceFusionState(*[field + tl.zeros_like(tokens) for field in before])
+    gain = tl.zeros(tokens.shape, tl.float32)
+    at = tokens * scorer.symbols_width
+    symbols = tl.load(scorer.tables.symbols + at, mask=wanted, other=PADDING)
+    while any_of(symbols != PADDING):
+        symbol_gain, state = _spell_each(scorer, state, symbols)
+        gain += symbol_gain
+        at += 1
+        symbols = tl.load(scorer.tables.symbols + at, mask=symbols != PADDING, other=PADDING)
+    if scorer.unit == TOKEN_LM:
+        gain, state = _add_token_lm(scorer, state, tokens, gain, wanted)
+    return gain, state
+
+
+@jit
+def state_from_either(
+    kept: DeviceFusionState, offered: DeviceFusionState, source: tl.tensor
+) -> DeviceFusionState:
+    return DeviceFusionState(
+        from_either(kept.lm_state, offered.lm_state, source),
+        from_either(kept.node, offered.node, source),
+        from_either(kept.letters, offered.letters, source),
+        from_either(kept.keyword_state, offered.keyword_state, source),
+        from_either(kept.text, offered.text, source),
+    )
 
 
 @jit
@@ -168,10 +196,49 @@ def _spell(
         else:
             score, node = _add_letter(scorer.tables, state, symbol)
         gain += scorer.lm_weight * score
-    # A boundary is hashed with the letter after it, so that one at the end makes no difference.
+    return gain, DeviceFusionState(lm_state, node, letters, keyword_state, _hash(state, symbol))
+
+
+@jit
+def _spell_each(
+    scorer: RowScorer, state: DeviceFusionState, symbols: tl.tensor
+) -> tuple[tl.tensor, DeviceFusionState]:
+    """`_spell` with a symbol, or PADDING, for each lane."""
+    gain, letters, keyword_state = spell_without_lm(
+        scorer, state.letters, state.keyword_state, symbols
+    )
+    lm_state, node = state.lm_state, state.node
+    if scorer.unit == WORD_LM:
+        score, child = _add_letter(scorer.tables, state, tl.maximum(symbols, 0))
+        score = tl.where(symbols > BOUNDARY, score, 0.0)
+        node = tl.where(symbols > BOUNDARY, child, node)
+        closes = symbols == BOUNDARY
+        if any_of(closes):
+            word_score, after = _close_word(scorer.tables, state, closes)
+            score = tl.where(closes, word_score, score)
+            lm_state, node = tl.where(closes, after, lm_state), tl.where(closes, ROOT, node)
+        gain += scorer.lm_weight * score
+    return gain, DeviceFusionState(lm_state, node, letters, keyword_state, _hash(state, symbols))
+
+
+@jit
+def _hash(state: DeviceFusionState, symbols: tl.tensor) -> tl.tensor:
+    """A boundary is hashed with the letter after it, so that one at the end makes no difference."""
     text = tl.where(state.letters == 0, state.text * FACTOR + 1, state.text)
-    text = tl.where(symbol == BOUNDARY, state.text, text * FACTOR + symbol + 1)
-    return gain, DeviceFusionState(lm_state, node, letters, keyword_state, text)
+    return tl.where(symbols > BOUNDARY, text * FACTOR + symbols + 1, state.text)
+
+
+@jit
+def _add_token_lm(
+    scorer: RowScorer,
+    state: DeviceFusionState,
+    tokens: tl.tensor,
+    gain: tl.tensor,
+    wanted: tl.tensor,
+) -> tuple[tl.tensor, DeviceFusionState]:
+    score, lm_state = look_up(scorer.tables.lm, state.lm_state, tokens, wanted, _SEARCH_WAYS)
+    after = DeviceFusionState(lm_state, state.node, state.letters, state.keyword_state, state.text)
+    return tl.where(wanted, gain + scorer.lm_weight * score, -float("inf")), after
 
 
 @jit

@@ -5,7 +5,13 @@ import torch
 
 pytest.importorskip("triton")
 
-from tests.kernels.ctc.gpu.compiling import compile_kernels, kernel_names
+from antiphon_kernels.ctc.gpu.beam import BeamShape, beam_program
+from antiphon_kernels.ctc.gpu.greedy import greedy_program
+from antiphon_kernels.ctc.gpu.triton_backend import CopiedLogProbs
+from antiphon_kernels.gpu.graphs import graphs_on
+from antiphon_kernels.lm.gpu.triton_lookup import advance
+from tests.kernels.ctc.gpu.cases import random_case
+from tests.kernels.gpu.compiling import compiling, kernel_names
 
 
 @pytest.mark.parametrize(
@@ -13,8 +19,11 @@ from tests.kernels.ctc.gpu.compiling import compile_kernels, kernel_names
     [(80, 1020, torch.float16, 16), (90, 20, torch.float32, 32)],
 )
 def test_every_kernel_compiles(capability, pieces, dtype, slots):
-    compiled = compile_kernels(capability, pieces, dtype, slots)
-    assert set(compiled) == kernel_names()
-    for kernel in compiled.values():
-        assert f".target sm_{capability}" in kernel.asm["ptx"]
-        assert kernel.asm["cubin"].startswith(b"\x7fELF")
+    models = random_case(0, "token", [1], pieces=pieces).models
+    graphs = graphs_on(torch.device("cpu"))
+    source = CopiedLogProbs(2, 128, len(models.vocab), dtype)
+    with compiling(capability) as compiled:
+        advance(models.lm.compiled, torch.zeros(2, dtype=torch.int64))
+        greedy_program(graphs, models, source, captured=False).run()
+        beam_program(graphs, models, source, BeamShape(slots, 8, 1), captured=False).run()
+    assert set(compiled) == {name for name in kernel_names() if ".transducer." not in name}

@@ -1,8 +1,5 @@
 """The Triton kernels in Triton's interpreter. It is slow, so the inputs are tiny."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-
 import pytest
 import torch
 
@@ -12,19 +9,8 @@ from antiphon_kernels.ctc.reference import beam as reference_beam
 from tests.kernels.ctc.gpu import checks
 from tests.kernels.ctc.gpu.cases import random_case
 from tests.kernels.ctc.gpu.checks import GREEDY
-from tests.kernels.ctc.gpu.interpreting import start_interpreter
 
 pytest.importorskip("triton")
-
-
-@pytest.fixture(scope="module")
-def interpreted():
-    """Runs a check in a process that interprets."""
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, start_interpreter) as process:
-        yield lambda check, *args, **options: process.submit(
-            check, "cpu", *args, **options
-        ).result()
 
 
 def test_greedy_gives_nemos_labels(interpreted, oracle):

@@ -11,9 +11,10 @@ import torch
 from antiphon_kernels import CtcDecoder
 from antiphon_kernels.ctc.backend import SearchOptions
 from antiphon_kernels.ctc.gpu import backend, check_device
-from antiphon_kernels.ctc.gpu.backend import FIRST_PATH_VARIABLE, PATHS, GpuBackend, choose_path
+from antiphon_kernels.ctc.gpu.backend import PATHS, GpuBackend, choose_path
 from antiphon_kernels.ctc.gpu.stepwise import StepwiseBackend
 from antiphon_kernels.errors import DecodeError
+from antiphon_kernels.gpu.decoder_paths import FIRST_PATH_VARIABLE
 from antiphon_kernels.gpu.graphs import graphs_on
 from tests.kernels.ctc.gpu import checks
 from tests.kernels.ctc.gpu.cases import random_case
@@ -81,7 +82,7 @@ def test_the_first_path_can_be_chosen_and_a_wrong_name_is_refused(monkeypatch):
     monkeypatch.setenv(FIRST_PATH_VARIABLE, " CPU ")
     assert check_device("cpu") == ("cpu", ())
     monkeypatch.setenv(FIRST_PATH_VARIABLE, "fast")
-    with pytest.raises(DecodeError, match=r"ANTIPHON_GPU_DECODER must be one of triton\+graph, "):
+    with pytest.raises(DecodeError, match=r"ANTIPHON_GPU_DECODER must be one of triton\+while, "):
         check_device("cpu")
 
 

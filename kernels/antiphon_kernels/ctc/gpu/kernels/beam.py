@@ -8,13 +8,6 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from antiphon_kernels.ctc.gpu.kernels.backpointers import (
-    EMISSION_WORDS,
-    Backpointers,
-    Emission,
-    store_emission,
-    trace_back,
-)
 from antiphon_kernels.ctc.gpu.kernels.beam_expansion import (
     BeamLimits,
     FrameCandidates,
@@ -29,9 +22,17 @@ from antiphon_kernels.ctc.gpu.kernels.beam_state import (
     store_beam,
 )
 from antiphon_kernels.ctc.gpu.kernels.candidates import UNUSABLE, Candidates, CtcRows
+from antiphon_kernels.decoding.gpu.backpointers import (
+    EMISSION_WORDS,
+    Backpointers,
+    Emission,
+    row_of,
+    store_emission,
+    trace_back,
+)
+from antiphon_kernels.decoding.gpu.duplicates import is_recombined, rank_texts
 from antiphon_kernels.fusion.gpu import scoring
 from antiphon_kernels.fusion.gpu.scoring import DeviceTables, RowScorer, load_scorer, score_end
-from antiphon_kernels.gpu.top_k import count_greater, find_first, key_of
 from antiphon_kernels.gpu.triton_tools import Array, jit, jit_for_any
 
 
@@ -46,7 +47,7 @@ class BeamOutputs(NamedTuple):
     beam: BeamSlots  # [batch, slots]; each link is the slot it began in
     shift: Array  # [batch], what was taken off the scores
     final_score: Array  # [batch, slots], with the gain from ending here
-    place: Array  # [batch, slots], see `_places`
+    place: Array  # [batch, slots], see `rank_texts`
     emissions: Array  # [batch, places, frames + 1] of EMISSION, the latest first
     count: Array  # [batch, slots], of emissions
     unusable: Array  # [batch], the first frame whose best score is not finite, else `frames`
@@ -81,10 +82,7 @@ def beam_kernel(
         candidates.tokens + row * max_tokens * frames,
         candidates.log_probs + row * max_tokens * frames,
     )
-    records = Backpointers(
-        records.emissions + row * frames * size * EMISSION_WORDS,
-        records.links + row * frames * size,
-    )
+    records = row_of(records, row, frames * size)
 
     beam = load_beam(inputs.beam, here, -1 - slots)
     first_frame = tl.load(inputs.first_frame)
@@ -107,7 +105,7 @@ def beam_kernel(
     final_score = beam.scores.total + score_end(
         scorer, beam.state, beam.scores.total > -float("inf")
     )
-    place = _places(final_score, beam.state.text)
+    place, _repeats = rank_texts(final_score, beam.state.text)
     trails = outputs.emissions + (row * places + place) * (frames + 1) * EMISSION_WORDS
     count, origin = trace_back(records, beam.latest, beam.link, trails, place < places)
     store_beam(outputs.beam, here, beam, origin)
@@ -116,16 +114,6 @@ def beam_kernel(
     tl.store(outputs.place + here, place)
     tl.store(outputs.count + here, count)
     tl.store(outputs.unusable + row, unusable)
-
-
-@jit
-def _places(scores: tl.tensor, texts: tl.tensor) -> tl.tensor:
-    """Each slot's place by score, with those that repeat a better one's words moved last."""
-    slots = tl.arange(0, scores.shape[0])
-    keys = key_of(scores, slots)
-    outdone = (texts[:, None] == texts[None, :]) & (keys[:, None] > keys[None, :])
-    keys = key_of(tl.where(tl.max(outdone.to(tl.int32), axis=0) != 0, -float("inf"), scores), slots)
-    return count_greater(keys, keys)
 
 
 @jit
@@ -149,9 +137,8 @@ def _beam_step(
         store_emission(records.emissions, frame.first_record + slots, beam.latest, True)
         tl.store(records.links + frame.first_record + slots, beam.link)
         beam = best_successors(beam, stays, last_log_prob, scorer, limits, frame)
-        beam, best = _prune(
-            beam, limits, (slots < limits.beam_size) & ~_is_recombined(beam, limits)
-        )
+        recombined = is_recombined(beam.prefix.tail, beam.state, limits.keep_texts)
+        beam, best = _prune(beam, limits, (slots < limits.beam_size) & ~recombined)
         if scorer.unit == scoring.WORD_LM:
             token, log_prob = tl.load(frame.tokens), tl.load(frame.log_probs)
             is_best = (log_prob > blank_log_prob) | ((log_prob == blank_log_prob) & (token < blank))
@@ -186,16 +173,6 @@ def _prune(beam: BeamSlots, limits: BeamLimits, kept: tl.tensor) -> tuple[BeamSl
     best = tl.max(beam.scores.total)
     best = tl.where(best > -float("inf"), best, 0.0)
     return rescored(beam, kept & (beam.scores.total >= best - limits.threshold), -best), best
-
-
-@jit
-def _is_recombined(beam: BeamSlots, limits: BeamLimits) -> tl.tensor:
-    """Whether an earlier slot will score alike from now on."""
-    state = beam.state
-    future = (beam.prefix.tail * scoring.FACTOR + state.lm_state) * scoring.FACTOR + state.node
-    future = (future * scoring.FACTOR + state.keyword_state) * scoring.FACTOR
-    future += tl.where(limits.keep_texts != 0, state.text, 0)
-    return find_first(future, future) < tl.arange(0, future.shape[0])
 
 
 @jit

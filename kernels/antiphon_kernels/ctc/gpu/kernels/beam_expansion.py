@@ -5,7 +5,6 @@ from typing import NamedTuple
 import triton.language as tl
 
 from antiphon_kernels.ctc.backend import TAIL_SHIFT
-from antiphon_kernels.ctc.gpu.kernels.backpointers import Emission
 from antiphon_kernels.ctc.gpu.kernels.beam_state import (
     BeamSlots,
     PrefixHashes,
@@ -13,7 +12,14 @@ from antiphon_kernels.ctc.gpu.kernels.beam_state import (
     emit_where,
     log_add,
 )
-from antiphon_kernels.fusion.gpu.scoring import FACTOR, DeviceFusionState, RowScorer, score_token
+from antiphon_kernels.decoding.gpu.backpointers import Emission
+from antiphon_kernels.fusion.gpu.scoring import (
+    FACTOR,
+    DeviceFusionState,
+    RowScorer,
+    score_token,
+    state_from_either,
+)
 from antiphon_kernels.gpu import top_k
 from antiphon_kernels.gpu.triton_tools import Array, any_of, jit
 
@@ -147,23 +153,11 @@ def _expand_by_token(
         keys = top_k.key_of(offered, (slots << _SLOT_SHIFT) + rank + _EXTENSION)
         source = top_k.best_of_both(best.key, keys)
         best = _Successors(
-            _from_either(best.key, keys, source),
-            _from_either(best.gain, gain, source),
-            DeviceFusionState(
-                _from_either(best.state.lm_state, state.lm_state, source),
-                _from_either(best.state.node, state.node, source),
-                _from_either(best.state.letters, state.letters, source),
-                _from_either(best.state.keyword_state, state.keyword_state, source),
-                _from_either(best.state.text, state.text, source),
-            ),
+            top_k.from_either(best.key, keys, source),
+            top_k.from_either(best.gain, gain, source),
+            state_from_either(best.state, state, source),
         )
     return best
-
-
-@jit
-def _from_either(kept: tl.tensor, offered: tl.tensor, source: tl.tensor) -> tl.tensor:
-    slot = source & (kept.shape[0] - 1)
-    return tl.where(source == slot, tl.gather(kept, slot, 0), tl.gather(offered, slot, 0))
 
 
 @jit

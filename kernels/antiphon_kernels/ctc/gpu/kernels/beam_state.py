@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from antiphon_kernels.ctc.gpu.kernels.backpointers import Emission
+from antiphon_kernels.decoding.gpu.backpointers import Emission
 from antiphon_kernels.fusion.gpu.scoring import DeviceFusionState
-from antiphon_kernels.gpu.triton_tools import Array, jit
+from antiphon_kernels.gpu.triton_tools import Array, jit, store_all
 
 
 class PrefixScores(NamedTuple):
@@ -29,7 +29,7 @@ class BeamSlots(NamedTuple):
     prefix: PrefixHashes
     state: DeviceFusionState
     latest: Emission
-    link: Array  # see `traces`
+    link: Array  # see `backpointers`
     glued: Array  # the mark of rule 5
 
 
@@ -47,18 +47,12 @@ def load_beam(arrays: BeamSlots, at: tl.tensor, link: tl.tensor) -> BeamSlots:
 
 @jit
 def store_beam(arrays: BeamSlots, at: tl.tensor, beam: BeamSlots, link: tl.tensor) -> None:
-    _store_all(arrays.scores, at, beam.scores)
-    _store_all(arrays.prefix, at, beam.prefix)
-    _store_all(arrays.state, at, beam.state)
-    _store_all(arrays.latest, at, beam.latest)
+    store_all(arrays.scores, at, beam.scores)
+    store_all(arrays.prefix, at, beam.prefix)
+    store_all(arrays.state, at, beam.state)
+    store_all(arrays.latest, at, beam.latest)
     tl.store(arrays.link + at, link)
     tl.store(arrays.glued + at, beam.glued)
-
-
-@jit
-def _store_all(arrays: tl.tuple, at: tl.tensor, values: tl.tuple) -> None:
-    for field in tl.static_range(len(arrays)):
-        tl.store(arrays[field] + at, values[field])
 
 
 @jit

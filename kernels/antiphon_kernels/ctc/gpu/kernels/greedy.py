@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from antiphon_kernels.ctc.gpu.kernels.backpointers import Emission, store_emission
 from antiphon_kernels.ctc.gpu.kernels.candidates import CtcRows, load_frames
+from antiphon_kernels.decoding.gpu.backpointers import Emission, store_emission
 from antiphon_kernels.fusion.gpu import scoring
 from antiphon_kernels.fusion.gpu.scoring import DeviceTables, RowScorer
 from antiphon_kernels.gpu.triton_tools import Array, any_of, jit, jit_for_any

@@ -24,7 +24,7 @@ def attention(heads, kv_heads, head_dim, window=None, normed=False, device=CPU):
 
 
 def interpret():
-    from tests.kernels.ctc.gpu.interpreting import start_interpreter
+    from tests.kernels.gpu.interpreting import start_interpreter
 
     start_interpreter()
     from antiphon.chat.engines.hf.backends.gpu.backend import TritonBackend

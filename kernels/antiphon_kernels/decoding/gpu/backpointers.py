@@ -1,7 +1,7 @@
-"""The tokens behind each hypothesis: a tree of records that lasts for one launch.
+"""The tokens behind each hypothesis: a tree of records, which a search adds to at each step.
 
 A hypothesis holds its latest emission, which may still grow, and a link to the record of the one
-before. A negative link, `-1 - slot`, names the slot that it descends from at the launch's start.
+before. A negative link, `-1 - slot`, names the slot that it descends from at the tree's root.
 """
 
 from typing import NamedTuple
@@ -24,8 +24,22 @@ class Emission(NamedTuple):
 
 
 class Backpointers(NamedTuple):
-    emissions: Array  # [batch, frames, slots] of EMISSION
-    links: Array  # [batch, frames, slots]
+    emissions: Array  # [batch, steps, slots] of EMISSION
+    links: Array  # [batch, steps, slots]
+
+
+@jit
+def row_of(records: Backpointers, row: tl.tensor, capacity: tl.tensor) -> Backpointers:
+    first = row * capacity
+    return Backpointers(records.emissions + first * EMISSION_WORDS, records.links + first)
+
+
+@jit
+def earlier_start(records: Backpointers, links: tl.tensor, back: tl.constexpr) -> tl.tensor:
+    """The first frame of the token that is `back` before each slot's latest, or -1."""
+    for _ in range(back - 1):
+        links = tl.load(records.links + links, mask=links >= 0, other=-1)
+    return tl.load(records.emissions + links * EMISSION_WORDS + 1, mask=links >= 0, other=-1)
 
 
 @jit

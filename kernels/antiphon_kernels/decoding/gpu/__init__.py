@@ -1,0 +1,1 @@
+"""What the beam searches of all model families share in Triton."""
