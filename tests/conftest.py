@@ -24,3 +24,14 @@ def test_data():
 def oracle():
     """A token LM with NeMo 3.0.0's results on it."""
     return Path(__file__).parent / "data" / "oracle"
+
+
+@pytest.fixture
+def tf32():
+    """Lets torch multiply matrices in TF32, as a program around the library may have."""
+    import torch
+
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    yield
+    matmul.fp32_precision = before

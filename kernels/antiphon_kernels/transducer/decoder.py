@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,8 +28,6 @@ from antiphon_kernels.vocabulary import Vocabulary
 if TYPE_CHECKING:
     import torch
     from numpy.typing import NDArray
-
-_GPU_PACKAGE = "antiphon_kernels.transducer.gpu"
 
 
 class TransducerDecoder(FusedDecoder[SearchOptions, RowOptions]):
@@ -147,10 +143,6 @@ class TransducerDecoder(FusedDecoder[SearchOptions, RowOptions]):
 
     @cached_property
     def _gpu(self) -> TransducerBackend:
-        if find_spec(_GPU_PACKAGE) is None:
-            raise DecodeError("there is no GPU back end for transducers: use backend='cpu'")
-        # With `strict`, Triton's path or an error; otherwise the best path that works.
-        backend: TransducerBackend = import_module(_GPU_PACKAGE).open_backend(
-            self.fusion, self.network, strict=self._backend == "triton"
-        )
-        return backend
+        from antiphon_kernels.transducer.gpu import open_backend
+
+        return open_backend(self.fusion, self.network, strict=self._backend == "triton")
