@@ -84,6 +84,7 @@ class Rank(BaseModel):
     notes: list[str]
     batches: int
     batch_items: int
+    threads: int | None = None  # that a speech model runs on at present
 
 
 class Replica(BaseModel):

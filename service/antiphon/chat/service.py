@@ -34,6 +34,9 @@ class ChatService:
     def ranks(self) -> list[RankStatus]:
         return self._engine.ranks()
 
+    def limit_threads(self, threads: int | None) -> None:
+        """The hf engine takes the cores that others leave, and other engines cannot change."""
+
     def check(self) -> None:
         self._engine.check()
 

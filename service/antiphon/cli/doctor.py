@@ -69,6 +69,8 @@ def _report_models(status: "Status") -> None:
             _line("  memory", f"{gigabytes(size)} on {device}")
         for rank in (rank for replica in model.replicas for rank in replica.ranks):
             _line(f"  rank {rank.rank}", f"{rank.device} on {rank.host}, pid {rank.pid}")
+            if rank.threads:
+                _line("    threads", str(rank.threads))
             for part, value in (rank.paths | rank.shard).items():
                 _line(f"    {part}", value)
             for note in rank.notes:

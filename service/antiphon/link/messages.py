@@ -85,6 +85,12 @@ class Goodbye(LinkMessage, frozen=True):
     reason: str
 
 
+class ThreadLimit(LinkMessage, frozen=True):
+    """The worker's share of the cores while other models are busy. None gives it back its own."""
+
+    threads: int | None
+
+
 class StartJob(LinkMessage, Generic[Payload], frozen=True):
     request: str
     job: Payload
@@ -127,7 +133,7 @@ class LmPiece(LinkMessage, frozen=True):
 
 
 ToGateway = Hello | Heartbeat | Draining | Goodbye | Credit | JobEvent[Any] | JobFinished | FetchLm
-_Control = Welcome | WorkerRefused | UnknownWorker | AbortJob | Credit | LmPiece
+_Control = Welcome | WorkerRefused | UnknownWorker | ThreadLimit | AbortJob | Credit | LmPiece
 ToWorker = _Control | StartJob[Any] | JobInput[Any]
 
 

@@ -22,6 +22,9 @@ class WorkerService(Protocol):
 
     def ranks(self) -> list[RankStatus]: ...
 
+    def limit_threads(self, threads: int | None) -> None:
+        """Run the model on no more than this many, from its next batch on. None ends the limit."""
+
     def check(self) -> None:
         """Raise `Unavailable` if the model can no longer serve. Called at every heartbeat."""
 

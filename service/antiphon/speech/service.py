@@ -17,6 +17,7 @@ from antiphon.speech.describe import model_info
 from antiphon.speech.families import load_recognizer
 from antiphon.speech.language_id import TextLanguageDetector
 from antiphon.speech.live.session import LiveSession
+from antiphon.speech.model_threads import ModelThreads
 from antiphon.speech.recognizer import Recognizer, Window
 from antiphon.speech.stream import RecognitionStream
 from antiphon.speech.types import BUILTIN_LM, DecodeOptions, LmRef, SpeechSpec
@@ -64,6 +65,7 @@ class SpeechService:
             thread,
         )
         self._configs = DecodeConfigBuilder(recognizer, spec.beam_size, fetch_lm)
+        self._threads = ModelThreads(thread)
         self._vad = load_vad()
         self._language = TextLanguageDetector(description.languages)
         self.info = model_info(name, spec, description)
@@ -100,8 +102,12 @@ class SpeechService:
             notes=self._recognizer.notes,
             batches=self._batcher.batches,
             batch_items=self._batcher.batch_items,
+            threads=self._threads.count,
         )
         return [status]
+
+    def limit_threads(self, threads: int | None) -> None:
+        self._threads.limit(threads)
 
     def check(self) -> None:
         self._batcher.check()

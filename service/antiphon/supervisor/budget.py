@@ -32,9 +32,14 @@ class ResidentModel:
 def threads_per_process(cores: int, processes: int) -> int | None:
     """The processes of one model are busy together, so they divide the cores.
 
-    Other models are mostly idle, and take nothing from them. A lone process chooses for itself.
+    A lone process chooses for itself.
     """
     return None if processes == 1 else max(1, cores // processes)
+
+
+def thread_limit(cores: int, processes: int, other_busy_models: int) -> int | None:
+    """For each process of a model. Busy models share the cores evenly, and idle ones take none."""
+    return max(1, cores // (1 + other_busy_models) // processes) if other_busy_models else None
 
 
 def estimate_memory(kind: ModelKind, spec: ModelSpec, checkpoint: int, has_gpu: bool) -> Memory:

@@ -1,4 +1,4 @@
-"""Supervises every model of `antiphon serve`, within the memory that the machine has."""
+"""Supervises every model of `antiphon serve`, within the cores and memory that the machine has."""
 
 import asyncio
 import logging
@@ -17,12 +17,13 @@ from antiphon.supervisor.budget import (
     ResidentModel,
     estimate_memory,
     models_to_unload,
+    thread_limit,
 )
 from antiphon.supervisor.model_supervisor import LoadRecorder, ModelSupervisor
 from antiphon.supervisor.replica_supervisor import WorkerRegistry
 from antiphon.system.checkpoints import checkpoint_bytes
 from antiphon.system.memory import free_gpu_memory, process_memory
-from antiphon.system.resources import usable_memory
+from antiphon.system.resources import usable_cores, usable_memory
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class MachineSupervisor:
                 registry,
                 recorder,
                 self._reserve_memory,
+                self._share_cores,
                 is_default=kind in settings.kinds_with_defaults,
             )
             for kind, name, spec in settings.models()
@@ -51,6 +53,7 @@ class MachineSupervisor:
         self._reserved: dict[ModelSupervisor, Memory] = {}  # for the loads in progress
         self._measured: dict[ModelSupervisor, Memory] = {}  # at the end of each one's latest load
         self._planning = asyncio.Lock()
+        self._cores = usable_cores()
 
     def __iter__(self) -> Iterator[ModelSupervisor]:
         return iter(self._models)
@@ -99,6 +102,14 @@ class MachineSupervisor:
                 log.warning("%s serves in place of %s", model.name, first.name)
             return
         raise StartupError("; ".join(causes))
+
+    def _share_cores(self) -> None:
+        """An open live stream is mostly waiting for audio, so it takes no cores from others."""
+        in_use = [each for each in self if each.users and each.state == "loaded" and each.cpu_ranks]
+        for model in in_use:
+            if model.spec.threads is None:
+                others = sum(each.requests > 0 for each in in_use if each is not model)
+                model.limit_threads(thread_limit(self._cores, model.cpu_ranks, others))
 
     @asynccontextmanager
     async def _reserve_memory(self, model: ModelSupervisor) -> AsyncIterator[None]:

@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 
 from antiphon.errors import AntiphonError, Unavailable
 from antiphon.kinds import ModelSpec
-from antiphon.supervisor.budget import InsufficientMemory
+from antiphon.supervisor.budget import HOST, InsufficientMemory
 from antiphon.supervisor.descriptions import ModelDescriber
 from antiphon.supervisor.replica_supervisor import ReplicaSupervisor, WorkerRegistry
 from antiphon.system.concurrency import first_of
@@ -39,19 +39,24 @@ class ModelSupervisor:
         registry: WorkerRegistry,
         recorder: LoadRecorder,
         reserve_memory: Callable[["ModelSupervisor"], AbstractAsyncContextManager[None]],
+        share_cores: Callable[[], None],
         *,
         is_default: bool,
     ) -> None:
-        """A load runs within `reserve_memory`, which may refuse it."""
+        """A load runs within `reserve_memory`, which may refuse it.
+
+        `share_cores` is called whenever the model may have become busy or idle.
+        """
         self.kind, self.name, self.spec = assignments[0].kind, assignments[0].name, spec
         self.is_default = is_default  # nobody named it, so another may serve in its place
         self.describer = ModelDescriber(assignments[0])
         self.state: ModelState = "unloaded"
         self.failure: AntiphonError | None = None  # of the latest load that has ended
         self.users = 0
+        self.requests = 0  # the users that are no live streams
         self.last_used = 0.0
         self._assignments, self._registry, self._recorder = assignments, registry, recorder
-        self._reserve_memory = reserve_memory
+        self._reserve_memory, self._share_cores = reserve_memory, share_cores
         self._replicas: list[ReplicaSupervisor] = []
         self._running: asyncio.Task[None] | None = None
         self._load_ended: asyncio.Future[AntiphonError | None] | None = None
@@ -66,15 +71,26 @@ class ModelSupervisor:
     def restart_reason(self) -> str | None:
         return next((each.restart_reason for each in self._replicas if each.restart_reason), None)
 
+    @property
+    def cpu_ranks(self) -> int:
+        workers = [replica.joined for replica in self._replicas if replica.joined]
+        return sum(rank.device == HOST for worker in workers for rank in worker.ranks)
+
     @contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self, *, live: bool = False) -> Iterator[None]:
         """The model is not unloaded within this."""
-        self.users += 1
+        self.users, self.requests = self.users + 1, self.requests + (not live)
+        self._share_cores()
         try:
             yield
         finally:
-            self.users -= 1
+            self.users, self.requests = self.users - 1, self.requests - (not live)
             self._mark_used()
+
+    def limit_threads(self, threads: int | None) -> None:
+        for replica in self._replicas:
+            if replica.joined:
+                self._registry.limit_threads(replica.joined, threads)
 
     async def load(self) -> None:
         """Wait until it is loaded, or raise `Unavailable`. The load outlives its callers."""
@@ -164,6 +180,7 @@ class ModelSupervisor:
 
     def _mark_used(self) -> None:
         self.last_used = time.monotonic()
+        self._share_cores()
         if self._idle_timer:
             self._idle_timer.cancel()
         if seconds := self.spec.unload_after_seconds:

@@ -28,6 +28,8 @@ class WorkerRegistry(Protocol):
 
     def retire(self, replica: Any) -> None: ...
 
+    def limit_threads(self, replica: Any, threads: int | None) -> None: ...
+
 
 class ReplicaSupervisor:
     def __init__(self, assignment: WorkerAssignment, registry: WorkerRegistry) -> None:

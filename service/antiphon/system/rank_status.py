@@ -15,3 +15,4 @@ class RankStatus:
     notes: tuple[str, ...] = ()  # why a faster path was passed over
     batches: int = 0  # passes through the model since it started, on rank 0
     batch_items: int = 0  # the clips or sequences in those passes, summed
+    threads: int | None = None  # that a speech model runs on at present

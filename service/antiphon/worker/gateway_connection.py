@@ -128,6 +128,8 @@ class GatewayConnection:
                 raise StartupError(f"the gateway at {self._address} refused this worker: {reason}")
             case m.UnknownWorker():
                 self._leave()
+            case m.ThreadLimit(threads):
+                service.limit_threads(threads)
             case m.StartJob():
                 self._start(message, service)
             case m.LmPiece():

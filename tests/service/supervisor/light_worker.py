@@ -25,6 +25,7 @@ async def _gone(path):
 class LightService:
     def __init__(self, name, spec):
         self._folder = Path(spec.model)
+        self._threads = None
         self.info = ModelInfo(name, "chat", spec.model)
 
     async def run(self, job, inputs):
@@ -33,7 +34,10 @@ class LightService:
         yield Generated(ChatDelta(finish_reason="stop", usage=Usage(1, 1)))
 
     def ranks(self):
-        return [RankStatus(0, os.getpid(), "here", "cpu", {})]
+        return [RankStatus(0, os.getpid(), "here", "cpu", {}, threads=self._threads)]
+
+    def limit_threads(self, threads):
+        self._threads = threads
 
     def check(self):
         pass

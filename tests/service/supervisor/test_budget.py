@@ -49,7 +49,7 @@ def test_a_sharded_model_is_divided_between_its_cards():
     assert memory == {"cpu": 0.8 * GB, "cuda:2": 6.5 * GB, "cuda:3": 6.5 * GB}
 
 
-def test_a_models_own_processes_divide_the_cores_and_other_models_take_none(monkeypatch):
+def test_a_models_own_processes_divide_the_cores(monkeypatch):
     monkeypatch.setattr(assignments, "usable_cores", lambda: 4)
     speech = {"one": SpeechSpec(), "two": SpeechSpec(devices=("cpu", "cpu"))}
     settings = Settings(speech=speech, chat={"set": ChatSpec(threads=3)})

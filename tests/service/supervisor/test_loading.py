@@ -140,6 +140,22 @@ def test_idle_models_make_room_and_busy_or_permanent_ones_do_not(service):
     assert 'antiphon_model_unloads_total{model="old",reason="memory"} 1' in service.metrics()
 
 
+def test_busy_models_share_the_cores_and_idle_ones_take_none(service, monkeypatch):
+    def limits():
+        return [service.status(name).replicas[0].ranks[0].threads for name in ("one", "pinned")]
+
+    monkeypatch.setattr(machine, "usable_cores", lambda: 12)
+    for name in ("one", "pinned"):
+        service.file(name, "busy").touch()
+    service.start(one={}, pinned={"threads": 8}, idle={})
+    next(first := service.client.chat_stream("Hi", model="one"))
+    next(second := service.client.chat_stream("Hi", model="pinned"))
+    wait_for(lambda: limits() == [6, None])
+    second.close()
+    wait_for(lambda: limits() == [None, None])
+    first.close()
+
+
 def test_a_default_that_does_not_fit_gives_way_to_the_next(service, caplog):
     service.start(
         memory=2 * GB, are_defaults=True, large={"kv_cache_bytes": 3 * GB}, small=ON_DEMAND

@@ -121,7 +121,7 @@ class Catalog:
         failures: list[Unavailable] = []
         async with aclosing(route(self.candidates(kind, name))) as models:
             while model := await self._next(models):
-                with model.in_use():
+                with model.in_use(live=live):
                     try:
                         await self._wait_for_load(model, live)
                     except Unavailable as failure:

@@ -91,6 +91,11 @@ class WorkerListener:
         """Send it no more work. Its going is then no loss."""
         self._catalog.remove(replica)
 
+    def limit_threads(self, replica: Replica, threads: int | None) -> None:
+        if replica.gone is None and threads != replica.thread_limit:
+            replica.thread_limit = threads
+            replica.send(m.ThreadLimit(threads))
+
     def _handle(self, identity: bytes, frame: bytes, tasks: asyncio.TaskGroup) -> None:
         try:
             message: m.ToGateway = self._decoder.decode(frame)

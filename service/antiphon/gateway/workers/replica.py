@@ -46,6 +46,7 @@ class Replica:
         self.send = send
         self.silent_beats = 0
         self.last_chosen = 0.0
+        self.thread_limit: int | None = None  # the latest that it was sent
         self.gone: str | None = None  # why it no longer serves
         self._calls: dict[str, _RunningJob] = {}
 

@@ -84,9 +84,9 @@ class ServedModel:
         running = sum(replica.load - replica.live_streams for replica in self.replicas)
         return self.waiting["request"] + running
 
-    def in_use(self) -> AbstractContextManager[None]:
+    def in_use(self, *, live: bool = False) -> AbstractContextManager[None]:
         """It is not unloaded within this."""
-        return self.supervisor.in_use() if self.supervisor else nullcontext()
+        return self.supervisor.in_use(live=live) if self.supervisor else nullcontext()
 
     def answers_to(self, name: str) -> bool:
         return name == self.name or name in self.aliases or name in self.adapters
