@@ -16,13 +16,13 @@ from antiphon.gateway.http.error_responses import handle_error
 from antiphon.gateway.http.request_tracking import RequestTracker
 from antiphon.gateway.lms import routes as lms
 from antiphon.gateway.realtime import socket as realtime
-from antiphon.gateway.state import Gateway
+from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription import routes as transcription
 from antiphon.gateway.transcription import subtitle_routes as subtitles
 from antiphon_client.types.service import ErrorBody
 
 
-def create_app(gateway: Gateway) -> FastAPI:
+def create_app(gateway: GatewayState) -> FastAPI:
     app = FastAPI(
         title="Antiphon",
         version=__version__,

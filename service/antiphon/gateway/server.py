@@ -14,7 +14,7 @@ from antiphon.config import Settings
 from antiphon.errors import AntiphonError, StartupError, Unavailable
 from antiphon.gateway import metrics
 from antiphon.gateway.app import create_app
-from antiphon.gateway.state import Gateway
+from antiphon.gateway.state import GatewayState
 from antiphon.gateway.workers.listener import WorkerListener
 from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.speech.types import NO_LM
@@ -37,7 +37,7 @@ class GatewayServer:
 
     def __init__(self, settings: Settings, *, supervise: bool) -> None:
         self._settings, self._supervise = settings, supervise
-        self._gateway = Gateway(settings)
+        self._gateway = GatewayState(settings)
         self._http_socket = _listen(settings)
         host, port = self._http_socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

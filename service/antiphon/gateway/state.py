@@ -13,7 +13,7 @@ from antiphon.config import Settings
 from antiphon.errors import Overloaded
 from antiphon.gateway.http.request_tracking import DrainState
 from antiphon.gateway.languages import asked_languages
-from antiphon.gateway.workers.catalog import Catalog, Route
+from antiphon.gateway.workers.catalog import ModelCatalog, Route
 from antiphon.gateway.workers.replica import Replica
 from antiphon.gateway.workers.speech_router import SpeechRouter
 from antiphon.speech.messages import LmInfo, PrepareLm
@@ -22,11 +22,11 @@ from antiphon.stored_lms.registry import LmRegistry, LmVersion
 from antiphon_client.types.transcription import DecodingFields
 
 
-class Gateway:
+class GatewayState:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.limits = settings.limits
-        self.catalog = Catalog(settings)
+        self.catalog = ModelCatalog(settings)
         self.lms = LmRegistry(settings)
         self.router = SpeechRouter(self.lms)
         self.drain = DrainState()
@@ -70,9 +70,9 @@ class Gateway:
         return lm_info
 
 
-async def _gateway(connection: HTTPConnection) -> Gateway:
-    gateway: Gateway = connection.app.state.gateway
+async def _gateway(connection: HTTPConnection) -> GatewayState:
+    gateway: GatewayState = connection.app.state.gateway
     return gateway
 
 
-CurrentGateway = Annotated[Gateway, Depends(_gateway)]
+CurrentGateway = Annotated[GatewayState, Depends(_gateway)]

@@ -12,7 +12,7 @@ from antiphon import __version__
 from antiphon.errors import NotFound, Unavailable
 from antiphon.gateway import metrics
 from antiphon.gateway.state import CurrentGateway
-from antiphon.gateway.workers.catalog import Catalog
+from antiphon.gateway.workers.catalog import ModelCatalog
 from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.kinds import KINDS
 from antiphon.supervisor.budget import Memory
@@ -102,14 +102,14 @@ async def get_model(name: str, gateway: CurrentGateway) -> Model:
     raise NotFound(f"there is no model named {name[:200]!r}", param="model", code="model_not_found")
 
 
-async def _memory(catalog: Catalog) -> dict[ServedModel, Memory]:
+async def _memory(catalog: ModelCatalog) -> dict[ServedModel, Memory]:
     if not (machine := catalog.machine):
         return {}
     models = {model: model.supervisor for model in catalog if model.supervisor}
     return await asyncio.to_thread(lambda: {m: machine.memory(each) for m, each in models.items()})
 
 
-def _models(catalog: Catalog) -> list[Model]:
+def _models(catalog: ModelCatalog) -> list[Model]:
     served = [model for model in catalog if model.is_offered]
     served.sort(key=lambda model: model.is_failed_default)  # clients often take the first
     names = [(model.name, model) for model in served]

@@ -44,7 +44,7 @@ class ModelInfo(Struct, frozen=True):
     family: str = ""  # of a speech model, such as "CTC"
 
 
-class Failure(Struct, frozen=True):
+class JobFailure(Struct, frozen=True):
     message: str
     status: int = 500
     param: str | None = None
@@ -118,7 +118,7 @@ class JobEvent(LinkMessage, Generic[Payload], frozen=True):
 
 class JobFinished(LinkMessage, frozen=True):
     request: str
-    failure: Failure | None = None
+    failure: JobFailure | None = None
 
 
 class FetchLm(LinkMessage, frozen=True):

@@ -159,10 +159,12 @@ class GatewayConnection:
                     await credits.take()
                     self._send(m.JobEvent(request, event))
         except AntiphonError as error:
-            failure = m.Failure(error.message, error.status, error.param, error.code)
+            failure = m.JobFailure(error.message, error.status, error.param, error.code)
         except Exception as error:
             log.exception("a request failed")
-            failure = m.Failure(f"the worker failed with {type(error).__name__}; its log has more")
+            failure = m.JobFailure(
+                f"the worker failed with {type(error).__name__}; its log has more"
+            )
         self._send(m.JobFinished(request, failure))
         outcome = f"failed with {failure.status}" if failure else "done"
         log.info("%s %s in %.3f s", type(start.job).__name__, outcome, time.monotonic() - began)

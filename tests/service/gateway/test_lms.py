@@ -16,8 +16,8 @@ from starlette.requests import Request
 
 from antiphon.config import Settings
 from antiphon.gateway.lms.routes import set_lm_defaults
-from antiphon.gateway.state import Gateway
-from antiphon.gateway.workers.catalog import Catalog
+from antiphon.gateway.state import GatewayState
+from antiphon.gateway.workers.catalog import ModelCatalog
 from antiphon.gateway.workers.listener import WorkerListener
 from antiphon.link.messages import PROTOCOL_VERSION, FetchLm, Goodbye, Hello, ModelInfo
 from antiphon.speech import messages as m
@@ -87,7 +87,7 @@ def test_a_slow_read_of_an_lm_holds_up_no_other_message():
     may_read = threading.Event()
 
     async def main():
-        catalog = Catalog(Settings())
+        catalog = ModelCatalog(Settings())
         with closing(
             WorkerListener(catalog, SECRET, 60, lambda *_: may_read.wait(60) and None)
         ) as hub:
@@ -113,7 +113,7 @@ def test_a_change_whose_caller_leaves_is_made_both_on_disk_and_in_memory(tmp_pat
     record = LmRecord(sha256="0" * 64, unit="word", order=1, ngrams=1)
     LmStore(tmp_path).put("kept", record, tmp_path / "lm")
     gateway, writing, left = (
-        Gateway(Settings(data_dir=tmp_path)),
+        GatewayState(Settings(data_dir=tmp_path)),
         threading.Event(),
         threading.Event(),
     )

@@ -8,9 +8,9 @@ from contextlib import aclosing
 from typing import IO
 
 from antiphon.chat.image_sources import from_base64, from_data_url, is_data_url
-from antiphon.gateway.state import Gateway
+from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription.attempts import transcribe
-from antiphon.gateway.transcription.form import Upload, spooling
+from antiphon.gateway.transcription.form import AudioUpload, spooling
 from antiphon_client.types.chat import InputAudio, Listening
 from antiphon_client.types.transcription import TranscriptDone, Transcription, TranscriptionRequest
 
@@ -22,7 +22,7 @@ _SENTENCE_END = re.compile(r"(?<!\b[DM][rs])(?<!\bMrs)(?<!\bProf)[.?!]\s|\n")
 
 
 async def transcribe_audio_part(
-    audio: InputAudio, said: Iterable[str], listening: Listening, gateway: Gateway
+    audio: InputAudio, said: Iterable[str], listening: Listening, gateway: GatewayState
 ) -> Transcription:
     """The names in what was `said` are keywords, and its rare words weaker ones."""
     limits = gateway.limits
@@ -37,7 +37,7 @@ async def transcribe_audio_part(
         prompt=context or None,
     )
     with await asyncio.to_thread(_spooled, audio.data) as file:
-        async with aclosing(transcribe(Upload(file, fields, []), gateway)) as events:
+        async with aclosing(transcribe(AudioUpload(file, fields, []), gateway)) as events:
             (done,) = [event async for event in events if isinstance(event, TranscriptDone)]
     return done.result
 

@@ -6,15 +6,17 @@ from dataclasses import asdict, replace
 
 from antiphon.chat.tools.calls import join_calls
 from antiphon.chat.types import ChatDelta, ToolCallDelta
-from antiphon.gateway.chat.answer import Answer
+from antiphon.gateway.chat.generation import ChatGeneration
 from antiphon.gateway.chat.message_parts import MessageConverter
 from antiphon.gateway.chat.requests import chat_request
-from antiphon.gateway.state import Gateway
+from antiphon.gateway.state import GatewayState
 from antiphon_client.types import answer as wire
 from antiphon_client.types.chat import ChatCompletionRequest, FunctionCall, ToolCall
 
 
-async def chat_completion(body: ChatCompletionRequest, gateway: Gateway) -> wire.ChatCompletion:
+async def chat_completion(
+    body: ChatCompletionRequest, gateway: GatewayState
+) -> wire.ChatCompletion:
     answer, transcripts = await _begin(body, gateway)
     choices = [
         wire.Choice(
@@ -31,7 +33,7 @@ async def chat_completion(body: ChatCompletionRequest, gateway: Gateway) -> wire
 
 
 async def chat_chunks(
-    body: ChatCompletionRequest, gateway: Gateway
+    body: ChatCompletionRequest, gateway: GatewayState
 ) -> AsyncGenerator[wire.ChatCompletionChunk, None]:
     answer, transcripts = await _begin(body, gateway)
     begun: set[int] = set()
@@ -51,11 +53,13 @@ async def chat_chunks(
 
 
 async def _begin(
-    body: ChatCompletionRequest, gateway: Gateway
-) -> tuple[Answer, list[wire.Heard] | None]:
+    body: ChatCompletionRequest, gateway: GatewayState
+) -> tuple[ChatGeneration, list[wire.Heard] | None]:
     request, converter = chat_request(body), MessageConverter(body, gateway)
     request = replace(request, messages=await converter.messages())
-    return Answer(body, [request], gateway.catalog, "chatcmpl"), converter.transcripts or None
+    return ChatGeneration(
+        body, [request], gateway.catalog, "chatcmpl"
+    ), converter.transcripts or None
 
 
 def _message(whole: ChatDelta) -> wire.Answer:

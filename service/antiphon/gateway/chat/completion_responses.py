@@ -6,10 +6,10 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from antiphon.chat.types import ChatDelta
-from antiphon.gateway.chat.answer import Answer
 from antiphon.gateway.chat.chat_responses import token_text
+from antiphon.gateway.chat.generation import ChatGeneration
 from antiphon.gateway.chat.requests import completion_requests
-from antiphon.gateway.workers.catalog import Catalog
+from antiphon.gateway.workers.catalog import ModelCatalog
 from antiphon_client.types import completion as wire
 
 
@@ -26,16 +26,16 @@ class _TextOffsets:
         return start
 
 
-async def completion(body: wire.CompletionRequest, catalog: Catalog) -> wire.Completion:
-    answer = Answer(body, completion_requests(body), catalog, "cmpl")
+async def completion(body: wire.CompletionRequest, catalog: ModelCatalog) -> wire.Completion:
+    answer = ChatGeneration(body, completion_requests(body), catalog, "cmpl")
     choices = [_choice(whole, answer, _TextOffsets()) for whole in await answer.collected()]
     return wire.Completion(**answer.header, choices=choices, usage=answer.usage)
 
 
 async def completion_chunks(
-    body: wire.CompletionRequest, catalog: Catalog
+    body: wire.CompletionRequest, catalog: ModelCatalog
 ) -> AsyncGenerator[wire.Completion, None]:
-    answer = Answer(body, completion_requests(body), catalog, "cmpl")
+    answer = ChatGeneration(body, completion_requests(body), catalog, "cmpl")
     offsets: dict[int, _TextOffsets] = defaultdict(_TextOffsets)
     async with aclosing(answer.deltas()) as deltas:
         async for delta in deltas:
@@ -45,7 +45,9 @@ async def completion_chunks(
         yield wire.Completion(**answer.header, choices=[], usage=answer.usage)
 
 
-def _choice(delta: ChatDelta, answer: Answer, offsets: _TextOffsets) -> wire.CompletionChoice:
+def _choice(
+    delta: ChatDelta, answer: ChatGeneration, offsets: _TextOffsets
+) -> wire.CompletionChoice:
     logprobs = None
     if answer.wants_logprobs:
         logprobs = wire.CompletionLogprobs(

@@ -8,14 +8,14 @@ from antiphon.chat.types import Image, Message, ToolCall
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.chat.audio_parts import transcribe_audio_part
 from antiphon.gateway.chat.images import load_image
-from antiphon.gateway.state import Gateway
+from antiphon.gateway.state import GatewayState
 from antiphon.transcripts import cautions
 from antiphon_client.types import chat as wire
 from antiphon_client.types.answer import Heard
 
 
 class MessageConverter:
-    def __init__(self, body: wire.ChatCompletionRequest, gateway: Gateway) -> None:
+    def __init__(self, body: wire.ChatCompletionRequest, gateway: GatewayState) -> None:
         self._body = body
         self._gateway = gateway
         self._texts: list[str] = []  # not the transcripts, or a mistake would be repeated

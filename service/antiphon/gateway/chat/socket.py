@@ -16,7 +16,7 @@ from antiphon.gateway.chat.chat_responses import chat_chunks
 from antiphon.gateway.http.bodies import validated
 from antiphon.gateway.http.error_responses import describe
 from antiphon.gateway.http.json_socket import Disconnected, JsonSocket
-from antiphon.gateway.state import CurrentGateway, Gateway
+from antiphon.gateway.state import CurrentGateway, GatewayState
 from antiphon.system.concurrency import first_of
 from antiphon_client.types.chat import ChatCompletionRequest
 
@@ -39,7 +39,7 @@ async def chat_socket(websocket: WebSocket, gateway: CurrentGateway) -> None:
 
 
 class _RequestMultiplexer:
-    def __init__(self, socket: JsonSocket, gateway: Gateway) -> None:
+    def __init__(self, socket: JsonSocket, gateway: GatewayState) -> None:
         self._socket, self._gateway = socket, gateway
         self._answers: dict[str, asyncio.Task[None]] = {}
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from antiphon.link.messages import Failure
+from antiphon.link.messages import JobFailure
 
 
 class LmBuildRequest(Struct, frozen=True):
@@ -22,4 +22,4 @@ class LmBuildRequest(Struct, frozen=True):
 
 class LmBuildResult(Struct, frozen=True):
     built: bool = False  # False: the upload is an LM already
-    failure: Failure | None = None
+    failure: JobFailure | None = None

@@ -1,7 +1,7 @@
 """The process that looks at an upload and, if it is plain text, builds an LM from it."""
 
 from antiphon.gateway.lms.build_messages import LmBuildRequest, LmBuildResult
-from antiphon.link.messages import Failure
+from antiphon.link.messages import JobFailure
 from antiphon.speech.types import BUILTIN_LM
 from antiphon.system.subprocesses import answer_parent
 from antiphon_kernels.errors import LmError
@@ -42,12 +42,12 @@ def _outcome(order: LmBuildRequest) -> LmBuildResult:
         return LmBuildResult(failure=_failure(str(error), order))
 
 
-def _failure(message: str, order: LmBuildRequest) -> Failure:
+def _failure(message: str, order: LmBuildRequest) -> JobFailure:
     if order.output in message:
-        return Failure(message.replace(order.output, "the LM"), 503)
+        return JobFailure(message.replace(order.output, "the LM"), 503)
     if "larger than the limit" in message:
-        return Failure(f"{message} (limits.lm_bytes)", 413)
-    return Failure(message, 400)
+        return JobFailure(f"{message} (limits.lm_bytes)", 413)
+    return JobFailure(message, 400)
 
 
 if __name__ == "__main__":

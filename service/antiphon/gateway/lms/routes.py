@@ -6,8 +6,8 @@ from fastapi import APIRouter, Request
 
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.http.bodies import documented, read_json
-from antiphon.gateway.lms.upload import UploadOptions, store_upload
-from antiphon.gateway.state import CurrentGateway, Gateway
+from antiphon.gateway.lms.upload import LmUploadOptions, store_upload
+from antiphon.gateway.state import CurrentGateway, GatewayState
 from antiphon.link.messages import ModelInfo
 from antiphon.stored_lms.registry import LmVersion
 from antiphon.stored_lms.store import LmRecord
@@ -19,7 +19,7 @@ router = APIRouter(tags=["language models"])
 _UPLOAD = {
     "parameters": [
         {"name": name, "in": "query", "schema": schema}
-        for name, schema in UploadOptions.model_json_schema()["properties"].items()
+        for name, schema in LmUploadOptions.model_json_schema()["properties"].items()
     ],
     "requestBody": {
         "required": True,
@@ -72,7 +72,7 @@ async def delete_lm(name: str, gateway: CurrentGateway) -> Lm:
     return (await gateway.lms.delete(name)).describe()
 
 
-async def _model_for(lm: LmVersion, asked: str | None, gateway: Gateway) -> ModelInfo | None:
+async def _model_for(lm: LmVersion, asked: str | None, gateway: GatewayState) -> ModelInfo | None:
     """The speech model that new weights are for. It may be given by its id or folder."""
     speech = gateway.catalog.by_preference("speech")
     if not (asked or speech):

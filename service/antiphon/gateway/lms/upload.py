@@ -13,7 +13,7 @@ from starlette.requests import Request
 from antiphon.errors import AntiphonError, InvalidRequest, Unavailable, error_for_status
 from antiphon.gateway.http.bodies import limited, validated
 from antiphon.gateway.lms.build_messages import LmBuildRequest, LmBuildResult
-from antiphon.gateway.state import Gateway
+from antiphon.gateway.state import GatewayState
 from antiphon.link.messages import ModelInfo
 from antiphon.speech.types import LmRef
 from antiphon.stored_lms.registry import LmVersion, file_digest
@@ -23,7 +23,7 @@ from antiphon.system.subprocesses import ask_process
 from antiphon_client.types.service import LmDefaults
 
 
-class UploadOptions(LmDefaults):
+class LmUploadOptions(LmDefaults):
     unit: Literal["word", "token"] | None = None
     model: str = "default"  # the speech model that it is checked against, or built for
     order: int | None = Field(default=None, ge=1)  # this and the next two are for text
@@ -31,8 +31,8 @@ class UploadOptions(LmDefaults):
     base: str | None = None
 
 
-async def store_upload(name: str, request: Request, gateway: Gateway) -> LmVersion:
-    options = validated(UploadOptions, dict(request.query_params))
+async def store_upload(name: str, request: Request, gateway: GatewayState) -> LmVersion:
+    options = validated(LmUploadOptions, dict(request.query_params))
     gateway.lms.check_changeable(name)
     _check_order(options.order or 1, gateway)
     if request.headers.get("content-type", "").startswith("multipart/"):
@@ -62,7 +62,7 @@ async def store_upload(name: str, request: Request, gateway: Gateway) -> LmVersi
         return await to_the_end(gateway.lms.put(name, record, file))
 
 
-async def _model_to_build_for(options: UploadOptions, gateway: Gateway) -> ModelInfo:
+async def _model_to_build_for(options: LmUploadOptions, gateway: GatewayState) -> ModelInfo:
     """It is loaded only if it cannot be described, so that its failure says why."""
     route = partial(gateway.router.able, lm=gateway.lms.get(options.base) if options.base else None)
     model = await gateway.catalog.route("speech", options.model, route)
@@ -97,7 +97,7 @@ async def _spool(body: AsyncIterator[bytes], path: Path) -> None:
 
 
 async def _build(
-    folder: Path, name: str, options: UploadOptions, model: ModelInfo, gateway: Gateway
+    folder: Path, name: str, options: LmUploadOptions, model: ModelInfo, gateway: GatewayState
 ) -> Path:
     """The file to store. Building takes gigabytes, so it runs in a process of its own."""
     base = gateway.lms.get(options.base) if options.base else None
@@ -122,7 +122,7 @@ async def _build(
     return Path(order.output if outcome.built else order.upload)
 
 
-def _check_order(order: int, gateway: Gateway) -> None:
+def _check_order(order: int, gateway: GatewayState) -> None:
     if order > (most := gateway.limits.lm_order):
         message = f"the order {order} is above the limit of {most} (limits.lm_order)"
         raise InvalidRequest(message, param="order")

@@ -16,7 +16,7 @@ from antiphon.gateway.http.json_socket import JsonSocket
 from antiphon.gateway.realtime.backlog import MessageBacklog
 from antiphon.gateway.realtime.events import UtteranceEvents, error_event, event
 from antiphon.gateway.realtime.session import opening, turn_detection, updated
-from antiphon.gateway.state import Gateway
+from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription.options import decode_options
 from antiphon.gateway.workers.replica import Replica
 from antiphon.link.messages import ModelInfo
@@ -38,7 +38,7 @@ class LiveStream:
     A stream stays on one replica until the session calls for another model.
     """
 
-    def __init__(self, socket: JsonSocket, gateway: Gateway, model_name: str) -> None:
+    def __init__(self, socket: JsonSocket, gateway: GatewayState, model_name: str) -> None:
         self._socket, self._gateway = socket, gateway
         self._id = f"sess_{secrets.token_hex(10)}"
         self._session = opening(model_name)

@@ -8,9 +8,9 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
 from antiphon.gateway import metrics
-from antiphon.gateway.state import Gateway
+from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription.dispatch import recognise
-from antiphon.gateway.transcription.form import Upload
+from antiphon.gateway.transcription.form import AudioUpload
 from antiphon.gateway.workers.replica import WorkerLost
 from antiphon.gateway.workers.served_model import ServedModel
 from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone
@@ -22,7 +22,7 @@ _SAMPLED_BYTES = 1 << 16
 
 
 async def transcribe(
-    upload: Upload, gateway: Gateway
+    upload: AudioUpload, gateway: GatewayState
 ) -> AsyncGenerator[TranscriptDelta | TranscriptDone, None]:
     """Deltas as the work proceeds, then the whole result."""
     async with (
@@ -36,7 +36,7 @@ async def transcribe(
 
 
 async def _with_one_retry(
-    upload: Upload, model: ServedModel, gateway: Gateway
+    upload: AudioUpload, model: ServedModel, gateway: GatewayState
 ) -> AsyncGenerator[TranscriptDelta | TranscriptDone, None]:
     """A plain request sends nothing before its result, so its deltas may start over."""
     sent = False
@@ -57,7 +57,7 @@ async def _with_one_retry(
 
 
 async def _attempt(
-    upload: Upload, model: ServedModel, gateway: Gateway
+    upload: AudioUpload, model: ServedModel, gateway: GatewayState
 ) -> AsyncGenerator[TranscriptDelta | TranscriptDone, None]:
     began = time.monotonic()
     with gateway.catalog.crash_guard.watch(model.name, _identity(upload)):
@@ -71,7 +71,7 @@ async def _attempt(
 
 
 @asynccontextmanager
-async def _turn(model: ServedModel, gateway: Gateway) -> AsyncIterator[None]:
+async def _turn(model: ServedModel, gateway: GatewayState) -> AsyncIterator[None]:
     """Retries go one by one, so that the request that caused a crash takes no others with it."""
     ahead = model.last_retry
     model.last_retry = mine = asyncio.Event()
@@ -92,7 +92,7 @@ async def _is_back(model: ServedModel, seconds: float) -> bool:
     return bool(model.replicas)
 
 
-def _identity(upload: Upload) -> bytes:
+def _identity(upload: AudioUpload) -> bytes:
     """The fields, the file's size and three samples of it: enough to know it again."""
     descriptor = upload.file.fileno()
     size = os.fstat(descriptor).st_size

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from antiphon.audio import AudioReader
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.languages import language_name
-from antiphon.gateway.state import Gateway
-from antiphon.gateway.transcription.form import Upload
+from antiphon.gateway.state import GatewayState
+from antiphon.gateway.transcription.form import AudioUpload
 from antiphon.gateway.transcription.options import decode_options
 from antiphon.gateway.transcription.response_builder import TranscriptionBuilder
 from antiphon.gateway.workers.served_model import ServedModel
@@ -30,7 +30,7 @@ class _Channel:
 
 
 async def recognise(
-    upload: Upload, model: ServedModel, gateway: Gateway
+    upload: AudioUpload, model: ServedModel, gateway: GatewayState
 ) -> AsyncGenerator[TranscriptDelta | TranscriptDone, None]:
     """Deltas as the work proceeds, then the whole result."""
     fields = upload.fields
@@ -53,7 +53,7 @@ async def recognise(
 
 
 async def _open_readers(
-    upload: Upload, info: ModelInfo, gateway: Gateway, stack: AsyncExitStack
+    upload: AudioUpload, info: ModelInfo, gateway: GatewayState, stack: AsyncExitStack
 ) -> dict[int | None, AudioReader]:
     limits, loop = gateway.limits, asyncio.get_running_loop()
 

@@ -21,7 +21,7 @@ _FIELDS_BESIDE_KEYWORDS = 100
 
 
 @dataclass(frozen=True)
-class Upload:
+class AudioUpload:
     file: IO[bytes]
     fields: TranscriptionRequest
     warnings: list[str]
@@ -55,7 +55,7 @@ def spooling() -> Iterator[None]:
         raise Unavailable(f"the audio could not be spooled: {error.strerror}") from error
 
 
-async def read_upload(request: Request, gateway: CurrentGateway) -> AsyncIterator[Upload]:
+async def read_upload(request: Request, gateway: CurrentGateway) -> AsyncIterator[AudioUpload]:
     """A dependency: the spooled file lives until the response has been sent."""
     with gateway.admitting("speech"):
         form = await _parse(request, gateway.limits)
@@ -67,7 +67,7 @@ async def read_upload(request: Request, gateway: CurrentGateway) -> AsyncIterato
         with spooling():
             file.file.fileno()  # moves a small upload from memory to disk as well
             file.file.flush()
-        yield Upload(file.file, fields, warnings)
+        yield AudioUpload(file.file, fields, warnings)
     finally:
         with suppress(OSError):  # closing tries once more to write what a full disk refused
             await form.close()

@@ -8,14 +8,14 @@ import msgspec
 from antiphon.config import Limits, LmWeights
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.languages import expected_languages
-from antiphon.gateway.state import Gateway
+from antiphon.gateway.state import GatewayState
 from antiphon.link.messages import ModelInfo
 from antiphon.speech.types import NO_LM, DecodeOptions
 from antiphon_client.types.transcription import DecodingFields
 
 
 def decode_options(
-    fields: DecodingFields, model: ModelInfo, gateway: Gateway, held: ExitStack
+    fields: DecodingFields, model: ModelInfo, gateway: GatewayState, held: ExitStack
 ) -> DecodeOptions:
     """Check the fields and look up the LM, whose present version `held` keeps until it closes."""
     resolved = {"lm": None, "languages": expected_languages(fields, model)}

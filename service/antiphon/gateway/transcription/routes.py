@@ -12,7 +12,7 @@ from antiphon.gateway.http.bodies import documented
 from antiphon.gateway.http.sse import EventStream
 from antiphon.gateway.state import CurrentGateway
 from antiphon.gateway.transcription.attempts import transcribe
-from antiphon.gateway.transcription.form import Upload, read_upload
+from antiphon.gateway.transcription.form import AudioUpload, read_upload
 from antiphon.transcripts import MEDIA_TYPES, cautions, render
 from antiphon_client.types.transcription import (
     TranscriptDone,
@@ -34,7 +34,7 @@ _LONGEST_HEADER = 2000  # proxies refuse responses whose headers pass 4 KiB
     ),
 )
 async def create_transcription(
-    upload: Annotated[Upload, Depends(read_upload)], gateway: CurrentGateway
+    upload: Annotated[AudioUpload, Depends(read_upload)], gateway: CurrentGateway
 ) -> Response:
     """Transcribe an audio or video file."""
     events = transcribe(upload, gateway)

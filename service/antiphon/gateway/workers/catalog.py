@@ -26,7 +26,7 @@ async def _in_order(models: list[ServedModel]) -> AsyncGenerator[ServedModel, No
         yield model
 
 
-class Catalog:
+class ModelCatalog:
     def __init__(self, settings: Settings) -> None:
         self._limits: Limits = settings.limits
         self.crash_guard = CrashGuard()

@@ -13,7 +13,7 @@ import zmq
 import zmq.asyncio
 
 from antiphon.errors import InvalidRequest, StartupError
-from antiphon.gateway.workers.catalog import Catalog
+from antiphon.gateway.workers.catalog import ModelCatalog
 from antiphon.gateway.workers.replica import Replica
 from antiphon.kinds import KINDS
 from antiphon.link import messages as m
@@ -33,7 +33,9 @@ class _Greeting(msgspec.Struct):
 
 
 class WorkerListener:
-    def __init__(self, catalog: Catalog, secret: str, timeout: float, read_lm: LmReader) -> None:
+    def __init__(
+        self, catalog: ModelCatalog, secret: str, timeout: float, read_lm: LmReader
+    ) -> None:
         self._catalog, self._read_lm = catalog, read_lm
         self._secret, self._timeout = secret, timeout
         self._context = zmq.asyncio.Context()

@@ -116,5 +116,5 @@ class Replica:
         return WorkerLost(message, code="worker_lost")
 
 
-def _as_error(failure: m.Failure) -> Exception:
+def _as_error(failure: m.JobFailure) -> Exception:
     return error_for_status(failure.status)(failure.message, param=failure.param, code=failure.code)

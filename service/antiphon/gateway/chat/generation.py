@@ -13,15 +13,19 @@ from antiphon.chat import messages as m
 from antiphon.chat.types import ChatDelta, ChatRequest, join_deltas
 from antiphon.errors import InvalidRequest
 from antiphon.gateway import metrics
-from antiphon.gateway.workers.catalog import Catalog
+from antiphon.gateway.workers.catalog import ModelCatalog
 from antiphon_client.types.generation import GenerationFields, PromptTokensDetails, Usage
 
 
-class Answer:
+class ChatGeneration:
     """Choice `i` of request `r` has the index `r * n + i`."""
 
     def __init__(
-        self, body: GenerationFields, requests: list[ChatRequest], catalog: Catalog, id_prefix: str
+        self,
+        body: GenerationFields,
+        requests: list[ChatRequest],
+        catalog: ModelCatalog,
+        id_prefix: str,
     ) -> None:
         self._catalog, self._asked_for = catalog, body.model
         self._model = catalog.find("chat", body.model)
