@@ -37,12 +37,14 @@ def score_text(
     progress: Progress = lambda stage, fraction: None,
 ) -> TextScore:
     """Score text files, spelled first as the model's own words or tokens are."""
-    normalizer = None
+    normalizer, sources = None, input_files(texts, None, MAX_BYTES)
     if normalize and lm.vocab:
-        normalizer = Normalizer(lm.vocab.alphabet, lm.letter_case, punctuation=True)
+        normalizer = Normalizer.for_model(
+            lm.vocab.alphabet, lm.letter_case, sources[0].opening(), punctuation=True
+        )
     elif normalize:
         normalizer = Normalizer.for_words(lm.words, lm.letter_case)
-    ids, words, _ = read_corpus(input_files(texts, None, MAX_BYTES), normalizer, lm.vocab, progress)
+    ids, words, _ = read_corpus(sources, normalizer, lm.vocab, progress)
     ids = ids[ids != BEGIN]
 
     names = token_names(lm.vocab) if lm.vocab else lm.words

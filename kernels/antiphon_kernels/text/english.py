@@ -16,6 +16,7 @@ ABBREVIATIONS = {
     "approx.": "approximately",
 }
 SYMBOLS = {"&": "and", "+": "plus", "%": "percent", "@": "at", "=": "equals", "°": "degrees"}
+_OWN_WORDS = frozenset(("the", "and", "that", "with", "this", "you", "it", "from", "they", "our"))
 _CURRENCIES = {"$": ("dollar", "cents"), "€": ("euro", "cents"), "£": ("pound", "pence")}
 _ONES = (  # noqa: SIM905
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
@@ -50,6 +51,12 @@ def is_its_alphabet(characters: Iterable[str]) -> bool:
     """Whether there are letters among these, and none but A to Z."""
     letters = {each.lower() for each in characters if each.isalpha()}
     return bool(letters) and letters <= set(ascii_lowercase)
+
+
+def is_its_text(text: str) -> bool:
+    """Whether one word in twenty is among the commonest that are plainly English."""
+    words = text.lower().split()
+    return 20 * sum(word in _OWN_WORDS for word in words) > len(words)
 
 
 def say_money(text: str) -> str:

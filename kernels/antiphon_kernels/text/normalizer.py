@@ -44,19 +44,25 @@ _PLAIN_LETTERS = {
 class Normalizer:
     """Spells text in an alphabet and a letter case. With no alphabet, any letter or digit will do.
 
-    Numbers and symbols are read out in English if the alphabet's letters are the English ones.
-    `punctuation` keeps the marks that the alphabet has. A word that cannot be spelled is left
-    out, and noted in `unspellable`.
+    Numbers and symbols are read out in English if the alphabet has English letters and no digits,
+    or with `say_numbers`. `punctuation` keeps the marks that the alphabet has. A word that cannot
+    be spelled is left out, and noted in `unspellable`.
     """
 
     def __init__(
-        self, alphabet: Set[str] | None, case: LetterCase, *, punctuation: bool = False
+        self,
+        alphabet: Set[str] | None,
+        case: LetterCase,
+        *,
+        punctuation: bool = False,
+        say_numbers: bool = False,
     ) -> None:
         self._case = case
         self._alphabet = alphabet and set(self._fold("".join(alphabet)))
         self._marks = {mark for mark in alphabet or () if punctuation and not _in_words(mark)}
         self._english = english.is_its_alphabet(alphabet or ())
-        self._has_digits = alphabet is None or set("0123456789") <= set(alphabet)
+        has_digits = alphabet is None or set("0123456789") <= set(alphabet)
+        self._says_numbers = say_numbers or (self._english and not has_digits)
         self._joiners = "'" + ("-" if alphabet and "-" in alphabet else "")
         self.unspellable: Counter[str] = Counter()
 
@@ -65,6 +71,23 @@ class Normalizer:
         """Spell text as a word model does: in English letters if nearly all its words are."""
         plain = sum(word.isascii() and not any(map(str.isdigit, word)) for word in words)
         return cls(ENGLISH_ALPHABET if plain >= 0.999 * len(words) else None, case)
+
+    @classmethod
+    def for_model(
+        cls, alphabet: Set[str], case: LetterCase, sample: str, *, punctuation: bool
+    ) -> Self:
+        """Spell the text that begins with `sample` as a speech model with this alphabet would.
+
+        Text in capitals alone says nothing of case, and most words are in lower case. A model of
+        many languages has digits, but writes most English numbers as words.
+        """
+        if case == "mixed" and sample.isupper():
+            case = "lower"
+        has_more_letters = set(alphabet) >= set(ascii_letters) and not english.is_its_alphabet(
+            alphabet
+        )
+        say_numbers = has_more_letters and english.is_its_text(sample)
+        return cls(alphabet, case, punctuation=punctuation, say_numbers=say_numbers)
 
     def sentences(self, text: str) -> list[list[str]]:
         """Normalise a short text."""
@@ -94,7 +117,7 @@ class Normalizer:
                 text = _QUOTE.sub('"', _WRAPPED.sub(r"\1 ", text))
             if not text.isascii():
                 text = _UNSPACED_STOP.sub(" ", text)
-            if self._english and not self._has_digits:
+            if self._says_numbers:
                 text = english.say_money(text)
             yield text.replace("\n", f" {SENTENCE_END} ").split()
 
@@ -111,7 +134,7 @@ class Normalizer:
             short = bare.lower().rstrip(",;:")
             known = english.ABBREVIATIONS
             text = known.get(short) or known.get(short.rstrip(".")) or text
-        if self._english and not self._has_digits and not text.isalpha():
+        if self._says_numbers and not text.isalpha():
             text = english.say(text)
         spelled = [self._spell(word) for word in self._split(text)]
         return [word for word in spelled if word] + [SENTENCE_END] * ends

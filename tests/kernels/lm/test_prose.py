@@ -74,6 +74,21 @@ def test_a_model_that_writes_case_digits_and_punctuation_keeps_them():
     assert spoken(text, Normalizer(alphabet, "mixed")) == "Mr Li sold 42 well-known"
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("The café made $4 in 2021.", "The café made four dollars in twenty twenty one"),
+        ("Das Café hat 2021 geöffnet.", "Das Café hat 2021 geöffnet"),
+        ("THE TEAM IN APAC GREW", "the team in apac grew"),
+    ],
+)
+def test_a_multilingual_model_gets_english_numbers_as_words_and_no_text_in_capitals(text, expected):
+    alphabet = set(ascii_letters + "éöяЯ0123456789.")
+    assert (
+        spoken(text, Normalizer.for_model(alphabet, "mixed", text, punctuation=False)) == expected
+    )
+
+
 def test_any_script_will_do_without_an_alphabet():
     assert (
         spoken("Привет, 42! नमस्ते। 你好。再见", Normalizer(None, "lower"))

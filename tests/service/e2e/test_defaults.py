@@ -11,6 +11,7 @@ from antiphon.cli.main import app
 from antiphon.clips import QUESTION
 from antiphon_client import ApiError, Client
 from antiphon_client.types.live import Completed, Updated
+from antiphon_client.types.service import ModelWeights
 from antiphon_kernels import NGramLM
 from tests.compat.snapshots import RELEASES
 from tests.service.running import Server, wait_for
@@ -117,3 +118,16 @@ def test_the_lm_commands_choose_their_model_as_a_request_does(client, commands):
     for name, mark in (("pieces", "▁a"), ("letters", "|")):
         commands(f"lm compile {name}.arpa -o {name}.alm")
         assert mark in NGramLM.load(f"{name}.alm").words
+
+
+def test_tuning_stores_weights_for_the_transducer_and_keeps_the_released_ones(
+    server, client, commands
+):
+    tune = f"lm tune clips.jsonl --lm tides --beam-size 2 --save --json --url {server.url}"
+    best = json.loads(commands(tune))
+    tides = next(lm for lm in client.lms() if lm.name == "tides")
+    assert (tides.weight, tides.word_bonus) == (0.75, -0.5)
+    assert best["before"]["weight"] < 0.75
+    assert tides.model_weights == {
+        PARAKEET: ModelWeights(weight=best["weight"], word_bonus=best["word_bonus"])
+    }

@@ -56,7 +56,7 @@ def build_lm(
     if base_weight is not None and (base is None or not 0 < base_weight < 1):
         raise LmError("the base's weight must be between 0 and 1, and needs a base LM")
     sources = input_files(texts, name, max_bytes)
-    normalizer = _normalizer(unit, vocab, base) if normalize else None
+    normalizer = _normalizer(unit, vocab, base, sources[0]) if normalize else None
 
     corpus = read_corpus(sources, normalizer, vocab if unit == "token" else None, progress)
     if corpus.left_out:
@@ -111,7 +111,9 @@ def _thresholds(prune: Sequence[int], order: int) -> list[int]:
     return counts + counts[-1:] * (order - len(counts))
 
 
-def _normalizer(unit: Unit, vocab: Vocabulary | None, base: NGramLM | None) -> Normalizer:
+def _normalizer(
+    unit: Unit, vocab: Vocabulary | None, base: NGramLM | None, source: InputFile
+) -> Normalizer:
     """A word must be spelled as in the base to be pooled with it. Decoders fold the case back."""
     if vocab is None:
         return (
@@ -120,4 +122,4 @@ def _normalizer(unit: Unit, vocab: Vocabulary | None, base: NGramLM | None) -> N
             else Normalizer(None, "lower")
         )
     case = base.letter_case if base else vocab.letter_case
-    return Normalizer(vocab.alphabet, case, punctuation=unit == "token")
+    return Normalizer.for_model(vocab.alphabet, case, source.opening(), punctuation=unit == "token")

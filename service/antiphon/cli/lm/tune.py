@@ -7,6 +7,7 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 from antiphon.cli.eval import KeywordsFile, KeywordWeight, Manifest
 from antiphon.cli.flags.decoding import Keywords
@@ -144,10 +145,9 @@ def _how_to_keep(found: "FoundLm", model: "ModelInfo", best: "TrialWeights") -> 
     if not takes_general_weights(model):
         lines += ["", f"[{table}.model_weights.{json.dumps(model.source, ensure_ascii=False)}]"]
     lines += [f"weight = {best.weight}", f"word_bonus = {best.word_bonus}"]
-    return (
-        f"To keep these, upload the LM with ?weight={best.weight:g}&word_bonus={best.word_bonus:g}"
-        ", or put this in antiphon.toml:\n\n" + "\n".join(lines)
-    )
+    query = f"weight={best.weight:g}&word_bonus={best.word_bonus:g}&model={quote(model.name)}"
+    advice = f"To keep these, upload the LM with ?{query}, or put this in antiphon.toml:"
+    return "\n".join([advice, "", *lines])
 
 
 def _as_json(result: "WeightSearchResult", words: int) -> str:
