@@ -35,41 +35,45 @@ def checkpoint_bytes(model: str) -> int:
         return size
     with suppress(Exception):  # loading it then fails, and says why
         files = hub.model_info(model, files_metadata=True, timeout=_TIMEOUT_SECONDS).siblings
-        return _weight_bytes({file.rfilename: file.size or 0 for file in files or ()})
-    return 0
+        size = _weight_bytes({file.rfilename: file.size or 0 for file in files or ()})
+    with suppress(Exception):  # a mirror may serve files and list none
+        url = hub.hf_hub_url(model, "model.safetensors")
+        size = size or hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS).size or 0
+    return size
 
 
 @contextmanager
 def download_progress(model: str) -> Iterator[None]:
     """Log how far the model's download has come. The hub's own bars show only on a terminal."""
     done = threading.Event()
-    threading.Thread(target=_log_progress, args=(model, done), daemon=True).start()
+    threading.Thread(
+        target=_log_progress, args=(model, done, set(_blobs(model, "*.incomplete"))), daemon=True
+    ).start()
     try:
         yield
     finally:
         done.set()
 
 
-def _log_progress(model: str, done: threading.Event) -> None:
+def _log_progress(model: str, done: threading.Event, abandoned: set[Path]) -> None:
+    """`abandoned` are the partial files that were there before, such as a killed process's."""
     total, shown = None, 0
     while not done.wait(_PROGRESS_SECONDS):
+        blobs = set(_blobs(model, "*")) - abandoned
+        if not any(blob.suffix == ".incomplete" for blob in blobs):
+            continue
         with suppress(OSError):  # a file was completed meanwhile
-            if (fetched := _partial_bytes(model)) > shown:
+            if (fetched := sum(blob.stat().st_size for blob in blobs)) > shown:
                 total = checkpoint_bytes(model) if total is None else total
                 shown = fetched
                 of_total = f" of {gigabytes(total)}" if total >= fetched else ""
                 log.info("downloading %s: %s%s", model, gigabytes(fetched), of_total)
 
 
-def _partial_bytes(model: str) -> int:
-    """What the hub's cache holds of the model, if a file of it is incomplete."""
-    from huggingface_hub import constants
+def _blobs(model: str, pattern: str) -> list[Path]:
+    from huggingface_hub.constants import HF_HUB_CACHE
 
-    blobs = list(
-        Path(constants.HF_HUB_CACHE, f"models--{model.replace('/', '--')}").glob("blobs/*")
-    )
-    is_partial = any(blob.suffix == ".incomplete" for blob in blobs)
-    return sum(blob.stat().st_size for blob in blobs) if is_partial else 0
+    return list(Path(HF_HUB_CACHE, f"models--{model.replace('/', '--')}", "blobs").glob(pattern))
 
 
 def _local_weight_bytes(model: str) -> int:
