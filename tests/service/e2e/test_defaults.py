@@ -127,6 +127,7 @@ def test_tuning_stores_weights_for_the_transducer_and_keeps_the_released_ones(
     best = json.loads(commands(tune))
     tides = next(lm for lm in client.lms() if lm.name == "tides")
     assert (tides.weight, tides.word_bonus) == (0.75, -0.5)
+    assert best["model"] == PARAKEET
     assert best["before"]["weight"] < 0.75
     assert tides.model_weights == {
         PARAKEET: ModelWeights(weight=best["weight"], word_bonus=best["word_bonus"])

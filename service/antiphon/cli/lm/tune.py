@@ -77,7 +77,7 @@ def tune(
 
         result = search_weights(errors_at, trials.starting_weights, trials.usual_weight)
 
-    print(_as_json(result, trials.words) if as_json else _report(result, trials.words))
+    print((_as_json if as_json else _report)(result, trials.words, inputs.spec.model))
     note = store(result.best) if store else _how_to_keep(found, inputs.info, result.best)
     print(f"\n{note}", file=sys.stderr if as_json else sys.stdout)
 
@@ -138,7 +138,8 @@ def _how_to_keep(found: "FoundLm", model: "ModelInfo", best: "TrialWeights") -> 
     if found.record:
         return f"Add --save to store these as the defaults of {found.name}."
     if found.path is None:
-        return f"Send lm_weight={best.weight:g} and word_bonus={best.word_bonus:g} with requests."
+        weights = f"lm_weight={best.weight:g} and word_bonus={best.word_bonus:g}"
+        return f"Send {weights} with requests to the model {model.name}."
     name = found.name or re.sub(r"[^A-Za-z0-9_-]+", "-", found.path.name.partition(".")[0])
     table = f"lms.{json.dumps(name) if '.' in name else name.strip('-_') or 'tuned'}"
     lines = [f"[{table}]", f"path = {json.dumps(str(found.path.resolve()), ensure_ascii=False)}"]
@@ -150,13 +151,14 @@ def _how_to_keep(found: "FoundLm", model: "ModelInfo", best: "TrialWeights") -> 
     return "\n".join([advice, "", *lines])
 
 
-def _as_json(result: "WeightSearchResult", words: int) -> str:
+def _as_json(result: "WeightSearchResult", words: int, model: str) -> str:
     def entry(weights: "TrialWeights") -> dict[str, float]:
         return {**weights._asdict(), "wer": 100 * result.errors[weights] / max(1, words)}
 
     held_out = result.held_out_errors
     return json.dumps(
         {
+            "model": model,
             **entry(result.best),
             "before": entry(result.start),
             "held_out_wer": None if held_out is None else 100 * held_out / max(1, words),
@@ -165,13 +167,13 @@ def _as_json(result: "WeightSearchResult", words: int) -> str:
     )
 
 
-def _report(result: "WeightSearchResult", words: int) -> str:
+def _report(result: "WeightSearchResult", words: int, model: str) -> str:
     from antiphon.evaluation.weight_search import TrialWeights
 
     def wer(errors: int) -> str:
         return f"{100 * errors / max(1, words):.2f}"
 
-    lines = ["WER by weight (across) and word bonus (down)"]
+    lines = [f"WER of {model}, by weight (across) and word bonus (down)"]
     lines.append("     " + "".join(f"{weight:>8}" for weight in result.grid.weights))
     for bonus in result.grid.bonuses:
         row = (wer(result.errors[TrialWeights(weight, bonus)]) for weight in result.grid.weights)
