@@ -15,6 +15,7 @@ from antiphon.speech.speech_detection import (
     Probabilities,
     Vad,
     VoicedSpan,
+    likely_speech,
     voiced_spans,
 )
 
@@ -114,12 +115,17 @@ class PauseWindower:
 
     def _cut(self, is_last: bool) -> Window:
         cut = next_cut(self._probabilities[: self._rules.longest], self._rules, is_last)
-        start, end, resume = (
-            min(round((self._first_chunk + chunk) * self._chunk), self._buffer.end) for chunk in cut
-        )
+        start, end, resume = map(self._sample, cut)
+        speech = [
+            (self._sample(cut.start + first), self._sample(cut.start + last))
+            for first, last in likely_speech(self._probabilities[cut.start : cut.end])
+        ]
         clip = self._buffer.read()[start - self._buffer.start : end - self._buffer.start]
         self._buffer.take(resume)
         self._first_chunk += cut.resume
         self._probabilities = self._probabilities[cut.resume :]
         audible = len(clip) >= self._min_samples and clip.min() < clip.max()
-        return Window(clip.copy() if audible else NO_SAMPLES, start, end, resume)
+        return Window(clip.copy() if audible else NO_SAMPLES, start, end, resume, speech)
+
+    def _sample(self, chunk: int) -> int:
+        return min(round((self._first_chunk + chunk) * self._chunk), self._buffer.end)

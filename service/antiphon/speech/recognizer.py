@@ -53,6 +53,7 @@ class Window(NamedTuple):
     start: int
     end: int
     next_start: int | None  # no later window starts before this; None if this is the last
+    speech: Sequence[tuple[int, int]] = ()  # where words are expected, if the model may skip some
 
 
 class Hypothesis(NamedTuple):

@@ -17,12 +17,13 @@ Probabilities = NDArray[np.float32]  # [chunks]
 
 CHUNK_SECONDS = 0.032  # of audio, for each probability of speech
 
+_LIKELY = 0.5
 _POSSIBLE = 0.2  # a chunk below this probability is part of a pause
 # The start of a tone or a note passes for a voice, but more briefly or less surely than a word.
 _EVIDENCE = ((0.95, 2), (0.8, 5), (0.5, 8))  # any one of: a probability, and chunks that reach it
 _BLOCK_SECONDS = 1.024  # the gain is set anew for each
 _GAIN_BLOCKS = 16  # from the peak of this many
-_PEAK, _MAX_GAIN = 0.25, 1000.0
+_PEAK, _MAX_GAIN = 0.5, 1000.0
 
 
 class VadStream(Protocol):
@@ -42,11 +43,20 @@ class VoicedSpan(NamedTuple):
 
 
 def voiced_spans(probabilities: Probabilities) -> list[VoicedSpan]:
-    edges = np.flatnonzero(np.diff(probabilities >= _POSSIBLE, prepend=False, append=False))
     return [
         VoicedSpan(start, end, _is_speech(probabilities[start:end]))
-        for start, end in edges.reshape(-1, 2).tolist()
+        for start, end in _runs(probabilities >= _POSSIBLE)
     ]
+
+
+def likely_speech(probabilities: Probabilities) -> list[tuple[int, int]]:
+    """The runs of chunks that are more likely speech than not."""
+    return _runs(probabilities >= _LIKELY)
+
+
+def _runs(flags: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def _is_speech(run: Probabilities) -> bool:

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 
 from antiphon.speech.arrays import NO_SAMPLES, Samples
 from antiphon.speech.batcher import LIVE_FINAL_SLACK, Batcher, file_slack
 from antiphon.speech.language_id import SAMPLE_CHARACTERS
+from antiphon.speech.missed_speech import FRAMINGS, Gap, GapFinder, with_words
 from antiphon.speech.recognizer import DecodeConfig, Encoding, Hypothesis, Recognizer, Window
 from antiphon.speech.segments import Segmenter, SentenceCaser
 from antiphon.speech.types import Alternative, Segment, Word
@@ -38,6 +40,7 @@ class RecognitionStream:
         self._is_live, self._offset = live_since is not None, live_since or 0.0
         self._windower = recognizer.windower(lead_in)
         self._decoder = recognizer.window_decoder(self._offset)
+        self._gaps = GapFinder(self._rate, self._offset)
         self._caser = SentenceCaser.for_model(recognizer.description)
         self._segmenter = Segmenter(self._caser)
         self._encoding: deque[tuple[Window, asyncio.Future[Encoding]]] = deque()
@@ -68,13 +71,16 @@ class RecognitionStream:
         for window in windows:
             is_whole = not self._window_count and window.start >= 0 and window.next_start is None
             self._window_count += 1
-            self._seconds_served += len(window.samples) / self._rate
-            slack = LIVE_FINAL_SLACK if self._is_live else file_slack(self._seconds_served)
             config = self.config if is_whole and self._recognizer.decodes_on_device else None
-            self._encoding.append((window, self._batcher.submit(window.samples, slack, config)))
+            self._encoding.append((window, self._encode(window, config)))
             while len(self._encoding) > self._recognizer.windows_ahead:
                 segments += await self._decode_oldest()
         return segments
+
+    def _encode(self, window: Window, config: DecodeConfig | None) -> asyncio.Future[Encoding]:
+        self._seconds_served += len(window.samples) / self._rate
+        slack = LIVE_FINAL_SLACK if self._is_live else file_slack(self._seconds_served)
+        return self._batcher.submit(window.samples, slack, config)
 
     async def _decode_oldest(self) -> list[Segment]:
         window, future = self._encoding.popleft()
@@ -82,6 +88,13 @@ class RecognitionStream:
         words, endings = await asyncio.to_thread(
             self._decoder.decode, window, encoding, self.config
         )
+        self._gaps.add(window)
+        settled = len(words) - len(endings[0].words) if endings else len(words)
+        words = await self._with_missed_words(words[:settled], is_last=False)
+        if endings:
+            ending = await self._with_missed_words(endings[0].words, is_last=True)
+            found = [word for word in ending if word not in endings[0].words]
+            words, endings = words + ending, [with_words(each, found) for each in endings]
         if window.next_start is not None:
             self.seconds_done = window.next_start / self._rate
             return self._remembered(self._segmenter.feed(words))
@@ -93,6 +106,19 @@ class RecognitionStream:
             shared = self._words[: len(self._words) - len(endings[0].words)]
             self.alternatives = tuple(self._whole(shared, ending) for ending in endings)
         return segments
+
+    async def _with_missed_words(self, final: Sequence[Word], is_last: bool) -> list[Word]:
+        words = list(final)
+        for framing in FRAMINGS:
+            for gap in self._gaps.find(words, is_last, framing):
+                words = sorted(words + await self._transcribe(gap), key=lambda word: word.start)
+        self._gaps.advance(words)
+        return words
+
+    async def _transcribe(self, gap: Gap) -> list[Word]:
+        encoding = await self._encode(gap.window, None)
+        decode = self._recognizer.window_decoder(self._offset).decode
+        return gap.fit((await asyncio.to_thread(decode, gap.window, encoding, self.config)).final)
 
     def _remembered(self, segments: list[Segment]) -> list[Segment]:
         if len(self.opening) < SAMPLE_CHARACTERS:

@@ -16,11 +16,16 @@ def words_after(last: Word | None, words: Sequence[Word], until: float) -> list[
         distances = {
             index: abs(word.start - last.start)
             for index, word in enumerate(words)
-            if abs(word.start - last.start) <= _SLACK_SECONDS and _bare(word) == _bare(last)
+            if abs(word.start - last.start) <= _SLACK_SECONDS and is_same_word(word, last)
         }
         if distances:
             return list(words[min(distances, key=distances.__getitem__) + 1 :])
     return [word for word in words if (word.start + word.end) / 2 > until]
+
+
+def is_same_word(one: Word, other: Word) -> bool:
+    """But for letter case and punctuation."""
+    return _bare(one) == _bare(other)
 
 
 def _bare(word: Word) -> str:

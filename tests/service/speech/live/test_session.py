@@ -172,7 +172,8 @@ def test_options_hold_from_the_open_item_on_and_refused_ones_change_nothing():
 def test_options_can_change_deep_inside_a_long_item_without_harming_a_word():
     async def script(caller, speller):
         caller.send(manual(), *pieces(spoken("A PaN ON TOP " * 80)))
-        await until(lambda: len("".join(texts(caller.events, "delta"))) > 20)
+        await until(lambda: speller.batches.count([20.0]) == 2 and not caller.unread)
+        await until(lambda: len("".join(texts(caller.events, "delta"))) > 220)  # past any preview
         caller.send(manual(keywords=("pen",)), *pieces(spoken("A PaN ON TOP " * 80)))
 
     text = text_of(converse(script)).lower() + " "
