@@ -36,6 +36,7 @@ class Gap(NamedTuple):
 
     def fit(self, words: Sequence[Word]) -> list[Word]:
         """The window's words, within the gap, less a neighbour that reached into it."""
+        words = [word for word in words if any(map(str.isalnum, word.text))]
         if words and self.before is not None and is_same_word(words[0], self.before):
             words = words[1:]
         if words and self.after is not None and is_same_word(words[-1], self.after):
@@ -92,7 +93,7 @@ class GapFinder:
             if sum(b - a for a, b in spans) > least:
                 margin = round(_MARGIN_SECONDS * self._rate)
                 first, last = max(spans[0][0] - margin, low), min(spans[-1][1] + margin, high)
-                framed = self._frame(window, first, last, framing)
+                framed = self._frame(window, first, last, framing)._replace(speech=spans)
                 times = self._seconds(first), self._seconds(last)
                 yield Gap(framed, *times, before, after, least_words=1 if has_no_words else 2)
 

@@ -34,6 +34,8 @@ class PauseRules:
     short_pause: int = _chunks(0.25)  # the least at which windows meet without overlapping
     padding: int = _chunks(0.4)  # kept on either side of speech
     context: int = _chunks(2.5)  # on either side of a cut that is not at a pause
+    stride: int = _chunks(0.16)  # windows that overlap start a multiple apart, to share frames
+    reach: int = _chunks(10.0)  # after speech, for which what may be a faint voice is kept too
     keeps_all: bool = False  # whether what is not speech is transcribed too
 
 
@@ -45,9 +47,18 @@ class Cut(NamedTuple):
     resume: int  # where the search for the one after it starts
 
 
-def next_cut(probabilities: Probabilities, rules: PauseRules, is_last: bool) -> Cut:
-    """`probabilities` cover one longest window, or else (`is_last`) the rest of the recording."""
+def next_cut(probabilities: Probabilities, rules: PauseRules, is_last: bool, trusted: int) -> Cut:
+    """`probabilities` cover one longest window, or else (`is_last`) the rest of the recording.
+
+    The first `trusted` of them are within reach of earlier speech.
+    """
     size, spans = len(probabilities), voiced_spans(probabilities)
+    spans = [
+        span._replace(is_speech=True)
+        if span.start < trusted and likely_speech(probabilities[span.start : span.end])
+        else span
+        for span in spans
+    ]
     start, end = (0, size) if rules.keeps_all else _first_passage(spans, size, rules)
     if start == end:
         # A word may have begun at the end, and what is in doubt just before it belongs to it.
@@ -67,7 +78,8 @@ def next_cut(probabilities: Probabilities, rules: PauseRules, is_last: bool) -> 
         return Cut(first, middle, middle)
     lowest = size * 2 // 3
     least_voiced = lowest + int(probabilities[lowest : size - rules.context].argmin())
-    return Cut(first, least_voiced + rules.context, least_voiced - rules.context)
+    resume = least_voiced - rules.context
+    return Cut(first, least_voiced + rules.context, resume - (resume - first) % rules.stride)
 
 
 def _first_passage(spans: list[VoicedSpan], size: int, rules: PauseRules) -> tuple[int, int]:
@@ -90,6 +102,7 @@ class PauseWindower:
         self._chunk = CHUNK_SECONDS * sample_rate
         self._buffer = SampleBuffer()
         self._first_chunk = 0  # where the buffer and the probabilities start
+        self._trusted_until = 0
         self._probabilities: Probabilities = NO_SAMPLES
 
     def feed(self, samples: Samples) -> list[Window]:
@@ -114,11 +127,15 @@ class PauseWindower:
         return windows
 
     def _cut(self, is_last: bool) -> Window:
-        cut = next_cut(self._probabilities[: self._rules.longest], self._rules, is_last)
+        probabilities = self._probabilities[: self._rules.longest]
+        cut = next_cut(probabilities, self._rules, is_last, self._trusted_until - self._first_chunk)
+        for span in voiced_spans(probabilities[: cut.end]):
+            if span.is_speech:
+                self._trusted_until = self._first_chunk + span.end + self._rules.reach
         start, end, resume = map(self._sample, cut)
         speech = [
             (self._sample(cut.start + first), self._sample(cut.start + last))
-            for first, last in likely_speech(self._probabilities[cut.start : cut.end])
+            for first, last in likely_speech(probabilities[cut.start : cut.end])
         ]
         clip = self._buffer.read()[start - self._buffer.start : end - self._buffer.start]
         self._buffer.take(resume)

@@ -23,7 +23,7 @@ _POSSIBLE = 0.2  # a chunk below this probability is part of a pause
 _EVIDENCE = ((0.95, 2), (0.8, 5), (0.5, 8))  # any one of: a probability, and chunks that reach it
 _BLOCK_SECONDS = 1.024  # the gain is set anew for each
 _GAIN_BLOCKS = 16  # from the peak of this many
-_PEAK, _MAX_GAIN = 0.5, 1000.0
+_PEAK, _MAX_GAIN = 0.25, 1000.0
 
 
 class VadStream(Protocol):

@@ -5,6 +5,7 @@ import itertools
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import tokenizers
 import torch
@@ -16,7 +17,15 @@ from antiphon.speech.families import describe_model
 from antiphon.speech.service import open_service
 from antiphon.speech.types import SpeechSpec
 from tests.service.speech.harness import text_of, transcribe, words_of
-from tests.service.speech.tiny import LETTERS, PIECES, save_parakeet, save_wav2vec2
+from tests.service.speech.tiny import (
+    CASED_PIECES,
+    LETTERS,
+    PIECES,
+    save_parakeet,
+    save_transducer,
+    save_wav2vec2,
+    tiny_transducer,
+)
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
@@ -69,6 +78,20 @@ def test_a_model_is_served_as_its_own_files_describe_it(
             assert word.start / frame_seconds == pytest.approx(round(word.start / frame_seconds))
             assert word.start < word.end <= len(clip) / 16_000
             assert 0 < word.confidence <= 1
+
+
+@pytest.mark.parametrize("kind", ["TDT", "RNNT"])
+def test_a_transducer_is_served_with_the_tokens_that_transformers_gives(tmp_path, noises, kind):
+    loudness = np.random.default_rng(0).uniform(0.05, 1, 200).astype(np.float32).repeat(400) ** 2
+    folder = save_transducer(tmp_path, kind)
+    clips = [noise * loudness[: len(noise)] for noise in (noises[0], noises[3])]
+    service, results = served(SpeechSpec(folder, runtime="torch", vad_filter=False), clips)
+    assert (service.info.tokens, service.info.default_lm) == (tuple(CASED_PIECES), "none")
+    model, extractor = tiny_transducer(kind)
+    for clip, events in zip(clips, results, strict=True):
+        inputs = extractor(clip, sampling_rate=16_000, return_tensors="pt")
+        tokens = model.generate(**inputs, max_new_tokens=500).sequences[0].tolist()
+        assert text_of(events) == describe_model(folder).vocab.text(tokens) != ""
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ from tests.service.speech.harness import (
     transcribed,
     words_of,
 )
+from tests.service.speech.sounds import NO_SPEECH
 
 
 def read(path):
@@ -54,8 +55,8 @@ def test_speech_comes_out_in_sentence_case_with_times_and_confidences(model):
     assert all(0.5 < word.confidence <= 1 for word in words)
 
 
-def test_noise_and_a_few_samples_give_an_empty_transcript(model):
-    for audio in (hiss(2), QUESTION[3000:3399], hiss(0.026)):
+def test_noise_music_and_a_few_samples_give_an_empty_transcript(model):
+    for audio in (*NO_SPEECH.values(), QUESTION[3000:3399], hiss(0.026)):
         assert text_of(transcribed(model, audio)) == ""
 
 

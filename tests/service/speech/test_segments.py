@@ -38,6 +38,23 @@ def test_segments_are_cut_at_pauses_and_put_in_sentence_case(text, expected):
     assert [segment.text for segment in segments_of(text)] == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Well, ________ I think so. Do you?", ["Well, I think so.", "Do you?"]),
+        (
+            "Ask Dr. Okafor or J. Lee. So do I. Yes",
+            ["Ask Dr. Okafor or J. Lee.", "So do I.", "Yes"],
+        ),
+        ("At 5 p.m. we go. *iPhones stay", ["At 5 p.m. we go.", "iPhones stay"]),
+        (f"And then {'_' * 20} nothing", ["And then", "nothing"]),
+    ],
+)
+def test_segments_follow_sentences_if_the_model_punctuates(text, expected):
+    caser = SentenceCaser(recase=False, english=True, punctuates=True)
+    assert [segment.text for segment in segments_of(text, caser)] == expected
+
+
 def test_i_is_a_capital_only_in_english_and_mixed_case_is_left_alone():
     assert segments_of("tutti i giorni", SentenceCaser(True, False))[0].text == "Tutti i giorni"
     assert segments_of("eBay in NYC", SentenceCaser(False, True))[0].text == "eBay in NYC"

@@ -9,6 +9,7 @@ from antiphon.speech.redecoding_previewer import RedecodingPreviewer
 from antiphon.speech.runtimes.base import probe_clips
 from antiphon.speech.speech_detection import Vad, has_speech
 from antiphon.speech.transducer.encoder import Encoder
+from antiphon.speech.transducer.latin_script import are_written_in_latin, is_latin, latin_only
 from antiphon.speech.transducer.noise_floor import with_noise_floor
 from antiphon.speech.transducer.window_decoder import TransducerWindowDecoder
 from antiphon.speech.types import DecodeOptions
@@ -32,6 +33,7 @@ class TransducerRecognizer:
         self.decodes_on_device = False
         self.pause_rules = PauseRules(keeps_all=not vad_filter)
         self._encoder, self._network, self._vad = encoder, network, vad
+        self._latin_network = latin_only(network, description.vocab)
         self._rate = description.sample_rate
 
     @property
@@ -43,9 +45,11 @@ class TransducerRecognizer:
         return self._encoder.notes
 
     def make_decoder(self, lm: NGramLM | None, options: DecodeOptions) -> TransducerDecoder:
+        stays_latin = are_written_in_latin(options.languages or self.description.languages)
+        stays_latin = stays_latin and is_latin([*options.keywords, *options.keyword_weights])
         return TransducerDecoder(
             self.description.vocab,
-            self._network,
+            self._latin_network if stays_latin else self._network,
             lm,
             lm_weight=options.lm_weight,
             word_bonus=options.word_bonus,

@@ -14,6 +14,11 @@ from antiphon_kernels import Result
 
 _UNDECIDED_SECONDS = 20.0
 
+# A note, a knock or a cough can pass for a short word, and the model then guesses one, most often
+# "Yeah.". So in a window with no longer run of speech than this, a word needs some confidence.
+_BRIEF_SECONDS = 0.55
+_LEAST_CONFIDENCE, _LEAST_CONFIDENCE_OF_YEAH = 0.35, 0.7
+
 
 class _Stretch(NamedTuple):
     """Frames that follow one another in the recording as they do in the search."""
@@ -21,6 +26,7 @@ class _Stretch(NamedTuple):
     first_frame: int  # in the search
     start: int  # in samples
     end: int
+    is_brief: bool
 
 
 class TransducerWindowDecoder:
@@ -37,7 +43,8 @@ class TransducerWindowDecoder:
         self, window: Window, encoding: NDArray[np.float32] | Result | None, config: DecodeConfig
     ) -> DecodedWords:
         if isinstance(encoding, Result):
-            self._stretches = [_Stretch(0, window.start, window.start + len(window.samples))]
+            end = window.start + len(window.samples)
+            self._stretches = [_Stretch(0, window.start, end, self._is_brief(window))]
             return self._words_of(encoding)
         words = []
         if config is not self._config and self._seam is None:
@@ -75,7 +82,7 @@ class TransducerWindowDecoder:
             last = frame_at((window.next_start + window.end) / 2)
             self._seam = window.start + last * self._hop
         start, end = (min(window.start + at * self._hop, window.end) for at in (first, last))
-        self._stretches.append(_Stretch(self._frames, start, end))
+        self._stretches.append(_Stretch(self._frames, start, end, self._is_brief(window)))
         self._frames += last - first
         settled = self._stream.feed(encoding[first:last])
         words = self._in_seconds(settled)
@@ -92,7 +99,7 @@ class TransducerWindowDecoder:
 
     def _in_seconds(self, words: Iterable[antiphon_kernels.Word]) -> list[Word]:
         def seconds(frame: int, within: int) -> float:
-            first_frame, start, end = self._stretches[self._stretch_index(within)]
+            first_frame, start, end, _ = self._stretches[self._stretch_index(within)]
             sample = min(start + (frame - first_frame) * self._hop, end)
             return round(self._offset + sample / self._rate, 3)
 
@@ -106,7 +113,18 @@ class TransducerWindowDecoder:
                 word.is_keyword,
             )
             for word in words
+            if not (self._stretches[self._stretch_index(word.start)].is_brief and _is_guess(word))
         ]
+
+    def _is_brief(self, window: Window) -> bool:
+        runs = [end - start for start, end in window.speech]
+        return bool(runs) and max(runs) < _BRIEF_SECONDS * self._rate
 
     def _stretch_index(self, frame: int) -> int:
         return max(bisect_right(self._stretches, frame, key=lambda each: each.first_frame) - 1, 0)
+
+
+def _is_guess(word: antiphon_kernels.Word) -> bool:
+    is_yeah = word.text.lower().startswith("yeah")
+    least = _LEAST_CONFIDENCE_OF_YEAH if is_yeah else _LEAST_CONFIDENCE
+    return word.confidence < least and not word.is_keyword
