@@ -6,25 +6,24 @@ _QUESTION = "In one sentence, what does a speech recogniser do?"
 
 
 def demo(url: flag.Url = None) -> None:
-    """Transcribe a bundled clip with and without an LM, and stream a chat answer."""
-    from antiphon.chat.types import ChatSpec
+    """Transcribe bundled clips without keywords and with them, and stream a chat answer."""
+    from antiphon import clips
     from antiphon.cli.private_service import connect
-    from antiphon.clips import JARGON, JARGON_KEYWORDS
-    from antiphon.speech.types import BUILTIN_LM, NO_LM, SpeechSpec
+    from antiphon.kinds import KINDS
 
     if not url:
         print("Starting the service. The first run downloads and prepares the models.", flush=True)
-    with connect(url, speech=SpeechSpec(), chat=ChatSpec()) as client:
-        print(f"\nA synthetic voice says:  {JARGON.text}")
-        for label, lm, weights in (
-            ("With no LM", NO_LM, {}),
-            (f"With the {BUILTIN_LM} LM", BUILTIN_LM, {}),
-            ("With LM and keywords", BUILTIN_LM, dict.fromkeys(JARGON_KEYWORDS, 1.0)),
-            ("With them at weight 2", BUILTIN_LM, dict.fromkeys(JARGON_KEYWORDS, 2.0)),
+    with connect(url, **{kind: KINDS[kind].defaults[0] for kind in ("speech", "chat")}) as client:
+        for clip, keywords in (
+            (clips.JARGON, clips.JARGON_KEYWORDS),
+            (clips.NAME, clips.NAME_KEYWORDS),
         ):
-            result = client.transcribe(JARGON.path, lm=lm, keyword_weights=weights)
-            print(f"{label + ':':<25}{result.text}", flush=True)
-        print(f"The keywords were:       {', '.join(JARGON_KEYWORDS)}")
+            print(f"\nA synthetic voice says:  {clip.text}")
+            print(f"The model alone:         {client.transcribe(clip.path).text}", flush=True)
+            print(f"The keywords:            {', '.join(keywords)}")
+            print(
+                f"With them:               {client.transcribe(clip.path, keywords=keywords).text}"
+            )
         print(f"\nYou:       {_QUESTION}\nAssistant: ", end="")
         for chunk in client.chat_stream(_QUESTION, max_tokens=80, temperature=0):
             print(chunk.text, end="", flush=True)

@@ -27,3 +27,4 @@ WALK = BundledClip(
 )
 QUESTION = BundledClip(_FOLDER / "question.flac", "What is the capital of France?")
 NAME = BundledClip(_FOLDER / "name.flac", "When does Doctor Okafor arrive?")
+NAME_KEYWORDS = ("Okafor",)

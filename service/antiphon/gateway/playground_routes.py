@@ -17,7 +17,7 @@ _SWAGGER = Path(str(files("fastapi_swagger.resources")))
 
 _SAMPLES = (
     ("At the pharmacy", clips.JARGON, clips.JARGON_KEYWORDS),
-    ("An unusual name", clips.NAME, ("Okafor",)),
+    ("An unusual name", clips.NAME, clips.NAME_KEYWORDS),
     ("Everyday words", clips.WALK, ()),
 )
 
