@@ -36,4 +36,7 @@ def load(spec: SpeechSpec, description: ModelDescription, device: str) -> Recogn
     network = TransducerNetwork.from_tensors(
         {name: checkpoint.read(name) for name in names}, AutoConfig.from_pretrained(spec.model)
     )
-    return TransducerRecognizer(encoder, network, description, load_vad(), spec.vad_filter, device)
+    on_gpu = device != "cpu" and spec.runtime != "torch"
+    return TransducerRecognizer(
+        encoder, network, description, load_vad(), spec.vad_filter, device, decode_on_device=on_gpu
+    )

@@ -8,6 +8,7 @@ from antiphon.speech.recognizer import DecodeConfig, Encoding, ModelDescription
 from antiphon.speech.redecoding_previewer import RedecodingPreviewer
 from antiphon.speech.runtimes.base import probe_clips
 from antiphon.speech.speech_detection import Vad, has_speech
+from antiphon.speech.transducer.device_decoding import DeviceDecoding
 from antiphon.speech.transducer.encoder import Encoder
 from antiphon.speech.transducer.latin_script import are_written_in_latin, is_latin, latin_only
 from antiphon.speech.transducer.noise_floor import with_noise_floor
@@ -25,12 +26,15 @@ class TransducerRecognizer:
         vad: Vad,
         vad_filter: bool = True,
         device: str = "cpu",
+        decode_on_device: bool = False,
     ) -> None:
         """`vad` finds the pauses to cut at and, with `vad_filter`, the audio to leave out."""
         self.description, self.device = description, device
         self.batch_limits = encoder.batch_limits
         self.windows_ahead = max(1, int(self.batch_limits.padded_seconds) // 60)
-        self.decodes_on_device = False
+        plain = TransducerDecoder(description.vocab, network)
+        self._gpu = DeviceDecoding(device, plain) if decode_on_device else None
+        self.decodes_on_device = self._gpu is not None and self._gpu.path != "cpu"
         self.pause_rules = PauseRules(keeps_all=not vad_filter)
         self._encoder, self._network, self._vad = encoder, network, vad
         self._latin_network = latin_only(network, description.vocab)
@@ -38,11 +42,11 @@ class TransducerRecognizer:
 
     @property
     def paths(self) -> dict[str, str]:
-        return {"decoder": "cpu", **self._encoder.paths}
+        return {"decoder": self._gpu.path if self._gpu else "cpu", **self._encoder.paths}
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self._encoder.notes
+        return (*self._encoder.notes, *(self._gpu.notes if self._gpu else ()))
 
     def make_decoder(self, lm: NGramLM | None, options: DecodeOptions) -> TransducerDecoder:
         stays_latin = are_written_in_latin(options.languages or self.description.languages)
@@ -59,7 +63,10 @@ class TransducerRecognizer:
     def encode(
         self, clips: Sequence[Samples], configs: Sequence[DecodeConfig] = ()
     ) -> Sequence[Encoding]:
-        return self._encoder.encode([with_noise_floor(clip) for clip in clips])
+        clips = [with_noise_floor(clip) for clip in clips]
+        if configs and self._gpu:
+            return self._gpu.decode(*self._encoder.encode_on_device(clips), configs)
+        return self._encoder.encode(clips)
 
     def has_speech(self, clip: Samples) -> bool:
         if len(clip) < self._encoder.min_samples:
