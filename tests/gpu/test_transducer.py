@@ -33,6 +33,14 @@ families = pytest.mark.parametrize("durations", [TDT, RNNT], ids=["tdt", "rnnt"]
 searches = pytest.mark.parametrize("search", [GREEDY, BEAM], ids=["greedy", "beam"])
 
 
+def large_case():
+    case, rng = random_case(0, None, TDT, [9, 4], 8192 - 28), np.random.default_rng(0)
+    return case._replace(
+        network=random_network(rng, case.models.vocab, TDT, width=640),
+        frames=rng.normal(0, 1.5, (2, 9, 640)).astype(np.float32),
+    )
+
+
 def count_waits(call):
     """How often torch waits for the device, other than when it is told to in so many words."""
     with warnings.catch_warnings(record=True) as caught:
@@ -69,13 +77,8 @@ def test_beams_of_any_size_agree_with_the_reference(device, beam_size, n_best):
 
 @searches
 def test_a_network_of_parakeets_size_agrees_under_tf32_and_autocast(device, search, tf32):
-    case, rng = random_case(0, None, TDT, [9, 4], 8192 - 28), np.random.default_rng(0)
-    case = case._replace(
-        network=random_network(rng, case.models.vocab, TDT, width=640),
-        frames=rng.normal(0, 1.5, (2, 9, 640)).astype(np.float32),
-    )
     with torch.autocast("cuda"):
-        checks.case_agrees(device, FASTEST, case, search)
+        checks.case_agrees(device, FASTEST, large_case(), search)
 
 
 @searches
@@ -129,14 +132,19 @@ def test_the_host_does_not_wait_at_each_step(device, search):
     assert waits("triton+graph", 120) <= 2 + steps // STEPS_PER_WAIT < steps / 4
 
 
-def test_graphs_outlast_an_emptied_allocator(device):
-    case = random_case(0, "word", TDT, [20, 9])
-    for search in (BEAM, GREEDY) * 2:
-        checks.case_agrees(device, FASTEST, case, search)
+def test_a_graph_outlasts_others_and_an_emptied_allocator(device, monkeypatch):
+    """The network is large enough for cuBLAS to use its workspace."""
+    monkeypatch.setattr(graphs_on(device), "cache", GraphCache(2, 1 << 30))
+    case = large_case()
+    expected = checks.case_agrees(device, FASTEST, case, BEAM)
+    for seed in range(3):
+        checks.case_agrees(device, FASTEST, random_case(seed, "token", TDT, [9]), GREEDY)
         gc.collect()
         torch.cuda.empty_cache()
-        litter = [torch.full((1 << size,), -1, device=device) for size in range(22)]
-        del litter
+        with graphs_on(device).exclusive():
+            litter = [torch.full((1 << size,), -1, device=device) for size in range(24)]
+        checks.assert_same_paths(checks.decode(device, FASTEST, case, BEAM), expected)
+        assert all((tensor == -1).all() for tensor in litter)
 
 
 def test_a_graph_keeps_its_network_alive_until_it_is_evicted(device, monkeypatch):

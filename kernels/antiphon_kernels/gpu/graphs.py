@@ -37,6 +37,10 @@ class DeviceGraphs:
 
     The graphs share their scratch memory. That is safe because they run one at a time, and keep
     nothing there from one run to the next. On the CPU there is only the cache and the lock.
+
+    They are recorded on a stream that runs nothing, so that cuBLAS's workspace for it is part of
+    that scratch. PyTorch frees a stream's workspace with any graph that was recorded there, and
+    anywhere else the other graphs would go on writing to memory that is no longer theirs.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -44,6 +48,7 @@ class DeviceGraphs:
         self.cache = GraphCache(MAX_GRAPHS, MAX_HELD_BYTES)
         self._lock = threading.RLock()
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._recording_stream: torch.cuda.Stream | None = None
         self._sharing: weakref.WeakSet[torch.cuda.CUDAGraph] = weakref.WeakSet()
 
     @contextmanager
@@ -73,7 +78,9 @@ class DeviceGraphs:
         # A pool ends with its last graph, so one of them is held while its pool is joined.
         neighbour = next(iter(self._sharing), None)
         pool = torch.cuda.graph_pool_handle() if neighbour is None else neighbour.pool()
-        with _capture_lock:
+        if neighbour is None:  # of another priority, as PyTorch hands out each stream many times
+            self._recording_stream = torch.cuda.Stream(self.device, priority=-1)
+        with _capture_lock, torch.cuda.stream(self._recording_stream):
             # In a stricter mode, memory that any thread frees meanwhile can break the capture.
             graph.capture_begin(pool=pool, capture_error_mode="relaxed")
             try:
