@@ -65,10 +65,14 @@ class ModelKind:
 
 
 def _speech_memory(spec: SpeechSpec, checkpoint: int, on_gpu: bool) -> int:
-    """Checkpoints hold 32-bit weights. On a CPU, `auto` keeps a large model's in 8 bits."""
-    if spec.runtime in ("torch", "onnx"):
-        return checkpoint
-    return checkpoint // (2 if on_gpu or spec.runtime in ("bf16", "int16") else 3)
+    """Checkpoints hold 32-bit weights. On a CPU, `auto` keeps a large model's in 8 bits.
+
+    A small one is loaded whole before its runtime makes a copy.
+    """
+    if on_gpu:
+        return checkpoint // (1 if spec.runtime == "torch" else 2)
+    share = {"torch": 1, "onnx": 1, "bf16": 2, "int16": 2}.get(spec.runtime, 3)
+    return max(checkpoint // share, min(2 * checkpoint, 800_000_000))
 
 
 def _chat_memory(spec: ChatSpec, checkpoint: int, on_gpu: bool) -> int:

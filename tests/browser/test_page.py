@@ -13,6 +13,7 @@ from tests.browser.playground import KEY, PHONE
 from tests.browser.proxy import under_prefix
 from tests.service.gateway.chat_scripts import DONE
 from tests.service.gateway.media import sndfile, tone
+from tests.service.running import Server
 from tests.service.scripted import ScriptedWorker
 
 pytestmark = pytest.mark.browser
@@ -65,6 +66,21 @@ def test_status_shows_each_ranks_shard_and_the_load_as_it_changes(ui, service):
     ui.tab("Transcribe").button("Speak").click()
     ui.tab("Status")
     ui.wait(lambda: facts(load)["Live streams"] == "2", "the stream and its plain twin")
+
+
+def test_a_model_loads_when_it_is_picked_and_one_that_fails_says_why(visit):
+    config = '[speech.absent]\nmodel = "./absent"\nload = "on_demand"\n'
+    with Server(config + '[speech.spare]\nload = "on_demand"') as server:
+        ui = visit(server.url).ready()
+        ui.choose("Choose a file", WALK.path)
+        expect(ui.alert).to_contain_text("no such folder")
+        models = ui.page.locator("#speech-model")
+        expect(models.locator("option")).to_have_text(["absent (failed)", "spare (not loaded)"])
+        models.select_option("spare")
+        assert "river" in ui.transcript()
+        ui.tab("Status")
+        expect(ui.page.get_by_role("article", name="absent")).to_contain_text("no such folder")
+        expect(ui.page.get_by_role("article", name="spare")).to_contain_text("Memory: ")
 
 
 def test_nothing_from_a_model_a_file_or_an_error_becomes_markup(visit, gateway):

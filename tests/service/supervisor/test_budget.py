@@ -40,6 +40,7 @@ def test_a_speech_model_is_estimated_at_its_runtimes_precision():
 
     assert 1.1 * GB < estimate()["cpu"] < 1.4 * GB < 2.5 * GB < estimate(runtime="torch")["cpu"]
     assert estimate(devices=("cpu", "cpu"))["cpu"] == 2 * estimate()["cpu"]
+    assert estimate_memory(KINDS["speech"], SpeechSpec(), 380_000_000, False)["cpu"] > GB
     assert estimate(has_gpu=True) == {"cpu": 0.4 * GB, "cuda:0": 1.75 * GB}
 
 
