@@ -13,6 +13,7 @@ from antiphon.chat.types import ChatSpec
 from antiphon.cli.private_service import private_service
 from antiphon.config import Settings
 from antiphon.errors import StartupError
+from antiphon.gateway.server import GatewayServer
 from antiphon.supervisor import machine, model_supervisor
 from antiphon_client import ApiError, Client
 from tests.service.running import wait_for
@@ -37,7 +38,7 @@ class Service:
             machine, "process_memory", lambda pids, with_children=True: GB * with_children
         )
 
-    def start(self, *, memory=100 * GB, are_defaults=False, **tables):
+    def start(self, *, memory=100 * GB, are_defaults=False, prepare=None, **tables):
         self._monkeypatch.setattr(machine, "usable_memory", lambda: int(memory))
         settings = Settings(data_dir=self.folder / "data")
         settings.chat = {
@@ -48,7 +49,7 @@ class Service:
             with self.file(name, "model.safetensors").open("wb") as weights:
                 weights.truncate(GB)
         settings.kinds_with_defaults.update(["chat"] * are_defaults)
-        url = self._stack.enter_context(private_service(settings)).url
+        url = self._stack.enter_context(private_service(settings, prepare)).url
         key = settings.api_keys[0]
         self.client = self._stack.enter_context(Client(url, api_key=key, retries=0))
         headers = {"Authorization": f"Bearer {key}"}
@@ -166,6 +167,22 @@ def test_a_default_that_does_not_fit_gives_way_to_the_next(service, caplog):
     assert service.client.status().ready
     assert service.ask("gpt-4o-mini").model == "small"
     assert service.refusal("large").code == "insufficient_memory"
+
+
+def test_a_default_that_failed_is_the_default_again_once_it_loads(service):
+    service.file("best", "broken").touch()
+    service.start(are_defaults=True, best={}, spare=ON_DEMAND)
+    service.file("best", "broken").unlink()
+    answers = [service.ask(name).model for name in ("default", "best", "default")]
+    assert answers == ["spare", "best", "best"]
+
+
+def test_a_pull_loads_every_model_in_turn_even_if_they_do_not_fit_together(service):
+    service.file("frail", "broken").touch()
+    tables = dict.fromkeys(("frail", "early", "last"), ON_DEMAND)
+    service.start(memory=1.5 * GB, prepare=GatewayServer.load_each_model, **tables)
+    assert service.states() == {"frail": "failed", "early": "unloaded", "last": "loaded"}
+    assert 'antiphon_model_loads_total{model="early",outcome="loaded"}' in service.metrics()
 
 
 def test_the_service_does_not_start_if_no_default_of_a_kind_can(service):
