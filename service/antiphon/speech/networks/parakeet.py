@@ -17,7 +17,7 @@ from antiphon.speech.networks.weights import Weights
 _LOG_GUARD = 2**-24
 _STD_GUARD = 1e-5
 
-_HEADS = {
+HEADS = {
     "parakeet_ctc": "ctc_head",
     "parakeet_rnnt": "encoder_projector",
     "parakeet_tdt": "encoder_projector",
@@ -25,7 +25,7 @@ _HEADS = {
 
 
 def supports(config: Any) -> bool:
-    if config.model_type not in _HEADS:
+    if config.model_type not in HEADS:
         return False
     encoder = config.encoder_config
     return bool(
@@ -58,7 +58,7 @@ class Parakeet(Network):
         self.subsampling = Subsampling(encoder, weights)
         self.input_scale = math.sqrt(encoder.hidden_size) if encoder.scale_input else 1.0
         self.conformer = conformer or Conformer(encoder, weights)
-        self.head = weights.linear(_HEADS[config.model_type], bias=True)
+        self.head = weights.linear(HEADS[config.model_type], bias=True)
 
     def frame_count(self, samples: int) -> int:
         return -(-(samples // self.mel_hop) // self.subsampling.factor)
@@ -94,7 +94,8 @@ class Parakeet(Network):
         return rows
 
     def _encode(self, hidden: Tensor, layout: Layout) -> Tensor:
-        output: Tensor = self.head(self.conformer(hidden * self.input_scale, layout)).float()
+        hidden = self.conformer(hidden * self.input_scale, layout)
+        output = layout.for_each_clip(self.head, hidden).float()  # so it rounds as it would alone
         return output.log_softmax(-1) if self.gives_log_probs else output
 
     def _features(self, samples: Tensor, lengths: Tensor) -> Tensor:

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from antiphon.speech.networks import parakeet
-from antiphon.speech.runtimes.int8 import tile
+from antiphon.speech.runtimes.int8 import matmul
 from antiphon.speech.transducer.encoder import load_encoder
 from antiphon.speech.types import SpeechSpec
 from tests.service.speech.test_int16 import needs_avx2
@@ -65,7 +65,7 @@ def test_a_batch_gives_what_transformers_gives_for_each_clip_alone(
         ("onnx-int8", "onnx-int8", 0.05),
         ("bf16", "torch-bf16", 0.03),
         pytest.param("int16", "torch-int16", 1e-3, marks=needs_avx2),
-        pytest.param("auto", f"int8-{tile.FASTEST.name}", 0.05, marks=needs_avx2),
+        pytest.param("auto", f"int8-{matmul.instructions()}", 0.05, marks=needs_avx2),
     ],
 )
 def test_each_runtime_is_within_its_rounding_of_torch(runtime, path, tolerance, folder, noises):

@@ -9,7 +9,7 @@ from antiphon.speech.networks.parakeet import Parakeet
 from antiphon.speech.networks.weights import Checkpoint, PlainWeights, StreamedWeights
 from antiphon.speech.runtimes.base import check_output, probe_clips
 from antiphon.speech.runtimes.eager import TorchRuntime
-from antiphon.speech.runtimes.int8 import tile
+from antiphon.speech.runtimes.int8 import matmul, tile
 from antiphon.speech.runtimes.int8.cache import Tensors, open_cached
 from antiphon.speech.runtimes.int8.conformer import Int8Conformer
 from antiphon.speech.runtimes.int8.weights import Int8Weights
@@ -24,7 +24,7 @@ class Int8Runtime(TorchRuntime):
     def __init__(self, config: Any, extractor: Any, weights: Int8Weights) -> None:
         conformer = Int8Conformer(config.encoder_config, weights)
         super().__init__(Parakeet(config, extractor, weights, conformer))
-        self.paths = {"acoustic": f"int8-{tile.FASTEST.name}"}
+        self.paths = {"acoustic": f"int8-{matmul.instructions()}"}
 
 
 def open_int8(config: Any, extractor: Any, checkpoint: Checkpoint) -> tuple[Int8Runtime, list[str]]:
@@ -39,6 +39,7 @@ def open_int8(config: Any, extractor: Any, checkpoint: Checkpoint) -> tuple[Int8
         plain = TorchRuntime(Parakeet(config, extractor, StreamedWeights(checkpoint.read)))
         for index, output in enumerate(plain.run(probe_clips(plain.network.hop))):
             tensors[f"probe:{index}"] = torch.tensor(output)
+        logger.info("converted the encoder's weights; compiling and checking its kernels")
         return tensors
 
     def checked(tensors: Tensors) -> Int8Runtime:

@@ -16,7 +16,7 @@ from antiphon_kernels.files import atomic_write, cache_dir
 
 logger = logging.getLogger(__name__)
 
-_FORMAT = 1  # raise it when the rounding, the layout or the choice of tensors changes
+_FORMAT = 2  # raise it when the rounding, the layout or the choice of tensors changes
 
 Tensors = dict[str, Tensor]
 Opened = TypeVar("Opened")

@@ -48,9 +48,10 @@ class _Layer:
         def matrix(*parts: str, bias: bool = config.attention_bias, **options: Any) -> Int8Matrix:
             return weights.matrix([f"{name}.{part}" for part in parts], bias, **options)
 
+        # These two norms' biases are most of their output. The others' offset its mean.
         self._feed_forward1, self._feed_forward2 = (
             (
-                matrix(f"{part}.linear1", norm=f"{name}.norm_{part}"),
+                matrix(f"{part}.linear1", norm=f"{name}.norm_{part}", folds_norm_bias=True),
                 matrix(f"{part}.linear2", first=SILU, scale=0.5),
             )
             for part in ("feed_forward1", "feed_forward2")

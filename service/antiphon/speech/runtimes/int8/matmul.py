@@ -7,10 +7,9 @@ import numpy as np
 import torch
 
 from antiphon.speech.networks.conformer import NORM_EPSILON
-from antiphon.speech.runtimes.int8 import tile, vectors
+from antiphon.speech.runtimes.int8 import amx, tile, vectors
 from antiphon.speech.runtimes.int8.quantize import (
     GROUP,
-    GROUP_WORDS,
     HEADER_WORDS,
     INPUT_LIMITS,
     WEIGHT_LIMITS,
@@ -26,10 +25,14 @@ from antiphon_kernels.jit import helper, kernel, math_kernel
 
 AS_IT_IS, LAYER_NORM, SILU = range(3)  # what is done to the input first
 
-_multiply_tile, _TILE_PANELS = tile.tile_kernel(tile.FASTEST), tile.FASTEST.panels
+_multiply_tile = tile.tile_kernel(tile.FASTEST)
+# Rows, panels, the depth of one step, and the most bytes that a step prefetches.
+_VECTOR_TILE = ROWS, tile.FASTEST.panels, GROUP, tile.MOST_PREFETCHED
+_AMX_TILE = amx.ROWS, amx.PANELS, amx.DEPTH, amx.DEPTH * amx.PANELS * PANEL
 _COLUMN_MULTIPLE = PANEL * max(each.panels for each in tile.INSTRUCTION_SETS)
 _TASK_ROWS = 8
-_BLOCK_ROWS = 64 * ROWS  # that meet a tile's weights in one go
+_BLOCK_ROWS = 2 * ROWS * amx.ROWS  # that meet a tile's weights in one go
+USES_AMX = amx.request()
 _NO_NORM = np.zeros((2, 0), np.float32)
 
 
@@ -39,14 +42,18 @@ class QuantizedWeights(NamedTuple):
     shape: tuple[int, ...]  # outputs and depth, before padding
 
 
+def instructions() -> str:
+    return "amx" if USES_AMX else tile.FASTEST.name
+
+
 def quantize_weights(weights: Floats, bias: Floats | None) -> QuantizedWeights:
     """From [outputs, depth]. Zeros pad both to whole tiles."""
     outputs, depth = weights.shape
-    padded = np.pad(weights, ((0, -outputs % _COLUMN_MULTIPLE), (0, -depth % GROUP)))
+    padded = np.pad(weights, ((0, -outputs % _COLUMN_MULTIPLE), (0, -depth % amx.DEPTH)))
     rows = np.empty((len(padded), row_words(padded.shape[1])), np.int32)
     _quantize_weights(padded, random_signs(padded.shape[1]), rows)
-    groups = rows[:, HEADER_WORDS:].reshape(len(rows), -1, GROUP_WORDS)
-    unsigned = groups[:, :, :-1] ^ np.int32(-0x7F7F7F80)  # adds 128 to each byte
+    values = rows[:, HEADER_WORDS : HEADER_WORDS + padded.shape[1] // 4]
+    unsigned = values ^ np.int32(-0x7F7F7F80)  # adds 128 to each byte
     panels = torch.from_numpy(unsigned.reshape(len(rows) // PANEL, PANEL, -1)).transpose(1, 2)
     affine = np.zeros((2, len(rows)), np.float32)
     affine[0], affine[1, :outputs] = rows[:, 0].view(np.float32), 0 if bias is None else bias
@@ -55,8 +62,11 @@ def quantize_weights(weights: Floats, bias: Floats | None) -> QuantizedWeights:
 
 def new_rows(count: int, width: int) -> Floats:
     """Room for an output. Rows start on cache lines, and not all on the same few of the cache."""
-    padded = width + -width % _COLUMN_MULTIPLE + LANES
-    return torch.empty(count, padded, dtype=torch.float32).numpy()
+    return _aligned(count, width + -width % _COLUMN_MULTIPLE + LANES)
+
+
+def _aligned(count: int, width: int) -> Floats:
+    return torch.empty(count, width, dtype=torch.float32).numpy()
 
 
 class Int8Matrix:
@@ -68,10 +78,12 @@ class Int8Matrix:
         self.outputs, depth = weights.shape
         signs = random_signs(4 * weights.panels.shape[1])
         self._arguments = (weights.panels, weights.affine, signs, depth, first, norm)
+        self._row_words = row_words(len(signs))
 
     def __call__(self, x: Floats, out: Floats, threads: int, add: bool = False) -> None:
         """Write, or add, to `out`, from `new_rows`. Zeros pad x's rows to whole vectors."""
-        _matmul(x, *self._arguments, out, add, threads)
+        rows = _aligned(len(x) + -len(x) % amx.ROWS, self._row_words).view(np.int32)
+        _matmul(x, *self._arguments, rows[: len(x)], out, add, threads, USES_AMX)
 
 
 @helper
@@ -129,23 +141,39 @@ def _quantize_inputs(
 
 @kernel
 def _multiply(
-    rows: Words, panels: Words, affine: Floats, out: Floats, add: bool, threads: int, counter: Words
+    rows: Words,
+    panels: Words,
+    affine: Floats,
+    out: Floats,
+    add: bool,
+    threads: int,
+    on_amx: bool,
+    counter: Words,
 ) -> None:
     """A task is one tile's columns. Its successor's weights come from memory while it runs."""
-    across, groups = len(panels) // _TILE_PANELS, 4 * panels.shape[1] // GROUP
-    tasks, tile_bytes = across * -(-len(rows) // _BLOCK_ROWS), _TILE_PANELS * panels.strides[0]
+    height, width, step, fastest = _AMX_TILE if on_amx else _VECTOR_TILE
+    across, steps = len(panels) // width, 4 * panels.shape[1] // step
+    tasks, tile_bytes = across * -(-len(rows) // _BLOCK_ROWS), width * panels.strides[0]
+    if on_amx:
+        amx.claim_registers()
     task = next_task(counter)
     while task < tasks:
         following = next_task(counter) if task + threads < tasks else task  # leave others theirs
-        start, panel = task // across * _BLOCK_ROWS, task % across * _TILE_PANELS
+        start, panel = task // across * _BLOCK_ROWS, task % across * width
         stop, column = min(start + _BLOCK_ROWS, len(rows)), panel * PANEL
         ahead = (following % across - task % across) * tile_bytes
-        pace = min(-(-tile_bytes // (groups * -(-(stop - start) // ROWS))), tile.MOST_PREFETCHED)
-        for row in range(start, stop, ROWS):
-            inputs, outputs = rows[row : min(row + ROWS, stop)], out[row:, column:]
-            _multiply_tile(inputs, panels[panel:], affine[:, column:], outputs, add, ahead, pace)
-            ahead += pace * groups
+        pace = min(-(-tile_bytes // (steps * -(-(stop - start) // height))), fastest)
+        weights, scaling = panels[panel:], affine[:, column:]
+        for row in range(start, stop, height):
+            inputs, outputs = rows[row : min(row + height, stop)], out[row:, column:]
+            if on_amx:
+                amx.multiply_tile(inputs, weights, scaling, outputs, add, ahead, pace)
+            else:
+                _multiply_tile(inputs, weights, scaling, outputs, add, ahead, pace)
+            ahead += pace * steps
         task = following if following > task else next_task(counter)
+    if on_amx:
+        amx.release_registers()
 
 
 @math_kernel(parallel={"prange": True})
@@ -157,13 +185,14 @@ def _matmul(
     depth: int,
     first: int,
     norm: Floats,
+    rows: Words,
     out: Floats,
     add: bool,
     threads: int,
+    on_amx: bool,
 ) -> None:
-    rows = np.empty((len(x), HEADER_WORDS + len(signs) // GROUP * GROUP_WORDS), np.int32)
     counters = np.zeros((2, 1), np.int64)
     for _ in numba.prange(threads):
         _quantize_inputs(x, signs, depth, first, norm, new_floats(len(signs)), counters[0], rows)
     for _ in numba.prange(threads):
-        _multiply(rows, panels, affine, out, add, threads, counters[1])
+        _multiply(rows, panels, affine, out, add, threads, on_amx, counters[1])

@@ -6,8 +6,9 @@ over all its values. Inputs and weights are rotated alike, so their dot products
 
 Each row then gets the finest step that keeps it within its `Limits`. It becomes 32-bit words:
 
-    its step, as a float; -128 * the sum of its values;
-    for each group of 32 values: their bytes, then -128 * the sum of each half, in 16 bits each
+    one cache line, which starts with its step, as a float, and -128 * the sum of its values;
+    its values, as bytes;
+    for each group of 32 values, -128 * the sum of each half, in 16 bits each
 
 A half of a group is every second pair in it. `tile` says what the sums and the limits are for.
 """
@@ -24,7 +25,7 @@ from antiphon_kernels.jit import helper
 Words = NDArray[np.int32]
 
 GROUP = 2 * LANES
-HEADER_WORDS, GROUP_WORDS = 2, GROUP // 4 + 1
+HEADER_WORDS = LINE_WORDS = 16
 _LARGEST_BLOCK = 1024  # of values that are rotated together
 
 
@@ -46,7 +47,9 @@ def random_signs(depth: int) -> Floats:
 
 
 def row_words(depth: int) -> int:
-    return HEADER_WORDS + depth // GROUP * GROUP_WORDS
+    """Whole cache lines."""
+    words = HEADER_WORDS + depth // 4 + depth // GROUP
+    return words + -words % LINE_WORDS
 
 
 @helper
@@ -56,12 +59,12 @@ def quantize_row(values: Floats, signs: Floats, limits: Limits, out: Words) -> N
     step = _finest_step(values, limits)
     scale, row_sum = splat(1 / step), np.int32(0)
     for group in range(len(values) // GROUP):
-        start, word = group * GROUP, HEADER_WORDS + group * GROUP_WORDS
+        start, word = group * GROUP, HEADER_WORDS + group * GROUP // 4
         first = vectors.store_rounded(out, word, load(values, start) * scale)
         second = vectors.store_rounded(out, word + LANES // 4, load(values, start + LANES) * scale)
         sums = vectors.alternate_pair_sums(first + second) * -128.0
         low, high = np.int32(vectors.lane(sums, 0)), np.int32(vectors.lane(sums, 2))
-        out[word + GROUP_WORDS - 1] = (low & 0xFFFF) | (high << 16)
+        out[HEADER_WORDS + len(values) // 4 + group] = (low & 0xFFFF) | (high << 16)
         row_sum += low + high
     out[0] = np.float32(step / np.sqrt(block)).view(np.int32)
     out[1] = row_sum

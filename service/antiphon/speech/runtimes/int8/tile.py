@@ -22,12 +22,12 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from antiphon.speech.runtimes.int8.quantize import GROUP_WORDS, HEADER_WORDS
+from antiphon.speech.runtimes.int8.quantize import GROUP, HEADER_WORDS
 from antiphon.speech.runtimes.memory import ArrayMemory
-from antiphon_kernels.llvm import I32, I64, declare, prefetch
+from antiphon_kernels.llvm import I32, I64, declare
 
 ROWS, PANEL = 6, 16
-_QUADS = GROUP_WORDS - 1  # words of four inputs in a group
+_QUADS = GROUP // 4  # words of four inputs in a group
 MOST_PREFETCHED = 64 * _QUADS  # bytes for each group
 
 
@@ -49,8 +49,8 @@ INSTRUCTION_SETS = (  # fastest first
     InstructionSet("avx-vnni", "avxvnni", 8, 2, True),
     InstructionSet("avx2", "avx2", 8, 2, False),
 )
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-AVAILABLE = [each for each in INSTRUCTION_SETS if {f"+{each.feature}", "+fma"} <= set(_FEATURES)]
+FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
+AVAILABLE = [each for each in INSTRUCTION_SETS if {f"+{each.feature}", "+fma"} <= FEATURES]
 FASTEST = (AVAILABLE or INSTRUCTION_SETS)[0]
 
 
@@ -80,6 +80,29 @@ def tile_kernel(instructions: InstructionSet) -> Any:
     return multiply_tile
 
 
+def write_sums(
+    builder: Any,
+    sums: Any,
+    row: Any,
+    column: int,
+    x: ArrayMemory,
+    affine: ArrayMemory,
+    out: ArrayMemory,
+    add: Any,
+) -> None:
+    """Scale one vector of whole sums, and store it or add it to what is there."""
+    floats, offset = ir.VectorType(ir.FloatType(), sums.type.count), I64(4 * column)
+    gain, bias = (affine.load(which, offset, floats) for which in (0, 1))
+    scale = builder.fmul(x.broadcast(row, I64(0), floats), gain)
+    value = builder.fadd(builder.fmul(builder.sitofp(sums, floats), scale), bias)
+    before = out.at(row, offset, floats)
+    with builder.if_else(add) as (adding, replacing):
+        with adding:
+            builder.store(builder.fadd(value, builder.load(before, align=1)), before, align=1)
+        with replacing:
+            builder.store(value, before, align=1)
+
+
 class _Tile:
     """Emits the instructions for one number of rows."""
 
@@ -102,15 +125,16 @@ class _Tile:
                 signature = ir.FunctionType(ir.VoidType(), [total.type])
                 builder.asm(signature, "", "r", [total], side_effect=True)
         halves = {place: cgutils.alloca_once(builder, self.words) for place in self.places}
+        after_values = self._offset(I64(4 * HEADER_WORDS), self.panels.shape[1], 4)
         with cgutils.for_range(builder, builder.udiv(self.panels.shape[1], I64(_QUADS))) as group:
-            in_x = self._offset(I64(4 * HEADER_WORDS), group.index, 4 * GROUP_WORDS)
+            in_x = self._offset(I64(4 * HEADER_WORDS), group.index, GROUP)
             if not has_vnni:
-                in_sums = builder.add(in_x, I64(4 * _QUADS))
+                in_sums = self._offset(after_values, group.index, 4)
                 for (row, _), half in halves.items():
                     builder.store(self.x.broadcast(row, in_sums, self.words), half)
-            wanted = self.panels.at(0, builder.add(ahead, builder.mul(group.index, pace)), I32)
+            wanted = builder.add(ahead, builder.mul(group.index, pace))
             for quad in range(_QUADS):
-                prefetch(builder, wanted, quad * MOST_PREFETCHED // _QUADS)
+                self.panels.prefetch(builder.add(wanted, I64(quad * MOST_PREFETCHED // _QUADS)))
                 word = self._offset(I64(quad), group.index, _QUADS)
                 self._multiply(
                     builder.add(in_x, I64(4 * quad)), word, self.sums if has_vnni else halves
@@ -121,21 +145,9 @@ class _Tile:
                     builder.store(builder.add(builder.load(total), widened), total)
 
     def write(self, affine: ArrayMemory, out: ArrayMemory, add: Any) -> None:
-        builder, floats = self.builder, ir.VectorType(ir.FloatType(), self.kind.lanes)
         for (row, vector), total in self.sums.items():
-            offset = I64(4 * self.kind.lanes * vector)
-            gain, bias = (affine.load(which, offset, floats) for which in (0, 1))
-            scale = builder.fmul(self.x.broadcast(row, I64(0), floats), gain)
-            value = builder.fmul(builder.sitofp(builder.load(total), floats), scale)
-            value = builder.fadd(value, bias)
-            before = out.at(row, offset, floats)
-            with builder.if_else(add) as (adding, replacing):
-                with adding:
-                    builder.store(
-                        builder.fadd(value, builder.load(before, align=1)), before, align=1
-                    )
-                with replacing:
-                    builder.store(value, before, align=1)
+            sums, column = self.builder.load(total), self.kind.lanes * vector
+            write_sums(self.builder, sums, row, column, self.x, affine, out, add)
 
     def _offset(self, start: Any, index: Any, size: int) -> Any:
         return self.builder.add(start, self.builder.mul(index, I64(size)))

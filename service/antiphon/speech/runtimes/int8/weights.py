@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from antiphon.speech.networks.parakeet import HEADS
 from antiphon.speech.networks.weights import PlainWeights
 from antiphon.speech.runtimes.int8.matmul import (
     AS_IT_IS,
@@ -17,6 +18,9 @@ from antiphon.speech.runtimes.int8.matmul import (
 )
 from antiphon.speech.runtimes.int8.vectors import LANES, Floats
 from antiphon.speech.runtimes.threads import kernel_threads
+
+# A hundredth of the multiplications, which would give a fifth of the squared error.
+_UNROUNDED = ("encoder.subsampling.layers.", *HEADS.values())
 
 
 class Int8Weights:
@@ -31,12 +35,14 @@ class Int8Weights:
     def tensor(self, name: str) -> Tensor:
         return self.derived(name, lambda: self.plain.tensor(name))
 
-    def norm(self, name: str) -> Floats:
+    def norm(self, name: str, bias: bool = True) -> Floats:
         """A layer norm's gains and biases."""
-        parts = (self.plain.tensor(f"{name}.{part}") for part in ("weight", "bias"))
-        return self.derived(name, lambda: torch.stack(list(parts))).numpy()
+        gains, biases = self.tensor(f"{name}.weight"), self.tensor(f"{name}.bias")
+        return torch.stack([gains, biases * bias]).numpy()
 
     def linear(self, *names: str, bias: bool) -> nn.Module:
+        if names[0].startswith(_UNROUNDED):
+            return PlainWeights(self.tensor).linear(*names, bias=bias)
         return _Int8Linear(self.matrix(names, bias))
 
     def matrix(
@@ -45,19 +51,25 @@ class Int8Weights:
         bias: bool,
         first: int = AS_IT_IS,
         norm: str | None = None,
+        folds_norm_bias: bool = False,
         scale: float = 1.0,
     ) -> Int8Matrix:
-        """The layers side by side, after `first` or the named layer norm, times `scale`."""
+        """The layers side by side, after `first` or the named layer norm, times `scale`.
+
+        A norm's bias that is folded into the layers' own is never rounded.
+        """
         keys = [f"{names[0]}:{part}" for part in ("panels", "affine", "shape")]
         if keys[0] not in self._stored:
             weight, biases = self.plain.affine(names, bias)
+            if folds_norm_bias:
+                biases = nn.functional.linear(self.plain.tensor(f"{norm}.bias"), weight, biases)
             made = quantize_weights(weight.numpy(), None if biases is None else biases.numpy())
             parts = (made.panels, made.affine * np.float32(scale), np.array(made.shape))
             self._stored |= zip(keys, map(torch.from_numpy, parts), strict=True)
         panels, affine, shape = (self._stored[key].numpy() for key in keys)
         weights = QuantizedWeights(panels, affine, tuple(shape.tolist()))
         if norm:
-            return Int8Matrix(weights, LAYER_NORM, self.norm(norm))
+            return Int8Matrix(weights, LAYER_NORM, self.norm(norm, bias=not folds_norm_bias))
         return Int8Matrix(weights, first)
 
 
