@@ -2,8 +2,11 @@
 
 import pytest
 
+from antiphon_kernels.decoding.paths import describe_difference
 from antiphon_kernels.transducer.backend import SearchOptions
-from tests.kernels.transducer.cases import RNNT, TDT
+from antiphon_kernels.transducer.reference import ReferenceBackend
+from antiphon_kernels.transducer.reference import search as reference_search
+from tests.kernels.transducer.cases import RNNT, TDT, random_case
 from tests.kernels.transducer.gpu import checks
 from tests.kernels.transducer.gpu.checks import BEAM, GREEDY
 
@@ -85,3 +88,23 @@ def test_many_greedy_searches_agree(interpreted, seed, unit, durations):
 def test_many_beam_searches_agree(interpreted, seed, search, unit, durations):
     case = seed, unit, durations, [16, 5] if durations else [7, 2], [0, 10, 40][seed]
     interpreted(checks.back_ends_agree, "triton", search, *case)
+
+
+@slow
+@pytest.mark.parametrize(("seed", "constant"), [(4, "TAIL_TOKENS"), (14, "STALL_TOKENS")])
+def test_the_beam_recombines_and_drops_what_has_stalled(interpreted, monkeypatch, seed, constant):
+    search, arguments = SearchOptions(4, 1, 2, 2, 2.0, 1.5), (seed, None, TDT, [16])
+    interpreted(checks.back_ends_agree, "triton", search, *arguments)
+
+    models, network, *batch = random_case(*arguments)
+    [[with_rule]] = ReferenceBackend(models, network).decode(*batch, search)
+    monkeypatch.setattr(reference_search, constant, 1000)
+    [[without]] = ReferenceBackend(models, network).decode(*batch, search)
+    assert describe_difference(with_rule, without), "the case shows nothing"
+
+
+@slow
+@pytest.mark.parametrize(("seed", "n_best"), [(1, 1), (3, 3)])
+def test_a_beam_with_few_candidates_agrees(interpreted, seed, n_best):
+    search = SearchOptions(4, n_best, 2, 2, 2.0, 1.5)
+    interpreted(checks.back_ends_agree, "triton", search, seed, None, TDT, [16])
