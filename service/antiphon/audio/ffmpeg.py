@@ -3,11 +3,13 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import chain, islice
+from typing import Any
 
 import av
 import numpy as np
 
-from antiphon.audio.source import BROKEN_OFF, AudioBlock, FileView, Samples
+from antiphon.audio.source import BROKEN_OFF, AudioBlock, FileView, Samples, skip_seconds
 from antiphon.errors import InvalidRequest
 
 # Only containers that hold their own samples. Playlists (HLS, DASH, concat) name other files.
@@ -18,7 +20,15 @@ _OPTIONS = {
     ),
     "protocol_whitelist": "none",
 }
+# Before version 19, PyAV fails on a tag that is not UTF-8 unless it is given this argument.
+_LENIENT_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
+# Those whose timestamps count from the start. A broadcast's clock can be reset on the way.
+_SEEKABLE = {"aac", "flac", "matroska", "mov", "mp3", "ogg"}
 _GUESSED_DURATIONS = {"aac", "ac3", "amr", "dts", "eac3", "loas", "mpeg", "mpegts", "wav"}
+_SEEK_MARGIN_SECONDS = 0.75
+_UNSETTLED_FRAMES = 1  # after a seek, its time may be wrong
 _LARGEST_OGG_PAGE = 65_307
 _SMALLEST_GAP_SECONDS = 0.1  # timestamps jitter below this
 _LONGEST_GAP_SECONDS = 600  # a longer jump is a clock that was reset, not a silence
@@ -27,7 +37,7 @@ _LONGEST_GAP_SECONDS = 600  # a longer jump is a clock that was reset, not a sil
 class FfmpegSource:
     """Raises `av.FFmpegError` for a file that it cannot open."""
 
-    def __init__(self, view: FileView, longest: float) -> None:
+    def __init__(self, view: FileView) -> None:
         self._view = view
         self._container = _open(view)
         tracks = [track for track in self._container.streams.audio if track.codec_context]
@@ -40,16 +50,57 @@ class FfmpegSource:
         self._track = (default or tracks)[0]
         self.channels = max(1, self._track.codec_context.channels)
         self._header_duration = self._stated_duration()
-        with closing(view.reopened()) as scan:
-            held = _scanned_duration(scan, self._track.index, longest)
-        self.stated_duration = held or self._header_duration
         self.warnings: list[str] = []
 
-    def blocks(self) -> Iterator[AudioBlock]:
-        """Samples in order, with silence for what is missing, so times match a player's."""
+    def measure(self, longest: float) -> float | None:
+        with closing(self._view.reopened()) as scan:
+            return _scanned_duration(scan, self._track.index, longest) or self._header_duration
+
+    def blocks(self, start: int = 0) -> Iterator[AudioBlock]:
         clock = (self._container.start_time or 0) / av.time_base
-        seconds = 0.0
-        for frame in self._frames():
+        if start and self._container.format.name.partition(",")[0] in _SEEKABLE:
+            if (blocks := self._seek(start, clock)) is not None:
+                return blocks
+            self._rewind()
+        return skip_seconds(self._timed(self._frames(), clock, 0), start)
+
+    def close(self) -> None:
+        self._container.close()
+
+    def _seek(self, start: int, origin: float) -> Iterator[AudioBlock] | None:
+        """None if the file's timestamps do not lead to the second `start`."""
+        first = next(self._frames(), None)
+        if first is None or first.time is None:
+            return None
+        if first.time - origin <= _SMALLEST_GAP_SECONDS:
+            origin = first.time
+        try:
+            target = (origin + start - _SEEK_MARGIN_SECONDS) / (self._track.time_base or 1)
+            self._container.seek(int(target), stream=self._track)
+        except (av.FFmpegError, OverflowError):
+            return None
+        frames = self._frames()
+        frame = next(islice(frames, _UNSETTLED_FRAMES, None), None)
+        if frame is None or frame.time is None or not 0 <= frame.time - origin <= start:
+            return None
+        self.warnings.clear()  # of packets that lean on those before the seek
+        seconds = frame.time - origin
+        return skip_seconds(
+            self._timed(chain([frame], frames), frame.time, seconds), start - seconds
+        )
+
+    def _rewind(self) -> None:
+        index = self._track.index
+        self._container.close()
+        self._container = _open(self._view)
+        self._track = next(track for track in self._container.streams.audio if track.index == index)
+        self.warnings.clear()
+
+    def _timed(
+        self, frames: Iterator[av.AudioFrame], clock: float, seconds: float
+    ) -> Iterator[AudioBlock]:
+        """Samples in order, with silence for what is missing, so times match a player's."""
+        for frame in frames:
             gap = (frame.time or 0) - clock if frame.pts is not None else 0
             if _SMALLEST_GAP_SECONDS < gap < _LONGEST_GAP_SECONDS:
                 yield from _silence(gap, frame.layout.nb_channels, frame.sample_rate)
@@ -65,9 +116,6 @@ class FfmpegSource:
             cut_short = seconds < (self._header_duration or 0) - 0.5
         if cut_short:
             self._warn(BROKEN_OFF)
-
-    def close(self) -> None:
-        self._container.close()
 
     def _frames(self) -> Iterator[av.AudioFrame]:
         damaged = False
@@ -102,7 +150,8 @@ class FfmpegSource:
 
 def _open(view: FileView) -> av.container.InputContainer:
     view.seek(0)
-    return av.open(view, "r", options=_OPTIONS, metadata_errors="ignore")
+    container: av.container.InputContainer = av.open(view, "r", options=_OPTIONS, **_LENIENT_TAGS)
+    return container
 
 
 def _scanned_duration(view: FileView, track: int, longest: float) -> float:

@@ -1,5 +1,6 @@
 """Reads an audio file of any format in pieces."""
 
+import logging
 import math
 import threading
 from collections.abc import Iterator
@@ -17,10 +18,13 @@ from antiphon.audio.sndfile import SIGNATURES, SndfileSource
 from antiphon.audio.source import AudioSource, FileView, Samples
 from antiphon.errors import InvalidRequest, TooLarge
 
+log = logging.getLogger(__name__)
+
 PIECE_SECONDS = 2
 
 _RATES = range(100, 1_536_001)
 _CODEC_PADDING_SECONDS = 0.5
+_LEAD_IN_SECONDS = 1  # for codecs and filters to settle; at whole seconds all rates are in step
 _LOUDEST = 1e6  # float files are sometimes scaled like integers; nothing real is beyond this
 
 
@@ -28,17 +32,25 @@ class AudioReader:
     """Mono pieces at `rate`: of one channel, or of all channels mixed. Its methods block."""
 
     def __init__(
-        self, file: IO[bytes], rate: int, channel: int | None = None, longest: float = math.inf
+        self,
+        file: IO[bytes],
+        rate: int,
+        channel: int | None = None,
+        longest: float = math.inf,
+        *,
+        start: int | None = None,
     ) -> None:
+        """With `start`, it reads from that second on, and does not measure the file."""
+        self._start = start or 0
         self._rate, self._channel, self._longest = rate, channel, longest
         self._view = FileView(file.fileno())
         try:
-            self._source = _open_source(self._view, longest)
+            self._source = _open_source(self._view)
         except BaseException:
             self._view.close()
             raise
         self.channels = self._source.channels
-        self.stated_duration = self._source.stated_duration
+        self.stated_duration = self._source.measure(longest) if start is None else None
         self.duration = 0.0  # of what has been read
         self._had_bad_samples = False
         self._pieces = self._cut(self._resampled())
@@ -62,13 +74,13 @@ class AudioReader:
     def _resampled(self) -> Iterator[Samples]:
         self._check_length((self.stated_duration or 0) - _CODEC_PADDING_SECONDS)
         resampler = Resampler(self._rate)
-        for samples, rate in self._source.blocks():
+        for samples, rate in self._source.blocks(self._start):
             if rate not in _RATES:
                 raise InvalidRequest(f"the file claims a sample rate of {rate} Hz", param="file")
             self.duration += samples.shape[1] / rate
             self._check_length(self.duration)
             yield resampler.feed(self._mono(self._finite(samples)), rate)
-        if not self.duration:
+        if not (self.duration or self._start):
             raise InvalidRequest("the file holds no audio samples", param="file")
         yield resampler.flush()
 
@@ -106,16 +118,37 @@ class AudioReader:
             raise TooLarge(message, param="file")
 
 
-def read_audio(path: str | Path, sample_rate: int) -> Samples:
-    """A whole file at once, mixed to mono."""
-    with Path(path).open("rb") as file, closing(AudioReader(file, sample_rate)) as reader:
-        pieces = [np.zeros(0, np.float32)]
-        while (piece := reader.read()) is not None:
+def read_audio(
+    path: str | Path,
+    sample_rate: int,
+    offset: float = 0,
+    duration: float | None = None,
+    channel: int | None = None,
+) -> Samples:
+    """A file or a span of it, as one channel or the mix of all. Warnings are logged.
+
+    A span costs about what it holds. What lies past the file's end is not in the result.
+    """
+    start = max(0, math.floor(offset) - _LEAD_IN_SECONDS)
+    first = round(offset * sample_rate) - start * sample_rate
+    last = None if duration is None else first + round(duration * sample_rate)
+    with (
+        Path(path).open("rb") as file,
+        closing(AudioReader(file, sample_rate, channel, start=start)) as reader,
+    ):
+        if channel is not None and not 0 <= channel < reader.channels:
+            message = f"there is no channel {channel}: the file has {reader.channels}, from 0"
+            raise InvalidRequest(message, param="channels")
+        pieces, count = [np.zeros(0, np.float32)], 0
+        while (last is None or count < last) and (piece := reader.read()) is not None:
             pieces.append(piece)
-        return np.concatenate(pieces)
+            count += len(piece)
+    for warning in reader.warnings:
+        log.warning("%s: %s", path, warning)
+    return np.concatenate(pieces)[first:last]
 
 
-def _open_source(view: FileView, longest: float) -> AudioSource:
+def _open_source(view: FileView) -> AudioSource:
     if not view.size:
         raise InvalidRequest("the file is empty", param="file")
     signature = view.read(4)
@@ -128,7 +161,7 @@ def _open_source(view: FileView, longest: float) -> AudioSource:
             source.close()
             readable_by_sndfile = True
     try:
-        return FfmpegSource(view, longest)
+        return FfmpegSource(view)
     except (av.FFmpegError, InvalidRequest) as error:
         if readable_by_sndfile:
             return SndfileSource(view)

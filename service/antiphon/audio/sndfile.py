@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import soundfile
 
-from antiphon.audio.source import BROKEN_OFF, AudioBlock, FileView
+from antiphon.audio.source import BROKEN_OFF, AudioBlock, FileView, skip_seconds
 
 SIGNATURES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b".snd", b"dns.", b"NIST", b"caff")
 
@@ -23,7 +23,6 @@ class SndfileSource:
         view.seek(0)
         self._file = soundfile.SoundFile(view)
         self.channels: int = self._file.channels
-        self.stated_duration: float | None = self._file.frames / self._file.samplerate
         self.warnings: list[str] = []
         short = _SHORT_CHUNK.search(self._file.extra_info)
         if short and int(short[2]) < int(short[1]) < _UNKNOWN_SIZE:
@@ -34,7 +33,16 @@ class SndfileSource:
         """libsndfile sees no samples behind a size field of zero, and pads compressed blocks."""
         return bool(self._file.frames and self._file.subtype.startswith(_UNCOMPRESSED))
 
-    def blocks(self) -> Iterator[AudioBlock]:
+    def measure(self, longest: float) -> float:
+        return float(self._file.frames / self._file.samplerate)
+
+    def blocks(self, start: int = 0) -> Iterator[AudioBlock]:
+        if start and self._file.seekable():
+            self._file.seek(min(start * self._file.samplerate, self._file.frames))
+            start = 0
+        return skip_seconds(self._blocks(), start)
+
+    def _blocks(self) -> Iterator[AudioBlock]:
         rate = self._file.samplerate
         frames = max(1, min(_BLOCK_SAMPLES // self.channels, 2 * rate))
         try:

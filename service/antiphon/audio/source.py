@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -20,12 +20,24 @@ class AudioBlock(NamedTuple):
 
 class AudioSource(Protocol):
     channels: int
-    stated_duration: float | None
     warnings: list[str]  # complete once `blocks` has ended
 
-    def blocks(self) -> Iterator[AudioBlock]: ...
+    def measure(self, longest: float) -> float | None:
+        """The duration as far as it is known without decoding. It may stop past `longest`."""
+
+    def blocks(self, start: int = 0) -> Iterator[AudioBlock]:
+        """The samples from the second `start` on."""
 
     def close(self) -> None: ...
+
+
+def skip_seconds(blocks: Iterable[AudioBlock], seconds: float) -> Iterator[AudioBlock]:
+    for samples, rate in blocks:
+        skipped = min(max(0, round(seconds * rate)), samples.shape[1])
+        seconds -= skipped / rate
+        if skipped < samples.shape[1]:
+            seconds = 0
+            yield AudioBlock(samples[:, skipped:], rate)
 
 
 class FileView(io.RawIOBase):

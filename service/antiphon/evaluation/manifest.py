@@ -26,15 +26,14 @@ class ManifestClip:
     span: tuple[float, float | None] | None = None  # offset and duration, for part of a file
 
     def samples(self, sample_rate: int) -> Samples:
+        offset, duration = self.span or (0.0, None)
         try:
-            samples = read_audio(self.path, sample_rate)
+            samples = read_audio(self.path, sample_rate, offset, duration)
         except InvalidRequest as error:
             raise InvalidRequest(f"{self.name}: {error}", param="file") from error
-        offset, duration = self.span or (0.0, None)
-        start = round(offset * sample_rate)
-        if start and start >= len(samples):
+        if offset and not len(samples):
             raise InvalidRequest(f"{self.name}: the offset {offset} is past its end", param="file")
-        return samples[start : None if duration is None else start + round(duration * sample_rate)]
+        return samples
 
 
 def read_manifest(

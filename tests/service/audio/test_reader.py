@@ -174,3 +174,10 @@ def test_live_pcm_is_the_same_however_it_is_sliced():
     whole = through([0, len(data)])
     assert len(whole) == 16_000
     np.testing.assert_allclose(through([0, 1, 1, 4, 777, 20_001, len(data)]), whole, atol=1e-6)
+
+
+def test_tags_that_are_not_utf8_do_no_harm():
+    content = MAKERS["m4a"](1)
+    assert b"Lavf" in content
+    _, reader = decode(content.replace(b"Lavf", b"\xff\xfe\xe9f"))
+    assert reader.duration == pytest.approx(1, abs=0.06)

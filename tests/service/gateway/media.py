@@ -1,6 +1,7 @@
 """Makes small audio files."""
 
 import io
+from importlib.resources import files
 
 import av
 import numpy as np
@@ -10,6 +11,11 @@ import soundfile
 def tone(seconds, rate=16_000, pitch=440):
     time = np.arange(round(seconds * rate)) / rate
     return (0.5 * np.sin(2 * np.pi * pitch * time)).astype(np.float32)
+
+
+def speech(name):
+    """A bundled clip, at 16 kHz."""
+    return soundfile.read(files("antiphon") / "clips" / f"{name}.flac", dtype="float32")[0]
 
 
 def pitch_of(samples, rate=16_000):
