@@ -5,14 +5,15 @@ from hypothesis import strategies as st
 
 from antiphon.gateway.transcription.response_builder import TranscriptionBuilder
 from antiphon.speech.types import Segment, Word
-from antiphon.transcripts import render
-from antiphon.transcripts.cues import make_cues
+from antiphon.transcripts import render, render_cues
+from antiphon.transcripts.cues import cut_phrases, make_cues
+from antiphon_client.types.subtitles import TimedWord
 from antiphon_client.types.transcription import TranscriptionRequest
 
 
 def transcription(segments, channel=None):
     """From lists of (text, pause before it, length)."""
-    transcript = TranscriptionBuilder(TranscriptionRequest(response_format="srt"), [])
+    transcript = TranscriptionBuilder(TranscriptionRequest(response_format="srt"), [], "model")
     clock = 0
     for segment in segments:
         words = []
@@ -59,3 +60,32 @@ def test_times_run_past_an_hour_and_channels_are_named():
     result = transcription([[("late", 3661.5, 2)]], channel=1)
     assert render(result, "srt") == "1\n01:01:01,500 --> 01:01:03,500\n[channel 1]\nlate\n\n"
     assert render(result, "vtt").endswith("01:01:01.500 --> 01:01:03.500\n<v channel 1>late\n\n")
+
+
+def phrases(*words):
+    return [[TimedWord(word=text, start=start, end=end)] for text, start, end in words]
+
+
+def test_phrases_that_start_together_are_shown_in_turn():
+    cues = cut_phrases(phrases(("one", 1, 2), ("two", 1, 1.5), ("three", 5, 6)), 10)
+    assert [(cue.start, cue.end, *cue.lines) for cue in cues] == [
+        (1, 2, "one"),
+        (2, 3, "two"),
+        (5, 6, "three"),
+    ]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.lists(st.tuples(*[st.sampled_from([0, 0.0004, 0.5, 1.9999, 2])] * 2), max_size=4))
+def test_every_cue_has_a_length_in_milliseconds_within_the_audio(spans):
+    cues = cut_phrases(phrases(*(("a", *sorted(span)) for span in spans)), 2)
+    assert len(cues) == len(spans)
+    assert all(0 <= round(cue.start * 1000) < round(cue.end * 1000) <= 2000 for cue in cues)
+    assert all(before.end <= after.start for before, after in pairwise(cues))
+
+
+def test_control_characters_never_reach_a_subtitle():
+    words = phrases(("a\0b\x1b[31mc\x07\x9b\x85d-\0->", 0, 1), ("\0\x1b", 2, 3))
+    assert render_cues(cut_phrases(words, 3), "vtt") == (
+        "WEBVTT\n\n00:00:00.000 --> 00:00:01.000\nabc d--&gt;\n\n"
+    )

@@ -1,5 +1,7 @@
 """Cuts timed words into subtitles that can be read at a glance."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -12,6 +14,11 @@ Phrase = Sequence[TimedWord]
 LINE_LENGTH = 42
 LONGEST_SECONDS = 7
 SHORTEST_SECONDS = 1
+
+_SAME_TIME_SECONDS = 0.01
+_BRIEFEST_SECONDS = 0.002  # times are written in milliseconds, and an end must follow its start
+# A terminal's escape sequences, control characters other than white space, and non-characters.
+_NOT_TEXT = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|(?!\s)[\x00-\x1f\x7f-\x9f\ufeff\ufffe\uffff]")
 
 
 @dataclass
@@ -33,13 +40,36 @@ def cut_phrases(phrases: Iterable[Phrase], duration: float) -> list[SubtitleCue]
         for phrase in phrases
         for words in _split(phrase)
     ]
-    cues.sort(key=lambda cue: cue.start)
-    next_start: dict[int | None, float] = {}
-    for cue in reversed(cues):
-        readable = max(cue.end, cue.start + SHORTEST_SECONDS)
-        cue.end = min(readable, next_start.get(cue.channel, duration))
-        next_start[cue.channel] = cue.start
-    return cues
+    cues = sorted((cue for cue in cues if any(cue.lines)), key=lambda cue: cue.start)
+    channels: defaultdict[int | None, list[list[SubtitleCue]]] = defaultdict(list)
+    for cue in cues:
+        cue.start = max(0, min(cue.start, duration - _SAME_TIME_SECONDS))
+        groups = channels[cue.channel]
+        if groups and _start_together(groups[-1][0], cue):
+            groups[-1].append(cue)
+        else:
+            groups.append([cue])
+    for groups in channels.values():
+        limits = [*(group[0].start for group in groups[1:]), duration]
+        for group, limit in zip(groups, limits, strict=True):
+            _take_turns(group, limit)
+    return sorted(cues, key=lambda cue: cue.start)
+
+
+def _start_together(first: SubtitleCue, second: SubtitleCue) -> bool:
+    """Whether the second would replace the first before that has been said or can be read."""
+    needed = min(first.end, first.start + SHORTEST_SECONDS)
+    return second.start < max(needed, first.start + _SAME_TIME_SECONDS)
+
+
+def _take_turns(group: list[SubtitleCue], limit: float) -> None:
+    """Share out the time until `limit` between cues that start together."""
+    start = group[0].start
+    readable = max(start + len(group) * SHORTEST_SECONDS, *(cue.end for cue in group))
+    end = max(min(readable, limit), start + len(group) * _BRIEFEST_SECONDS)
+    times = [start + (end - start) * turn / len(group) for turn in range(len(group))]
+    for cue, span in zip(group, pairwise([*times, end]), strict=True):
+        cue.start, cue.end = span
 
 
 def _words_by_segment(result: VerboseTranscription) -> Iterator[list[Word]]:
@@ -69,7 +99,7 @@ def _split(words: Phrase) -> Iterator[Phrase]:
 
 def _lines(words: Phrase) -> list[str]:
     """One line if that fits, or else the two that are most nearly equal."""
-    parts = [part for word in words for part in word.word.split()]
+    parts = [part for word in words for part in _NOT_TEXT.sub("", word.word).split()]
     widths = list(accumulate(len(part) + 1 for part in parts))
     if len(parts) < 2 or widths[-1] - 1 <= LINE_LENGTH:
         return [" ".join(parts)]
