@@ -5,12 +5,15 @@ It uses the standard library's client, which every engine's environment has.
 
 import json
 import os
+import re
 import time
+from base64 import b64encode
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from http.client import HTTPException, HTTPResponse
 from typing import Any
 from urllib.error import HTTPError
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, unquote_to_bytes, urlencode, urlsplit
 from urllib.request import Request, urlopen
 
 from antiphon.chat.plugins.plugin import PluginError
@@ -23,7 +26,10 @@ KEY_VARIABLE = "SERPER_API_KEY"
 _SNIPPETS = 5
 _LONGEST_SNIPPET = 350
 _LARGEST_REPLY = 4 << 20
+# SearXNG takes a word that begins so for a command: <3 is a timeout, :fr a language, !wp an engine.
+_COMMAND_SIGNS = re.compile(r"(?<!\S)[<:!]+")
 _ADVICE = {
+    ("searxng", 401): "check the user and password in search_url",
     ("searxng", 403): "add json to search.formats in its settings.yml",
     ("searxng", 429): "its limiter is turning this host away",
     ("serper", 403): f"check {KEY_VARIABLE}",
@@ -41,12 +47,15 @@ def make_search_plugin(spec: ChatSpec) -> Callable[[str], str]:
         )
     if serper and not (key and key.isascii() and key.isprintable()):
         raise StartupError(f"Searching with Serper needs its key in the variable {KEY_VARIABLE}.")
+    address = _checked_address(url)
 
     def search(query: str) -> str:
         """Search the web, for recent events and for facts that you are not sure of."""
         if not query.strip():
             raise PluginError("the query is empty")
-        request = _serper_request(url, query, key) if serper else _searxng_request(url, query)
+        request = (
+            _serper_request(address, query, key) if serper else _searxng_request(address, query)
+        )
         reply = _send(request, spec)
         try:
             found = [*filter(None, _serper_snippets(reply) if serper else _searxng_snippets(reply))]
@@ -58,21 +67,38 @@ def make_search_plugin(spec: ChatSpec) -> Callable[[str], str]:
     return search
 
 
-def _endpoint(url: str, **query: str) -> str:
-    """A service's root stands for its /search, and a query in `url` is kept."""
-    parts = urlsplit(url)
-    path = parts.path.rstrip("/").removesuffix("/search") + "/search"
-    return parts._replace(path=path, query=urlencode(dict(parse_qsl(parts.query)) | query)).geturl()
+def _checked_address(url: str) -> SplitResult:
+    """The error leaves the URL out, since it may hold a password."""
+    with suppress(ValueError):
+        address = urlsplit(url.strip())
+        if address.hostname and address.port != 0 and "@" not in address.path + address.fragment:
+            return address
+    raise StartupError(
+        "search_url has no valid host and port. In a password, write / as %2F, ? as %3F "
+        "and # as %23."
+    )
 
 
-def _searxng_request(url: str, query: str) -> Request:
-    # In SearXNG's syntax, !! asks for a redirect to another site.
-    return Request(_endpoint(url, q=query.replace("!!", " "), format="json"))
+def _request(address: SplitResult, body: bytes | None = None, **query: str) -> Request:
+    """A service's root stands for its /search, and a query in `address` is kept."""
+    credentials, _, host = address.netloc.rpartition("@")
+    path = quote(address.path.rstrip("/").removesuffix("/search"), safe="/%") + "/search"
+    whole_query = urlencode(dict(parse_qsl(address.query)) | query)
+    request = Request(address._replace(netloc=host, path=path, query=whole_query).geturl(), body)
+    if credentials:
+        pair = unquote_to_bytes(f"{address.username}:{address.password or ''}")
+        request.add_unredirected_header("Authorization", f"Basic {b64encode(pair).decode()}")
+    return request
 
 
-def _serper_request(url: str, query: str, key: str) -> Request:
-    body = json.dumps({"q": query}).encode()
-    request = Request(_endpoint(url), body, {"Content-Type": "application/json"})
+def _searxng_request(address: SplitResult, query: str) -> Request:
+    plain = _COMMAND_SIGNS.sub(lambda signs: " ".join(signs[0]) + " ", query)
+    return _request(address, q=" ".join(plain.split()), format="json")
+
+
+def _serper_request(address: SplitResult, query: str, key: str) -> Request:
+    request = _request(address, json.dumps({"q": query}).encode())
+    request.add_header("Content-Type", "application/json")
     request.add_unredirected_header("X-API-KEY", key)
     return request
 

@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import json
 import time
 from urllib.parse import parse_qs, urlsplit
@@ -17,16 +18,16 @@ def key(monkeypatch):
     monkeypatch.setenv("SERPER_API_KEY", "a key for tests")
 
 
-def search(api, reply, status=200, path="", seconds=10):
+def search(api, reply, status=200, path="", seconds=10, user="", query="Zürich & lake"):
     body = json.dumps(reply).encode() if isinstance(reply, dict | list) else reply
     with web_server(lambda _: (status, {}, body)) as server:
         spec = ChatSpec(
             plugins=("search",),
             search_api=api,
-            search_url=server.url + path,
+            search_url=f"http://{user}{server.host}{path}",
             plugin_seconds=seconds,
         )
-        call = ToolCall("id", "search", '{"query": "Zürich & lake"}')
+        call = ToolCall("id", "search", json.dumps({"query": query}))
         step = asyncio.run(run_call(call, load_plugins(spec).plugins, seconds))
     return step.result, server.requests[0]
 
@@ -76,6 +77,27 @@ def test_serper_gives_its_answer_box_its_graph_and_the_top_results():
 )
 def test_a_failure_is_a_result_that_names_the_cause(api, status, reply, cause):
     assert cause in search(api, reply, status)[0]
+
+
+@pytest.mark.parametrize("api", ["searxng", "serper"])
+def test_a_password_in_the_url_is_sent_and_never_shown(api):
+    text, request = search(api, b"", 401, path="/a b/é", user="me:s3cr%2Ft@x@")
+    assert base64.b64decode(request.headers["Authorization"].split()[1]) == b"me:s3cr/t@x"
+    assert request.path.startswith("/a%20b/%C3%A9/search")
+    assert "401" in text and "s3cr" not in text
+
+
+@pytest.mark.parametrize("password", ["s3cr/t", "s3cr#t", "s3cr?t", "123/s3cr", "[s3cr"])
+def test_a_url_that_its_password_breaks_stops_the_start_without_showing_it(password):
+    spec = ChatSpec(plugins=("search",), search_url=f"http://me:{password}@127.0.0.1:1")
+    with pytest.raises(StartupError, match="%2F") as refusal:
+        load_plugins(spec)
+    assert "s3cr" not in str(refusal.value)
+
+
+def test_searxng_is_given_no_commands():
+    _, request = search("searxng", {"results": []}, query="<3 years\t:fr !wp !!g !! a:b yes!")
+    assert parse_qs(urlsplit(request.path).query)["q"] == ["< 3 years : fr ! wp ! ! g ! ! a:b yes!"]
 
 
 def test_a_reply_that_never_ends_is_given_up():
