@@ -3,17 +3,15 @@
 from types import SimpleNamespace
 
 from antiphon.chat.engines.sizes import LENGTH_KEYS, scaling_factor, stated
-from antiphon.chat.model_files.lookup import language_model, model_json, with_home_expanded
+from antiphon.chat.model_files.lookup import language_model, with_home_expanded
+from antiphon.chat.model_files.repository import ModelRepo
 from antiphon.chat.types import ChatSpec
-from antiphon.errors import StartupError
 from antiphon.link.messages import ModelInfo
 
 
 def describe(name: str, spec: ChatSpec) -> ModelInfo:
     """From its small files. Raises `StartupError`."""
-    config = model_json(language_model(with_home_expanded(spec)), "config.json")
-    if not config:
-        raise StartupError(f"the chat model {spec.model!r} has no config.json that can be read")
+    config = ModelRepo(language_model(with_home_expanded(spec))).read_json("config.json")
     length = stated(SimpleNamespace(**config | (config.get("text_config") or {})), LENGTH_KEYS)
     return ModelInfo(
         name=name,

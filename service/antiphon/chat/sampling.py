@@ -8,6 +8,7 @@ from typing import Any
 from antiphon.chat.engines.interface import Capabilities, Sampling
 from antiphon.chat.engines.prompt_checks import check_token_ids
 from antiphon.chat.model_files.lookup import model_json
+from antiphon.chat.model_files.repository import ModelRepo, read_json_object
 from antiphon.chat.prompts.builder import Prompt
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.chat.types import Generation
@@ -34,7 +35,11 @@ class ModelDefaults:
 
     @classmethod
     def load(cls, model: str) -> "ModelDefaults":
-        config = model_json(model, "generation_config.json") or model_json(model, "config.json")
+        repository = ModelRepo(model)
+        path = repository.find("generation_config.json")
+        if repository.uncached:
+            log.warning("%s. Its stop tokens and sampling may be missed.", repository.uncached)
+        config = (read_json_object(path) if path else {}) or model_json(model, "config.json")
         eos = config.get("eos_token_id")
         given = {each.name: config.get(each.name) for each in fields(cls)}
         given["eos_ids"] = frozenset([eos] if isinstance(eos, int) else eos or ())

@@ -11,6 +11,7 @@ from antiphon.chat.model_files.lookup import model_file, model_json
 from antiphon.errors import StartupError
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+_OPTIONAL_FILES = ("tokenizer_config.json", "chat_template.jinja")
 _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
@@ -42,7 +43,12 @@ class Tokenizer:
         from transformers import AutoTokenizer
 
         try:
-            pretrained = AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code)
+            for name in _OPTIONAL_FILES:  # which transformers does without, if the hub is down
+                model_file(source, name)
+            # mistral_common's tokenizer, if that is installed, has no template or added tokens.
+            pretrained = AutoTokenizer.from_pretrained(
+                source, trust_remote_code=trust_remote_code, mistral_format=False
+            )
             # An image-text model's template is its processor's, which may keep it apart.
             if apart := model_json(source, "chat_template.json"):
                 pretrained.chat_template = apart["chat_template"]

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,6 +14,14 @@ log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 5
 _PROGRESS_SECONDS = 3
+# The usual names come first. Beside them may be Mistral's consolidated.safetensors, a copy in
+# another precision, MMS's adapters, or a trainer's optimizer.bin.
+_WEIGHT_FILES = (
+    r"model((\.safetensors)?-\d+-of-\d+)?\.safetensors",
+    r"pytorch_model(-\d+-of-\d+)?\.bin",
+    r"[^/]+\.safetensors",
+    r"[^/]+\.bin",
+)
 
 
 def local_folder(model: str) -> Path | None:
@@ -82,9 +91,9 @@ def _local_weight_bytes(model: str) -> int:
 
 
 def _weight_bytes(sizes: Mapping[str, int]) -> int:
-    """A model may hold its weights in both formats, and only one is read."""
+    """A model may hold its weights in several forms, and only one is read."""
     totals = (
-        sum(size for name, size in sizes.items() if name.endswith(suffix) and "/" not in name)
-        for suffix in (".safetensors", ".bin")
+        sum(size for name, size in sizes.items() if re.fullmatch(pattern, name))
+        for pattern in _WEIGHT_FILES
     )
     return next(filter(None, totals), 0)

@@ -1,5 +1,7 @@
 import logging
 
+import pytest
+
 from antiphon.system import checkpoints
 from tests.service.running import wait_for
 
@@ -10,8 +12,18 @@ def sized(path, size):
         file.truncate(size)
 
 
-def test_a_checkpoint_in_two_formats_counts_once(tmp_path):
-    for name, size in (("1.safetensors", 30), ("2.safetensors", 20), ("pytorch_model.bin", 55)):
+@pytest.mark.parametrize(
+    ("read", "unread"),
+    [
+        ("model-0000{}-of-00002.safetensors", "pytorch_model.bin"),
+        ("model-0000{}-of-00002.safetensors", "consolidated.safetensors"),
+        ("model.safetensors-0000{}-of-00002.safetensors", "model.fp16.safetensors"),
+        ("pytorch_model-0000{}-of-00002.bin", "adapter.fra.safetensors"),
+        ("{}.safetensors", "optimizer.bin"),
+    ],
+)
+def test_a_checkpoint_in_two_formats_counts_once(tmp_path, read, unread):
+    for name, size in ((read.format(1), 30), (read.format(2), 20), (unread, 55)):
         sized(tmp_path / name, size)
     assert checkpoints.checkpoint_bytes(str(tmp_path)) == 50
 

@@ -35,7 +35,7 @@ class Checkpoint:
             if repository.find(index := f"{filename}.index.json"):
                 self._files = repository.read_json(index).get("weight_map", {})
                 return
-        raise StartupError(f"{self.name} has no weights: expected {' or '.join(filenames)}")
+        raise repository.lacks(f"weights: expected {' or '.join(filenames)}")
 
     def rename(self, prefixes: Mapping[str, str]) -> None:
         """Know each key that starts with one of `prefixes` by its other start too."""
@@ -44,6 +44,10 @@ class Checkpoint:
                 if key.startswith(old):
                     alias = new + key.removeprefix(old)
                     self._files[alias], self._stored_as[alias] = filename, key
+
+    def files(self) -> list[Path]:
+        """Those that hold its tensors, fetched if need be."""
+        return [self._repository.require(name) for name in sorted(set(self._files.values()))]
 
     def __contains__(self, key: str) -> bool:
         return key in self._files

@@ -1,11 +1,11 @@
-"""Finds a model's optional small files, as transformers would."""
+"""Finds a model's optional small files. An outage of the hub is an error, not an absence."""
 
 import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from antiphon.chat.model_files.repository import read_json_object
+from antiphon.chat.model_files.repository import ModelRepo, read_json_object
 from antiphon.chat.types import ChatSpec
 
 
@@ -24,13 +24,7 @@ def language_model(spec: ChatSpec) -> str:
 
 def model_file(source: str, name: str) -> Path | None:
     """A file of a model or an adapter, in a folder or on the hub, if it has one of that name."""
-    from transformers.utils.hub import cached_file
-
-    try:
-        path = cached_file(source, name)
-    except (OSError, ValueError):
-        return None
-    return Path(path) if path else None
+    return ModelRepo(source).find(name)
 
 
 def model_json(source: str, name: str) -> dict[str, Any]:

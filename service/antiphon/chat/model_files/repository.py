@@ -1,10 +1,12 @@
 """The files of a model or an adapter, in a local folder or on the Hugging Face hub."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 from antiphon.errors import StartupError
+from antiphon.system.model_hub import NotCached, hub_file
 
 
 class ModelRepo:
@@ -14,41 +16,36 @@ class ModelRepo:
         self.name = name
         self._folder = Path(name).expanduser()
         self._revision: str | None = None  # of the first file: the rest must match it
+        self.uncached: NotCached | None = None  # if a file was not found only for want of the hub
 
     def find(self, filename: str) -> Path | None:
-        if self._folder.is_dir():
+        if os.path.isdir(self._folder):  # noqa: PTH112 (Path's raises on a very long name)
             path = self._folder / filename
             return path if path.is_file() else None
-        if self._folder.exists() or self.name.startswith((".", "/", "~")):
+        if os.path.lexists(self._folder) or self.name.startswith((".", "/", "~")):
             raise StartupError(f"{self.name} is not a folder")
         return self._fetch(filename)
 
     def require(self, filename: str) -> Path:
         if path := self.find(filename):
             return path
-        raise StartupError(f"{self.name} has no {filename}")
+        raise self.lacks(filename)
 
     def read_json(self, filename: str) -> dict[str, Any]:
         return read_json_object(self.require(filename))
 
-    def _fetch(self, filename: str) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    def lacks(self, what: str) -> StartupError:
+        """The error for a file that `find` has not found."""
+        return self.uncached or StartupError(f"{self.name} has no {what}")
 
+    def _fetch(self, filename: str) -> Path | None:
         try:
-            cached = try_to_load_from_cache(self.name, filename, revision=self._revision)
-            if cached is not None and not isinstance(cached, str):
-                return None  # known not to exist
-            path = Path(cached or hf_hub_download(self.name, filename, revision=self._revision))
-        except Exception as error:
-            if isinstance(error, errors.EntryNotFoundError) and (
-                self._revision or not isinstance(error, errors.LocalEntryNotFoundError)
-            ):
-                return None
-            cause = str(error).strip().splitlines()[0]
-            raise StartupError(
-                f"{self.name} is not a folder, and cannot be fetched from the hub: {cause}"
-            ) from error
-        self._revision = path.parents[filename.count("/")].name
+            path = hub_file(self.name, filename, self._revision)
+        except NotCached as error:
+            self.uncached = self.uncached or error
+            return None
+        if path:
+            self._revision, self.uncached = path.parents[filename.count("/")].name, None
         return path
 
 
