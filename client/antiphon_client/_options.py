@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import IO, Any, Literal, TypedDict
 
-from antiphon_client.types.chat import Message
+from antiphon_client.types.chat import Message, ReasoningEffort
 from antiphon_client.types.realtime import ServerVad
 from antiphon_client.types.transcription import DecodingOptions
 
@@ -47,6 +47,7 @@ class ChatOptions(TypedDict, total=False):
     parallel_tool_calls: bool | None
     plugins: Sequence[str] | None
     transcription: Mapping[str, Any] | None
+    reasoning_effort: ReasoningEffort | None
 
 
 class LmOptions(TypedDict, total=False):

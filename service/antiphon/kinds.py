@@ -49,7 +49,7 @@ class ModelKind:
     defaults: tuple[Any, ...] = ()
     model_bound_keys: tuple[str, ...] = ()  # given with no model, these mean that of `spec()`
     openai_names: tuple[str, ...] = ()  # these mean its default model, unless a model claims one
-    openai_prefixes: tuple[str, ...] = ()  # and so do names that begin with these
+    openai_families: str = ""  # and so do names that match this, unless an earlier kind's does
     # The bytes that a replica's weights and caches are likely to take, given those of its
     # checkpoint and whether it is on a GPU.
     memory: Callable[[Any, int, bool], int] = lambda spec, checkpoint, on_gpu: checkpoint
@@ -100,6 +100,7 @@ KINDS = {
             "gpt-live-transcribe",
             "gpt-realtime-whisper",
         ),
+        openai_families=r"whisper-1|gpt-.*(transcribe|whisper).*",
     ),
     "chat": ModelKind(
         "A chat model's id or folder.",
@@ -112,7 +113,7 @@ KINDS = {
             ChatSpec("HuggingFaceTB/SmolLM2-135M-Instruct", load="on_demand"),
         ),
         model_bound_keys=("adapter", "llava", "visual_encoder", "visual_select_layer"),
-        openai_prefixes=("gpt-",),
+        openai_families=r"(gpt|chatgpt|codex)-.*|o\d+(-.*)?|(babbage|davinci)-002",
         memory=_chat_memory,
         adapters=lambda spec: spec.adapters,
         ranks=lambda spec: spec.tp * spec.pp,

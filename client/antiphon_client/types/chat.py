@@ -8,11 +8,17 @@ from antiphon_client.types.fields import Many
 from antiphon_client.types.generation import Count, GenerationFields
 
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
+ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class TextPart(BaseModel):
     type: Literal["text"] = "text"
     text: str
+
+
+class RefusalPart(BaseModel):
+    type: Literal["refusal"] = "refusal"
+    refusal: str  # read as the assistant's text
 
 
 class ImageUrl(BaseModel):
@@ -51,8 +57,9 @@ def _by_type(default: str, choices: str) -> Discriminator:
 Part = Annotated[
     Annotated[TextPart, Tag("[text]")]
     | Annotated[ImagePart, Tag("[image_url]")]
-    | Annotated[AudioPart, Tag("[input_audio]")],
-    _by_type("text", "text, image_url or input_audio"),
+    | Annotated[AudioPart, Tag("[input_audio]")]
+    | Annotated[RefusalPart, Tag("[refusal]")],
+    _by_type("text", "text, image_url or input_audio, or an assistant's refusal"),
 ]
 
 
@@ -72,6 +79,9 @@ class Message(BaseModel):
     content: str | Many[Part] | None = None  # only an assistant may leave it out
     tool_calls: Many[ToolCall] | None = None
     tool_call_id: str | None = None
+    refusal: str | None = None  # read as the assistant's text
+    audio: dict[str, Any] | None = None  # refused, as is the next
+    function_call: dict[str, Any] | None = None
 
 
 class Function(BaseModel):
@@ -149,3 +159,4 @@ class ChatCompletionRequest(GenerationFields):
     parallel_tool_calls: bool | None = None
     plugins: Many[str] | None = None  # those of the model's to offer; all, if left out
     transcription: Listening | None = None
+    reasoning_effort: ReasoningEffort | None = None

@@ -175,6 +175,7 @@ class ChatRequest:
     allowed_tools: tuple[str, ...] | None = None  # the names that may be called; None: all
     parallel_tool_calls: bool = True
     plugins: tuple[str, ...] | None = None  # those of the model's to offer; None: all
+    reasoning_effort: str | None = None  # as OpenAI names them; "none" means no thinking
 
 
 @dataclass(frozen=True)

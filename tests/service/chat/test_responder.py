@@ -102,6 +102,31 @@ def test_a_template_may_open_the_thinking(thinking, split):
     assert texts(ask(scripted("a</think>b", template=template), request)) == split
 
 
+@pytest.mark.parametrize(
+    ("ending", "effort", "written"),
+    [
+        ("", "none", ""),
+        ("{{ '' if enable_thinking else '<think></think>' }}", "none", "<think></think>"),
+        ("{{ '<think>' if thinking }}", "low", "<think>"),
+        ("Reasoning: {{ reasoning_effort }}", "xhigh", "Reasoning: xhigh"),
+        ("<think>", "high", "<think>"),
+        ("<think>", "none", "<think>\n\n</think>\n\n"),
+    ],
+)
+def test_reasoning_effort_reaches_the_template_and_none_stops_thinking(ending, effort, written):
+    responder = scripted(template="Q" + ending)
+    ask(responder, {"messages": HI, "reasoning_effort": effort})
+    (request,) = responder.engine.requests
+    assert byte_tokenizer().decode(request.prompt_ids).partition("Q")[2] == written
+
+
+def test_a_model_that_does_not_think_refuses_to_think_hard():
+    responder = scripted()
+    del responder._builders[None].tokenizer.added_ids["<think>"]
+    with pytest.raises(InvalidRequest, match="this model does not think"):
+        ask(responder, {"messages": HI, "reasoning_effort": "high"})
+
+
 def test_a_raw_completion_keeps_think_tags_as_text():
     assert texts(ask(scripted("<think>a</think>"), {"prompt": "hi"})) == ("", "<think>a</think>")
 

@@ -8,9 +8,9 @@ from dataclasses import astuple
 from itertools import pairwise
 from typing import Any
 
-from antiphon.chat.parsing.reasoning import THINK_TAGS
+from antiphon.chat.parsing.reasoning import CLOSE_TAG, OPEN_TAG, THINK_TAGS
 from antiphon.chat.prompts.control_tokens import ControlTokens, EscapedText
-from antiphon.chat.prompts.template_features import TemplateFeatures
+from antiphon.chat.prompts.template_features import TemplateFeatures, thinking_variables
 from antiphon.chat.templates.jinja import JinjaTemplate
 from antiphon.chat.templates.loading import Template
 from antiphon.chat.templates.system_prompts import find_system_prompt
@@ -59,6 +59,7 @@ class TemplateRenderer:
         offered = () if request.tool_choice == "none" else request.tools
         tools = self.controls.escape_json([*map(prompting.tool_entry, offered)])
         variables = self.controls.escape_json(request.template_kwargs)
+        thinking = self._thinking_variables(request.reasoning_effort)
         template = self.template
         if tools or any(message.tool_calls for message in request.messages):
             template, entries, given = self._with_tools(entries, tools)
@@ -68,8 +69,23 @@ class TemplateRenderer:
             entries = [entry | {"content": _parts(entry["content"])} for entry in entries]
         if isinstance(template, TurnTemplate):
             return self._render_turns(template, entries, variables)
-        variables = {"bot_name": self.controls.escape(self.bot_name), **variables}
-        return [template.render(self._tokenizer, entries, variables)]
+        variables = {"bot_name": self.controls.escape(self.bot_name), **thinking, **variables}
+        text = template.render(self._tokenizer, entries, variables)
+        if request.reasoning_effort == "none" and text.rstrip().endswith(OPEN_TAG):
+            text = f"{text.rstrip()}\n\n{CLOSE_TAG}\n\n"  # a template that always opens it
+        return [text]
+
+    def _thinking_variables(self, effort: str | None) -> dict[str, Any]:
+        """Those by which templates switch thinking on and off, or say how much to do."""
+        if effort is None:
+            return {}
+        if effort not in ("none", "minimal") and not self.supports.thinking:
+            raise InvalidRequest(
+                f"`reasoning_effort` is not supported at {effort!r}: this model does not think.",
+                param="reasoning_effort",
+                code="unsupported_parameter",
+            )
+        return thinking_variables(effort)
 
     def _entries(self, messages: Sequence[Message]) -> list[Entry]:
         entries = [

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+from antiphon.chat.parsing.reasoning import OPEN_TAG
 from antiphon.chat.templates.jinja import JinjaTemplate
 from antiphon.chat.templates.loading import Template
 from antiphon.chat.tokenizer import Tokenizer
@@ -14,6 +15,11 @@ _WORD = "xylophone"
 _USER = {"role": "user", "content": "Hello"}
 _ANSWER = {"role": "assistant", "content": "Hi"}
 _SYSTEM = {"role": "system", "content": _WORD}
+
+
+def thinking_variables(effort: str) -> dict[str, Any]:
+    thinks = effort != "none"
+    return {"enable_thinking": thinks, "thinking": thinks, "reasoning_effort": effort}
 
 
 class TemplateFeatures:
@@ -59,6 +65,12 @@ class TemplateFeatures:
         plain = self._render([{"role": "user", "content": [text]}])
         shown = self._render([{"role": "user", "content": [{"type": "image"}, text]}])
         return _WORD in shown and "'type'" not in shown and shown.split() != plain.split()
+
+    @cached_property
+    def thinking(self) -> bool:
+        """The model has a tag to think under, or its template has a switch for that."""
+        off, on = (self._render([_USER], **thinking_variables(each)) for each in ("none", "high"))
+        return off != on or OPEN_TAG in on or OPEN_TAG in self._tokenizer.added_ids
 
     def _render(self, messages: list[Any], **variables: Any) -> str:
         if not isinstance(self._template, JinjaTemplate):

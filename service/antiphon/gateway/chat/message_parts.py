@@ -37,6 +37,12 @@ class MessageConverter:
                 raise _fault(number, "content", "only a user's message can hold images or audio")
             if message.tool_calls and message.role != "assistant":
                 raise _fault(number, "tool_calls", "only an assistant's message can hold calls")
+            if message.audio:
+                raise _fault(
+                    number, "audio", "no spoken answer is stored: give its text as content"
+                )
+            if message.function_call:
+                raise _fault(number, "function_call", "this older form is not read: use tool_calls")
         for kind, setting in (("image_url", "images"), ("input_audio", "audio_parts")):
             if counts[kind] > (most := getattr(gateway.limits, setting)):
                 raise InvalidRequest(
@@ -92,9 +98,15 @@ class MessageConverter:
         return transcript.text
 
 
-def _parts(message: wire.Message) -> list[wire.Part]:
+def _parts(message: wire.Message) -> list[wire.TextPart | wire.ImagePart | wire.AudioPart]:
+    """A refusal is what the assistant said, and so is text."""
     content = message.content
-    return [wire.TextPart(text=content)] if isinstance(content, str) else content or []
+    parts = [wire.TextPart(text=content)] if isinstance(content, str) else content or []
+    refusal = [wire.TextPart(text=message.refusal)] if message.refusal else []
+    return [
+        wire.TextPart(text=part.refusal) if isinstance(part, wire.RefusalPart) else part
+        for part in parts
+    ] + refusal
 
 
 def _fault(number: int, field: str, cause: str, code: str | None = None) -> InvalidRequest:

@@ -15,7 +15,7 @@ _GENERATION_FIELDS = GenerationFields.model_fields.keys() & Generation.__annotat
 
 # OpenAI's fields that change nothing in an answer.
 _BOOKKEEPING = {
-    "metadata", "prediction", "prompt_cache_key", "prompt_cache_retention",
+    "metadata", "prediction", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention",
     "safety_identifier", "service_tier", "store", "user",
 }  # fmt: skip
 # OpenAI's fields that Antiphon does not offer, with the values that ask for nothing.
@@ -26,8 +26,9 @@ _NOT_OFFERED: dict[str, tuple[Any, ...]] = {
     "function_call": ("none", "auto"),
     "functions": ([],),
     "modalities": (["text"],),
-    "reasoning_effort": (),
-    "parallel_tool_calls": (True, False),  # this and the next three: on /v1/completions
+    "moderation": (),
+    "parallel_tool_calls": (True, False),  # this and the next four: on /v1/completions
+    "reasoning_effort": ("none",),
     "response_format": ({"type": "text"},),
     "tool_choice": ("none", "auto"),
     "tools": ([],),
@@ -49,6 +50,7 @@ def chat_request(body: wire.ChatCompletionRequest) -> ChatRequest:
     request = ChatRequest(
         generation=generation,
         template_kwargs=body.chat_template_kwargs or {},
+        reasoning_effort=body.reasoning_effort,
         json_schema=_schema(body.response_format),
         tools=tuple(_tool(tool.function) for tool in body.tools or ()),
         parallel_tool_calls=body.parallel_tool_calls is not False,

@@ -17,6 +17,7 @@ from antiphon_client.types.transcription import TranscriptionRequest
 
 _LISTS = ("keywords", "languages", "timestamp_granularities", "include")
 _HARMLESS = ("file", "chunking_strategy", "user")  # audio is always cut at its pauses
+_OF_SPEAKERS = ("known_speaker_names", "known_speaker_references")
 _FIELDS_BESIDE_KEYWORDS = 100
 
 
@@ -108,7 +109,9 @@ def _fields(form: FormData, limits: Limits) -> tuple[TranscriptionRequest, list[
         else:
             unknown[name[:200]] = None
     warnings = [
-        f"the field `{name}` is unknown and was ignored."
+        f"the field `{name}` was ignored: speakers are not told apart by their voices."
+        if name in _OF_SPEAKERS
+        else f"the field `{name}` is unknown and was ignored."
         + suggestion(name, TranscriptionRequest.model_fields)
         for name in list(unknown)[:20]
     ]

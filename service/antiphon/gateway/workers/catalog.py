@@ -1,6 +1,7 @@
 """Which models there are, what each name means, and which replica gets the next request."""
 
 import logging
+import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing, asynccontextmanager
@@ -16,6 +17,8 @@ from antiphon.link.messages import ModelInfo
 from antiphon.supervisor.machine import MachineSupervisor
 
 log = logging.getLogger(__name__)
+
+_LONGEST_OPENAI_NAME = 100
 
 # Given the models that a name can mean, yields those that can do what a request asks: one at least.
 Route = Callable[[list[ServedModel]], AsyncGenerator[ServedModel, None]]
@@ -196,10 +199,10 @@ class ModelCatalog:
 
 
 def _means_default(kind: str, name: str) -> bool:
-    """A name that is listed for one kind belongs to no family of another's."""
-    if owners := [each for each, entry in KINDS.items() if name in entry.openai_names]:
-        return kind in owners
-    return name == "default" or name.startswith(KINDS[kind].openai_prefixes)
+    owners = (each for each, entry in KINDS.items() if re.fullmatch(entry.openai_families, name))
+    return name == "default" or (
+        0 < len(name) <= _LONGEST_OPENAI_NAME and kind == next(owners, None)
+    )
 
 
 def _listed(names: Iterable[str]) -> str:
