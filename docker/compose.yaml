@@ -29,9 +29,14 @@ x-worker: &worker
   environment:
     <<: *environment
     ANTIPHON_WORKERS_GATEWAY: tcp://gateway:8001
-    HF_TOKEN: # these three are passed on if they are set
+    HF_TOKEN: # this and the rest are passed on if they are set
     HF_ENDPOINT:
     HF_HUB_OFFLINE:
+    SERPER_API_KEY:
+    ANTIPHON_GPU_DECODER:
+    ANTIPHON_RANK_TIMEOUT:
+    NCCL_DEBUG:
+    VLLM_LOGGING_LEVEL:
   volumes:
     - ./config:/etc/antiphon:ro
     - models:/models

@@ -9,8 +9,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from antiphon.chat.plugins.search import KEY_VARIABLE
 from antiphon.config import Settings, load_settings
+from antiphon.parallel.watchdog import _TIMEOUT_VARIABLE
 from antiphon.supervisor.assignments import joining_worker
+from antiphon_kernels.gpu.decoder_paths import FIRST_PATH_VARIABLE
 
 DOCKER = Path(__file__).parents[2] / "docker"
 DOCKERFILE = (DOCKER / "Dockerfile").read_text()
@@ -18,6 +21,8 @@ TEXTS = {path.name: path.read_text() for path in DOCKER.glob("compose*.yaml")}
 TEXTS.pop("compose.override.yaml", None)  # the operator's own
 FILES = {name: yaml.safe_load(text)["services"] for name, text in TEXTS.items()}
 SECRET = r"[A-Z_]*(?:_KEY|SECRET|PASSWORD|TOKEN)\b"
+# Those that no key of the configuration file can stand in for.
+WORKERS_VARIABLES = (FIRST_PATH_VARIABLE, _TIMEOUT_VARIABLE, KEY_VARIABLE)
 
 
 @pytest.mark.parametrize("file", ["compose.yaml", "compose.gpu.yaml"])
@@ -39,11 +44,17 @@ def test_each_configured_model_has_a_worker_that_finds_its_table(file, monkeypat
 
 def test_every_variable_is_one_that_the_service_reads():
     known = {"ANTIPHON_CONFIG", "ANTIPHON_CACHE_DIR", "ANTIPHON_ENGINE"}  # not keys of the file
-    known |= {"ANTIPHON_TP", "ANTIPHON_PP"}
+    known |= {"ANTIPHON_TP", "ANTIPHON_PP", *WORKERS_VARIABLES}
     for key, field in Settings.model_fields.items():
         keys = [f"{key}_{inner}" for inner in getattr(field.annotation, "model_fields", ())]
         known.update(f"ANTIPHON_{name.upper()}" for name in keys or [key])
     assert set(re.findall(r"ANTIPHON_[A-Z_]+", DOCKERFILE + "".join(TEXTS.values()))) <= known
+
+
+@pytest.mark.parametrize("worker", ["speech", "chat"])
+def test_workers_get_the_settings_that_only_a_variable_can_give(worker):
+    passed = FILES["compose.yaml"][worker]["environment"]
+    assert [name for name in WORKERS_VARIABLES if passed.get(name, "absent") is not None] == []
 
 
 def test_only_the_gateway_publishes_a_port():

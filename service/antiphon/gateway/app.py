@@ -6,6 +6,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from antiphon import __version__
 from antiphon.errors import AntiphonError
+from antiphon.gateway import metrics
 from antiphon.gateway import playground_routes as pages
 from antiphon.gateway import status_routes as overview
 from antiphon.gateway.chat import routes as chat
@@ -33,6 +34,8 @@ def create_app(gateway: GatewayState) -> FastAPI:
     app.state.gateway = gateway
     for module in (transcription, subtitles, realtime, chat, chat_socket, lms, overview, pages):
         app.include_router(module.router)
+        paths = (getattr(route, "path", "") for route in module.router.routes)
+        metrics.declare_routes(path for path in paths if path.startswith("/v1/"))
     for kind in (AntiphonError, HTTPException):
         app.add_exception_handler(kind, handle_error)
     app.add_middleware(CancelOnDisconnect, stall_seconds=gateway.limits.stall_seconds)

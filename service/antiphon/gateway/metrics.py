@@ -1,11 +1,14 @@
 """Every Prometheus metric. Labels never hold a caller's text, so their number is bounded."""
 
+from collections.abc import Iterable
+
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 _MODEL = ["model"]
+_FAILURES = (400, 401, 403, 404, 405, 413, 429, 500, 503)
 
 REQUESTS = Counter(
     "antiphon_requests", "Requests and sockets that have ended.", ["route", "status"]
@@ -54,6 +57,30 @@ REAL_TIME_FACTOR = Histogram(
     _MODEL,
     buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5),
 )
+
+
+def declare_routes(routes: Iterable[str]) -> None:
+    """Start their series at 0. A rate cannot see the event that a series first appears with."""
+    for status in _FAILURES:
+        ERRORS.labels(status)
+    for route in routes:
+        REQUEST_SECONDS.labels(route)
+        for status in (200, *_FAILURES):
+            REQUESTS.labels(route, status)
+
+
+def declare_model(name: str, kind: str) -> None:
+    """Likewise for a model's series."""
+    of_kind: dict[str, tuple[Counter | Histogram, ...]] = {
+        "speech": (RETRIES, AUDIO_SECONDS, REAL_TIME_FACTOR),
+        "chat": (FIRST_TOKEN_SECONDS, GENERATED_TOKENS, TOKENS_PER_SECOND),
+    }
+    for metric in (RESTARTS, LOAD_SECONDS, BATCHES, BATCH_ITEMS, *of_kind.get(kind, ())):
+        metric.labels(name)
+    for outcome in ("loaded", "failed", "refused"):
+        LOADS.labels(name, outcome)
+    for reason in ("idle", "memory"):
+        UNLOADS.labels(name, reason)
 
 
 def record_load(model: str, outcome: str, seconds: float) -> None:

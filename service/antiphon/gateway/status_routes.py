@@ -1,6 +1,7 @@
 """The routes that describe the service."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Literal, get_args
 
@@ -9,7 +10,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from antiphon import __version__
-from antiphon.errors import NotFound, Unavailable
+from antiphon.errors import InvalidRequest, NotFound, Unavailable
 from antiphon.gateway import metrics
 from antiphon.gateway.state import CurrentGateway
 from antiphon.gateway.workers.catalog import ModelCatalog
@@ -47,6 +48,7 @@ async def ready(gateway: CurrentGateway) -> dict[str, str]:
 async def prometheus(gateway: CurrentGateway) -> PlainTextResponse:
     """Metrics in Prometheus's text format."""
     for model in gateway.catalog:
+        metrics.declare_model(model.name, model.kind)
         metrics.QUEUE_DEPTH.labels(model.name).set(model.queued)
         metrics.LIVE_STREAMS.labels(model.name).set(model.live_streams)
         metrics.REPLICAS.labels(model.name).set(len(model.replicas))
@@ -96,9 +98,14 @@ async def list_models(gateway: CurrentGateway) -> ModelList:
 
 @router.get("/v1/models/{name:path}")
 async def get_model(name: str, gateway: CurrentGateway) -> Model:
-    for model in _models(gateway.catalog):
-        if model.id == name:
-            return model
+    """Any name that a request may give. `default` is the chat model, if there is one."""
+    listed = {model.id: model for model in reversed(_models(gateway.catalog))}
+    if name in listed:
+        return listed[name]
+    for kind in ("chat", "speech"):
+        with suppress(InvalidRequest):
+            if model := listed.get(gateway.catalog.find(kind, name).name):
+                return model.model_copy(update={"id": name, "parent": model.id})
     raise NotFound(f"there is no model named {name[:200]!r}", param="model", code="model_not_found")
 
 

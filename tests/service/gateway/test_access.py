@@ -151,5 +151,10 @@ def test_a_request_is_logged_as_json_under_its_id_and_counted(guarded):
         s.name: s.value for f in families for s in f.samples if s.labels == {"model": "greeter"}
     }
     assert samples["antiphon_replicas"] == 1
+    # Before any failure, so that a rate shows the first.
+    text = guarded.http.get("/metrics").text
+    assert 'antiphon_errors_total{status="500"} 0' in text
+    assert 'antiphon_requests_total{route="/v1/audio/transcriptions",status="500"} 0' in text
+    assert 'antiphon_model_loads_total{model="greeter",outcome="failed"} 0' in text
     assert samples["antiphon_generated_tokens_total"] >= 1
     assert samples["antiphon_time_to_first_token_seconds_count"] >= 1
