@@ -69,7 +69,8 @@ def _with_only(settings: Settings, tables: Mapping[str, Mapping[str, ModelSpec]]
 def private_service(settings: Settings, prepare: Preparation | None = None) -> Iterator[Client]:
     """Serve on a free loopback port, behind a key that only the client has, after `prepare`."""
     key = secrets.token_hex()
-    settings.api_key = settings.admin_key = SecretStr(key)
+    settings.api_key, settings.admin_key = None, SecretStr(key)
+    settings.api_keys = {"local": settings.admin_key}
     settings.log_level, settings.log_format, settings.drain_seconds = "warning", "text", 0
     settings.limits.requests_per_minute = None
     settings.http.host, settings.http.port, settings.workers.listen = "127.0.0.1", 0, None

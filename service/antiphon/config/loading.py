@@ -70,6 +70,7 @@ def load_settings(
     except SettingsError as error:
         raise StartupError(f"an ANTIPHON_* variable cannot be read: {error}") from error
     _check_models(settings)
+    _check_api_keys(settings)
     return settings
 
 
@@ -103,6 +104,23 @@ def _describe(error: ValidationError, file: Path | None) -> str:
         f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()
     )
     return f"a setting is wrong{f' (read with {file})' if file else ''}: {problems}"
+
+
+def _check_api_keys(settings: Settings) -> None:
+    """No message shows a secret, nor a label that may be one."""
+    labels: dict[str, str] = {}
+    for number, (label, key) in enumerate(settings.api_keys.items(), 1):
+        secret = key.get_secret_value().strip()
+        if label in Settings.model_fields:
+            raise StartupError(f"`{label}` is a setting, not a label: put it above [api_keys]")
+        if not label or label in settings.caller_keys:
+            raise StartupError(
+                f"entry {number} of [api_keys] needs a label that is not a key: metrics show it"
+            )
+        if not (secret and secret.isascii() and secret.isprintable()):
+            raise StartupError(f"the key {label!r} of [api_keys] must be ASCII text, and not empty")
+        if (first := labels.setdefault(secret, label)) != label:
+            raise StartupError(f"{first!r} and {label!r} of [api_keys] have the same secret")
 
 
 def _check_models(settings: Settings) -> None:

@@ -106,6 +106,8 @@ class Limits(_SettingsTable, env_prefix="ANTIPHON_LIMITS_"):
     image_redirects: int = Field(default=3, ge=0)
     audio_parts: PositiveInt = 64
     queued_requests: PositiveInt = 256
+    queued_audio_seconds: PositiveInt = 100 * 3600
+    queued_bytes: Size = ByteSize(GIB)
     live_streams: PositiveInt = 64
     requests_per_minute: PositiveInt | None = None  # for each key
     idle_stream_seconds: PositiveFloat = 300
@@ -150,6 +152,7 @@ else:
 
 class Settings(_ModelTables, env_prefix="ANTIPHON_"):
     api_key: Keys = None  # one, a list, or several with commas between them
+    api_keys: dict[str, SecretStr] = Field(default_factory=dict)  # by label
     admin_key: SecretStr | None = None
     allow_unauthenticated: bool = False
     drain_seconds: NonNegativeFloat = 30
@@ -184,6 +187,8 @@ class Settings(_ModelTables, env_prefix="ANTIPHON_"):
         return {name: SpeechSpec(name)}
 
     @property
-    def api_keys(self) -> list[str]:
-        keys = self.api_key.get_secret_value().split(",") if self.api_key else []
-        return [key.strip() for key in keys if key.strip()]
+    def caller_keys(self) -> dict[str, str | None]:
+        """Each key's secret, with its label if it has one."""
+        plain = self.api_key.get_secret_value().split(",") if self.api_key else []
+        labelled = {key.get_secret_value().strip(): label for label, key in self.api_keys.items()}
+        return {key.strip(): None for key in plain if key.strip()} | labelled

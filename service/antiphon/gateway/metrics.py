@@ -21,7 +21,12 @@ REQUEST_SECONDS = Histogram(
 )
 ERRORS = Counter("antiphon_errors", "Errors sent, in mid-stream too.", ["status"])
 
-QUEUE_DEPTH = Gauge("antiphon_queue_depth", "Requests that wait or run on workers.", _MODEL)
+KEY_REQUESTS = Counter("antiphon_key_requests", "Requests for work, by the key's label.", ["key"])
+KEY_AUDIO_SECONDS = Counter("antiphon_key_audio_seconds", "Audio sent to a model.", ["key"])
+KEY_TOKENS = Counter("antiphon_key_tokens", "Of prompts and of completions.", ["key", "kind"])
+
+QUEUE_DEPTH = Gauge("antiphon_queue_depth", "Answers and files that wait or run.", _MODEL)
+QUEUED_AUDIO = Gauge("antiphon_queued_audio_seconds", "What is left of those files.", _MODEL)
 LIVE_STREAMS = Gauge("antiphon_live_streams", "Open live streams.", _MODEL)
 REPLICAS = Gauge("antiphon_replicas", "Replicas that take work.", _MODEL)
 RESTARTS = Counter("antiphon_worker_restarts", "Replicas that took a lost one's place.", _MODEL)

@@ -199,7 +199,7 @@ def _listen(settings: Settings) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         is_loopback = ipaddress.ip_address(address[0]).is_loopback
-        if not (is_loopback or settings.api_keys or settings.allow_unauthenticated):
+        if not (is_loopback or settings.caller_keys or settings.allow_unauthenticated):
             raise StartupError(
                 f"{host} can be reached from other machines, and no API key is set: "
                 "set ANTIPHON_API_KEY, or pass --allow-unauthenticated"

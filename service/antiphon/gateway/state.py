@@ -1,6 +1,5 @@
 """What the routes share."""
 
-import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,15 +9,16 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from antiphon.config import Settings
-from antiphon.errors import Overloaded
 from antiphon.gateway.http.request_tracking import DrainState
 from antiphon.gateway.languages import asked_languages
 from antiphon.gateway.workers.catalog import ModelCatalog, Route
+from antiphon.gateway.workers.load import Quota
 from antiphon.gateway.workers.replica import Replica
 from antiphon.gateway.workers.speech_router import SpeechRouter
 from antiphon.speech.messages import LmInfo, PrepareLm
 from antiphon.speech.types import NO_LM
 from antiphon.stored_lms.registry import LmRegistry, LmVersion
+from antiphon.system.fair_share import FairSemaphore
 from antiphon_client.types.transcription import DecodingFields
 
 
@@ -30,8 +30,9 @@ class GatewayState:
         self.lms = LmRegistry(settings)
         self.router = SpeechRouter(self.lms)
         self.drain = DrainState()
-        self._bodies_arriving = 0
-        self.lm_builds = asyncio.Lock()  # one at a time, for the memory that each takes
+        self._bodies_arriving = Quota("requests are being uploaded (limits.queued_requests)")
+        # One large build at a time, for the memory that each takes, and one small one beside it.
+        self.lm_builds = FairSemaphore(1, size_classes=(4 << 20,))
         self.started = False  # set once the configured models and LMs have loaded
 
     @property
@@ -43,13 +44,8 @@ class GatewayState:
         """Read a body within this, so that overload is refused before a byte of it is kept."""
         self.catalog.check_any_room(kind)
         most = self.limits.queued_requests * max(1, len(list(self.catalog)))
-        if self._bodies_arriving >= most:
-            raise Overloaded(f"{most} requests are being uploaded (limits.queued_requests)")
-        self._bodies_arriving += 1
-        try:
+        with self._bodies_arriving.holding(most):
             yield
-        finally:
-            self._bodies_arriving -= 1
 
     def speech_route(self, fields: DecodingFields) -> Route:
         lm = self.lms.get(fields.lm) if fields.lm and fields.lm != NO_LM else None

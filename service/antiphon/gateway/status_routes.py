@@ -50,6 +50,7 @@ async def prometheus(gateway: CurrentGateway) -> PlainTextResponse:
     for model in gateway.catalog:
         metrics.declare_model(model.name, model.kind)
         metrics.QUEUE_DEPTH.labels(model.name).set(model.queued)
+        metrics.QUEUED_AUDIO.labels(model.name).set(sum(load.audio_seconds for load in model.loads))
         metrics.LIVE_STREAMS.labels(model.name).set(model.live_streams)
         metrics.REPLICAS.labels(model.name).set(len(model.replicas))
         for state in get_args(ModelState):
@@ -77,7 +78,7 @@ async def status(gateway: CurrentGateway) -> Status:
             memory_bytes=dict(memory.get(model, {})),
             replicas=[
                 Replica(
-                    requests=replica.load - replica.live_streams,
+                    requests=len(replica.loads) - replica.live_streams,
                     live_streams=replica.live_streams,
                     ranks=[Rank(**asdict(rank)) for rank in replica.ranks],
                 )

@@ -16,14 +16,15 @@ from antiphon.link.messages import WINDOW
 
 Piece = TypeVar("Piece")
 
-_LARGEST_MESSAGE = 256 << 20
+# To a gateway, which anyone may dial. The other way, the gateway's `[limits]` are the only bound.
+LARGEST_EVENT_BYTES = 256 << 20
 
 
 def open_socket(context: zmq.asyncio.Context, kind: int, address: str) -> zmq.asyncio.Socket:
     """A socket for `address`, not yet bound or connected, on which sending never blocks."""
     socket = context.socket(kind)
     socket.sndhwm = socket.rcvhwm = 0
-    socket.maxmsgsize = _LARGEST_MESSAGE
+    socket.maxmsgsize = LARGEST_EVENT_BYTES if kind == zmq.ROUTER else -1
     socket.linger = 500
     socket.ipv6 = "[" in address
     return socket

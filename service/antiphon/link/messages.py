@@ -10,7 +10,7 @@ from operator import or_
 from typing import Any, Generic, TypeVar, get_args, get_origin
 
 from msgspec import Struct
-from msgspec.msgpack import Decoder
+from msgspec.msgpack import Decoder, decode
 
 from antiphon.system.rank_status import RankStatus
 
@@ -95,6 +95,7 @@ class StartJob(LinkMessage, Generic[Payload], frozen=True):
     request: str
     job: Payload
     log_id: str | None = None  # of the caller's request, which may have several jobs
+    caller: str = ""  # whose share of the worker it takes
 
 
 class JobInput(LinkMessage, Generic[Payload], frozen=True):
@@ -135,6 +136,18 @@ class LmPiece(LinkMessage, frozen=True):
 ToGateway = Hello | Heartbeat | Draining | Goodbye | Credit | JobEvent[Any] | JobFinished | FetchLm
 _Control = Welcome | WorkerRefused | UnknownWorker | ThreadLimit | AbortJob | Credit | LmPiece
 ToWorker = _Control | StartJob[Any] | JobInput[Any]
+
+
+class _OfAJob(Struct):
+    request: str
+
+
+def job_of(frame: bytes) -> str | None:
+    """The job that a message belongs to, even if its payload cannot be decoded."""
+    try:
+        return decode(frame, type=_OfAJob).request
+    except (ValueError, RecursionError):
+        return None
 
 
 def message_decoder(messages: Any, payloads: dict[Any, Any]) -> Decoder[Any]:

@@ -1,8 +1,11 @@
 """Running coroutines side by side."""
 
 import asyncio
+import logging
 from collections.abc import Coroutine
 from typing import Any, TypeVar
+
+log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -14,7 +17,8 @@ async def first_of(*coroutines: Coroutine[Any, Any, Result]) -> Result:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
-            task.cancel()
+            if task.cancel():
+                task.add_done_callback(_log_failure)
         await asyncio.gather(*tasks, return_exceptions=True)
     return next(task for task in tasks if task in done).result()
 
@@ -24,5 +28,12 @@ async def to_the_end(coroutine: Coroutine[Any, Any, Result]) -> Result:
     task = asyncio.create_task(coroutine)
     try:
         return await asyncio.shield(task)
-    finally:
-        await asyncio.gather(asyncio.shield(task), return_exceptions=True)
+    except asyncio.CancelledError:
+        task.add_done_callback(_log_failure)
+        await asyncio.wait([task])
+        raise
+
+
+def _log_failure(task: asyncio.Task[Any]) -> None:
+    if not task.cancelled() and (error := task.exception()):
+        log.error("a task failed after it was no longer awaited", exc_info=error)

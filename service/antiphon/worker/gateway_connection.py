@@ -16,8 +16,15 @@ import zmq.asyncio
 from antiphon.errors import AntiphonError, StartupError, Unavailable
 from antiphon.kinds import KINDS
 from antiphon.link import messages as m
-from antiphon.link.flow_control import ReceiveQueue, SendCredits, open_socket, send_now
+from antiphon.link.flow_control import (
+    LARGEST_EVENT_BYTES,
+    ReceiveQueue,
+    SendCredits,
+    open_socket,
+    send_now,
+)
 from antiphon.link.service import WorkerService
+from antiphon.system.callers import caller_id, job_id
 from antiphon.system.concurrency import first_of
 from antiphon.system.logs import request_id
 from antiphon.worker.assignment import WorkerSettings
@@ -115,7 +122,20 @@ class GatewayConnection:
         while True:
             frame = await self._socket.recv()
             self._silent_beats = 0
-            self._handle(decoder.decode(frame), service)
+            try:
+                message = decoder.decode(frame)
+            except (ValueError, RecursionError) as error:
+                self._fail_unreadable(frame, error)
+            else:
+                self._handle(message, service)
+
+    def _fail_unreadable(self, frame: bytes, error: Exception) -> None:
+        cause = f"the worker cannot read a message of the gateway's: {error}"
+        log.error("%s", cause)
+        if request := m.job_of(frame):
+            if running := self._requests.get(request):
+                running.task.cancel()
+            self._send(m.JobFinished(request, m.JobFailure(cause)))
 
     def _handle(self, message: m.ToWorker, service: WorkerService) -> None:
         match message:
@@ -153,6 +173,8 @@ class GatewayConnection:
     ) -> None:
         request, failure, began = start.request, None, time.monotonic()
         request_id.set(start.log_id)
+        caller_id.set(start.caller)
+        job_id.set(request)
         try:
             async with aclosing(events):
                 async for event in events:
@@ -177,8 +199,11 @@ class GatewayConnection:
         self.lms.interrupt(Unavailable("the connection to the gateway was lost"))
 
     def _send(self, message: m.ToGateway) -> None:
+        frame = msgspec.msgpack.encode(message)
+        if len(frame) > LARGEST_EVENT_BYTES:  # the gateway would close the connection
+            raise AntiphonError(f"the result is larger than {LARGEST_EVENT_BYTES >> 20} MiB")
         # With no connection this is lost, but the gateway has then failed our requests already.
-        send_now(self._socket, msgspec.msgpack.encode(message))
+        send_now(self._socket, frame)
 
 
 def _forward(running: _RunningRequest, message: m.JobInput[Any] | m.Credit | m.AbortJob) -> None:

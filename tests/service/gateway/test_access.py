@@ -99,11 +99,11 @@ def test_each_key_has_a_rate_of_its_own_on_routes_and_sockets(guarded):
 
 def test_a_spent_rate_comes_back_evenly():
     rate = RateLimit(2)
-    rate.spend(0, now=0), rate.spend(0, now=0)
+    rate.spend("a", now=0), rate.spend("a", now=0)
     with pytest.raises(Overloaded) as refusal:
-        rate.spend(0, now=10)
+        rate.spend("a", now=10)
     assert refusal.value.retry_after == 20
-    rate.spend(0, now=30)
+    rate.spend("a", now=30)
 
 
 def test_a_configured_origin_passes_its_preflight_and_others_do_not(guarded):

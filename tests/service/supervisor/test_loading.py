@@ -50,7 +50,7 @@ class Service:
                 weights.truncate(GB)
         settings.kinds_with_defaults.update(["chat"] * are_defaults)
         url = self._stack.enter_context(private_service(settings, prepare)).url
-        key = settings.api_keys[0]
+        key = next(iter(settings.caller_keys))
         self.client = self._stack.enter_context(Client(url, api_key=key, retries=0))
         headers = {"Authorization": f"Bearer {key}"}
         self.metrics = lambda: httpx.get(f"{url}/metrics", headers=headers, trust_env=False).text

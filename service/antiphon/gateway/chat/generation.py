@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -13,7 +14,9 @@ from antiphon.chat import messages as m
 from antiphon.chat.types import ChatDelta, ChatRequest, join_deltas
 from antiphon.errors import InvalidRequest
 from antiphon.gateway import metrics
+from antiphon.gateway.identity import caller_label
 from antiphon.gateway.workers.catalog import ModelCatalog
+from antiphon.gateway.workers.load import Load
 from antiphon_client.types.generation import GenerationFields, PromptTokensDetails, Usage
 
 
@@ -33,6 +36,8 @@ class ChatGeneration:
         self._adapter = adapter
         self._requests = [replace(request, adapter=adapter) for request in requests]
         self._prompt_tokens = self._completion_tokens = self._cached_tokens = 0
+        self._deltas_of_unfinished: Counter[int] = Counter()  # by choice
+        self._label = caller_label.get()
         self._began = time.monotonic()
         self._first_token: float | None = None
         self.wants_logprobs = requests[0].generation.logprobs is not None
@@ -60,15 +65,17 @@ class ChatGeneration:
             self._model = await stack.enter_async_context(serving)
             self.header["model"] = self._adapter or self._model.name
             stack.enter_context(self._catalog.crash_guard.watch(self._model.name, content))
+            stack.callback(self._charge_key)
             running: dict[int, AsyncIterator[m.Event]] = {}
             for number, request in enumerate(self._requests):
-                call = self._catalog.choose(self._model).call(m.Generate(request))
+                load = Load(max(request.generation.n, 1), bytes=len(content) // len(self._requests))
+                call = self._catalog.choose(self._model, load).call(m.Generate(request), load=load)
                 running[number * request.generation.n] = await stack.enter_async_context(call)
             while running:
                 for first_index, events in list(running.items()):
                     event = await anext(events, None)
                     if isinstance(event, m.Generated):
-                        self._count(event.delta)
+                        self._count(event.delta, first_index + event.delta.index)
                         yield replace(event.delta, index=first_index + event.delta.index)
                     else:
                         del running[first_index]
@@ -80,12 +87,20 @@ class ChatGeneration:
             pieces.setdefault(delta.index, []).append(delta)
         return [join_deltas(deltas) for _, deltas in sorted(pieces.items())]
 
-    def _count(self, delta: ChatDelta) -> None:
+    def _charge_key(self) -> None:
+        """An answer that was cut off has no usage, but each delta was a token at least."""
+        completion = self._completion_tokens + self._deltas_of_unfinished.total()
+        metrics.KEY_TOKENS.labels(self._label, "prompt").inc(self._prompt_tokens)
+        metrics.KEY_TOKENS.labels(self._label, "completion").inc(completion)
+
+    def _count(self, delta: ChatDelta, choice: int) -> None:
+        self._deltas_of_unfinished[choice] += 1
         name, now = self._model.name, time.monotonic()
         if self._first_token is None:
             self._first_token = now
             metrics.FIRST_TOKEN_SECONDS.labels(name).observe(now - self._began)
         if delta.usage:
+            del self._deltas_of_unfinished[choice]
             tokens = delta.usage.completion_tokens
             metrics.GENERATED_TOKENS.labels(name).inc(tokens)
             if tokens > 1 and now > self._first_token:

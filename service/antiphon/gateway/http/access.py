@@ -1,20 +1,22 @@
 """Who may call: keys, origins and rates."""
 
-import hashlib
 import ipaddress
 import math
-import secrets
 import time
 from functools import partial
 from urllib.parse import unquote
 
+from cachetools import LRUCache
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from antiphon.config import Settings
 from antiphon.errors import AntiphonError, Forbidden, Overloaded, Unauthorized
+from antiphon.gateway import metrics
 from antiphon.gateway.http.error_responses import error_response
+from antiphon.gateway.identity import Caller, KeyRing, caller_at, caller_label
 from antiphon.gateway.playground_routes import is_page
+from antiphon.system.callers import caller_id
 
 # A browser cannot set a socket's headers, so it offers its key as a subprotocol. What the name of
 # one cannot hold, such as base64's `/` and `=`, is percent-encoded.
@@ -22,6 +24,7 @@ KEY_PROTOCOL = "openai-insecure-api-key."
 
 _OPEN_PATHS = ("/health", "/ready", "/openapi.json")
 _READING = ("GET", "HEAD", "OPTIONS")
+_CALLERS_REMEMBERED = 50_000  # of about 300 bytes each
 
 
 class RateLimit:
@@ -29,9 +32,9 @@ class RateLimit:
 
     def __init__(self, per_minute: int | None) -> None:
         self._per_minute = per_minute
-        self._full_at: dict[int | None, float] = {}
+        self._full_at = LRUCache[str, float](_CALLERS_REMEMBERED)
 
-    def spend(self, caller: int | None, now: float) -> None:
+    def spend(self, caller: str, now: float) -> None:
         if not self._per_minute:
             return
         full_at = max(now, self._full_at.get(caller, now)) + 60 / self._per_minute
@@ -50,10 +53,10 @@ class AccessControl:
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
-        self._keys = [_hashed(key) for key in settings.api_keys]
-        self._admin_key = settings.admin_key and _hashed(settings.admin_key.get_secret_value())
+        self._keys = KeyRing(settings)
+        self._has_admin_key = bool(settings.admin_key)
         self._origins = settings.http.allowed_origins
-        self._trusts_any_host = bool(self._keys) or settings.allow_unauthenticated
+        self._trusts_any_host = self._keys.is_required or settings.allow_unauthenticated
         self._rate = RateLimit(settings.limits.requests_per_minute)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -69,25 +72,27 @@ class AccessControl:
         if path in _OPEN_PATHS or is_page(path):
             return
         self._check_origin(connection)
-        key = _hashed(_presented_key(connection))
-        matches = [n for n, known in enumerate(self._keys) if secrets.compare_digest(key, known)]
-        is_admin = bool(self._admin_key and secrets.compare_digest(key, self._admin_key))
-        if self._keys and not matches and not is_admin:
+        caller = self._keys.find(_presented_key(connection))
+        if self._keys.is_required and not caller:
             message = "this service needs a valid API key, as `Authorization: Bearer KEY`"
             raise Unauthorized(message, code="invalid_api_key")
-        if path.startswith("/v1/lms") and method not in _READING and not is_admin:
+        caller = caller or caller_at(connection.client.host if connection.client else "")
+        caller_id.set(caller.id)
+        caller_label.set(caller.label)
+        if path.startswith("/v1/lms") and method not in _READING and not caller.is_admin:
             self._refuse_lm_change()
-        connection.state.spend = partial(self._spend, -1 if is_admin else next(iter(matches), None))
+        connection.state.spend = partial(self._spend, caller)
         if method not in _READING:
             connection.state.spend()
 
-    def _spend(self, caller: int | None) -> None:
-        self._rate.spend(caller, time.monotonic())
+    def _spend(self, caller: Caller) -> None:
+        self._rate.spend(caller.id, time.monotonic())
+        metrics.KEY_REQUESTS.labels(caller.label).inc()
 
     def _refuse_lm_change(self) -> None:
-        if self._admin_key:
+        if self._has_admin_key:
             raise Forbidden("changing LMs needs the admin key", code="admin_key_required")
-        if self._keys:
+        if self._keys.is_required:
             message = "changing LMs needs an admin key, and none is set (ANTIPHON_ADMIN_KEY)"
             raise Forbidden(message, code="admin_key_required")
 
@@ -111,11 +116,6 @@ def _presented_key(connection: HTTPConnection) -> str:
         return key.strip()
     offered = (name for name in connection.scope.get("subprotocols", ()) if KEY_PROTOCOL in name)
     return unquote(str(next(offered, "")).strip().removeprefix(KEY_PROTOCOL))
-
-
-def _hashed(key: str) -> bytes:
-    """Hashes have one length, so comparing them shows nothing of a key's."""
-    return hashlib.sha256(key.encode()).digest()
 
 
 def _is_not_a_name(host: str) -> bool:

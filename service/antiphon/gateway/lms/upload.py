@@ -45,7 +45,7 @@ async def store_upload(name: str, request: Request, gateway: GatewayState) -> Lm
         with gateway.admitting("speech"):
             await _spool(body, folder / "upload")
         info = await _model_to_build_for(options, gateway)
-        async with gateway.lm_builds:
+        async with gateway.lm_builds.hold((folder / "upload").stat().st_size):
             file = await _build(folder, name, options, info, gateway)
         digest = await asyncio.to_thread(file_digest, file)
         candidate = LmVersion(LmRef(name, digest, options.unit, filename=name), "upload", file)

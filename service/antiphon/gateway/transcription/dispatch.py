@@ -1,6 +1,7 @@
 """Streams an uploaded file through the speech workers, one job for each channel."""
 
 import asyncio
+import os
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, ExitStack
@@ -13,6 +14,7 @@ from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription.form import AudioUpload
 from antiphon.gateway.transcription.options import decode_options
 from antiphon.gateway.transcription.response_builder import TranscriptionBuilder
+from antiphon.gateway.workers.load import Load
 from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.link.messages import ModelInfo
 from antiphon.speech import messages as m
@@ -41,7 +43,9 @@ async def recognise(
         readers = await _open_readers(upload, info, gateway, stack)
         channels = []
         for number, reader in readers.items():
-            call = gateway.catalog.choose(model).call(m.TranscribeFile(options), _audio(reader))
+            load = Load.of_file(_likely_seconds(reader, upload), options)
+            replica = gateway.catalog.choose(model, load)
+            call = replica.call(m.TranscribeFile(options), _audio(reader), load)
             channels.append(_Channel(number, await stack.enter_async_context(call)))
         while unfinished := [channel for channel in channels if not channel.finished]:
             # Each channel has its own reader, so waiting for one never blocks another's input.
@@ -75,6 +79,11 @@ async def _open_readers(
             param="channels",
         )
     return {n: await open_reader(n) if n else first for n in range(first.channels)}
+
+
+def _likely_seconds(reader: AudioReader, upload: AudioUpload) -> float:
+    """A file that does not say how long it is, such as a browser's, is taken for 64 kbit/s."""
+    return reader.stated_duration or os.fstat(upload.file.fileno()).st_size / 8_000
 
 
 async def _audio(reader: AudioReader) -> AsyncIterator[m.Input]:

@@ -10,6 +10,7 @@ from antiphon.config import Limits, Settings
 from antiphon.errors import InvalidRequest, NotFound, Overloaded, Unavailable
 from antiphon.gateway import metrics
 from antiphon.gateway.workers.crash_guard import CrashGuard
+from antiphon.gateway.workers.load import Load, Quota, check_live_streams, check_queue
 from antiphon.gateway.workers.replica import Replica
 from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.kinds import KINDS
@@ -34,7 +35,7 @@ class ModelCatalog:
         self._limits: Limits = settings.limits
         self.crash_guard = CrashGuard()
         self.machine: MachineSupervisor | None = None
-        self._being_routed = 0
+        self._being_routed = Quota("requests are waiting for a model (limits.queued_requests)")
         self._models: dict[tuple[str, str], ServedModel] = {}
         for kind, name, spec in settings.models():
             adapters = tuple(KINDS[kind].adapters(spec))
@@ -139,18 +140,15 @@ class ModelCatalog:
         causes = "; ".join(failure.message for failure in failures)
         raise Unavailable(causes, param="model", code=failures[0].code)
 
-    def check_room(self, model: ServedModel, *, live: bool = False) -> None:
+    def check_room(
+        self, model: ServedModel, load: Load | None = None, *, live: bool = False
+    ) -> None:
         if not model.needs_loading:
             model.serving_info()
         if live:
-            streams = sum(other.live_streams for other in self)
-            if streams >= self._limits.live_streams:
-                raise Overloaded(f"{streams} live streams are open (limits.live_streams)")
+            check_live_streams((each for other in self for each in other.loads), self._limits)
         else:
-            if (queued := model.queued) >= self._limits.queued_requests:
-                raise Overloaded(
-                    f"{queued} requests are waiting for {model.name!r} (limits.queued_requests)"
-                )
+            check_queue(model.loads, load or Load(), self._limits, model.name)
 
     def check_any_room(self, kind: str) -> None:
         """Refuse before a body is read, if no model that it could name would take it."""
@@ -164,32 +162,32 @@ class ModelCatalog:
             raise overloads[0]
         return None
 
-    def choose(self, model: ServedModel, *, live: bool = False) -> Replica:
+    def choose(
+        self, model: ServedModel, load: Load | None = None, *, live: bool = False
+    ) -> Replica:
         """The least loaded replica, or the one that has waited longest among equals."""
         model.serving_info()
-        self.check_room(model, live=live)
-        replica = min(model.replicas, key=lambda replica: (replica.load, replica.last_chosen))
+        self.check_room(model, load, live=live)
+        replica = min(
+            model.replicas,
+            key=lambda replica: (sum(each.weight for each in replica.loads), replica.last_chosen),
+        )
         replica.last_chosen = time.monotonic()
         return replica
 
     async def _next(self, models: AsyncIterator[ServedModel]) -> ServedModel | None:
         """Routing waits only while a model is described, or an LM is tried on it."""
-        if self._being_routed >= (most := self._limits.queued_requests):
-            raise Overloaded(f"{most} requests are waiting for a model (limits.queued_requests)")
-        self._being_routed += 1
-        try:
+        with self._being_routed.holding(self._limits.queued_requests):
             return await anext(models, None)
-        finally:
-            self._being_routed -= 1
 
     async def _wait_for_load(self, model: ServedModel, live: bool) -> None:
         if model.supervisor and model.needs_loading:
             self.check_room(model, live=live)
-            model.waiting["live" if live else "request"] += 1
+            model.waiting.append(load := Load(is_live=live))
             try:
                 await model.supervisor.load()
             finally:
-                model.waiting["live" if live else "request"] -= 1
+                model.waiting.remove(load)
 
     def _is_needed(self, model: ServedModel) -> bool:
         if self.machine and (supervisor := model.supervisor):

@@ -101,8 +101,14 @@ class WorkerListener:
     def _handle(self, identity: bytes, frame: bytes, tasks: asyncio.TaskGroup) -> None:
         try:
             message: m.ToGateway = self._decoder.decode(frame)
-        except (ValueError, RecursionError):
-            self._refuse_unreadable(identity, frame)
+        except (ValueError, RecursionError) as error:
+            if (sender := self._replicas.get(identity)) and (job := m.job_of(frame)):
+                cause = f"the gateway cannot read a message of the worker's: {error}"
+                log.error("%s", cause)
+                sender.receive(m.JobFinished(job, m.JobFailure(cause)))
+                sender.send(m.AbortJob(job))
+            else:
+                self._refuse_unreadable(identity, frame)
             return
         replica = self._replicas.get(identity)
         if replica is None:

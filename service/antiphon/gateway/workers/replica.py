@@ -8,9 +8,11 @@ from typing import Any, assert_never
 
 from antiphon.errors import Unavailable, error_for_status
 from antiphon.gateway import metrics
+from antiphon.gateway.identity import caller_label
+from antiphon.gateway.workers.load import Load
 from antiphon.link import messages as m
 from antiphon.link.flow_control import ReceiveQueue, SendCredits
-from antiphon.speech.messages import TranscribeLive
+from antiphon.speech.messages import Audio, FinalSegments, TranscribeLive
 from antiphon.system.logs import request_id
 from antiphon.system.rank_status import RankStatus
 
@@ -20,19 +22,27 @@ class WorkerLost(Unavailable):
 
 
 class _RunningJob:
-    def __init__(self, job: object, send: Callable[[m.ToWorker], None]) -> None:
+    def __init__(self, load: Load, send: Callable[[m.ToWorker], None]) -> None:
         self.id = secrets.token_hex(8)
-        self.is_live = isinstance(job, TranscribeLive)
+        self.load, self._audio_seconds = load, load.audio_seconds
         self.events = ReceiveQueue[Any](lambda pieces: send(m.Credit(self.id, pieces)))
         self.credits = SendCredits()
         self._send = send
 
-    async def feed(self, inputs: AsyncIterable[object]) -> None:
+    def receive(self, event: object) -> None:
+        if isinstance(event, FinalSegments):
+            self.load.audio_seconds = max(0, self._audio_seconds - event.seconds_done)
+        self.events.put(event)
+
+    async def feed(self, inputs: AsyncIterable[object], sample_rate: int | None) -> None:
         """Pass on input as fast as the worker takes it. A failure here fails the call."""
         try:
             async for piece in inputs:
                 await self.credits.take()
                 self._send(m.JobInput(self.id, piece))
+                if isinstance(piece, Audio) and sample_rate:
+                    seconds = len(piece.samples) / 4 / sample_rate  # of float32
+                    metrics.KEY_AUDIO_SECONDS.labels(caller_label.get()).inc(seconds)
             self._send(m.JobInput(self.id, None))
         except Exception as error:
             self.events.close(error)
@@ -51,24 +61,25 @@ class Replica:
         self._calls: dict[str, _RunningJob] = {}
 
     @property
-    def load(self) -> int:
-        return len(self._calls)
+    def loads(self) -> list[Load]:
+        return [call.load for call in self._calls.values()]
 
     @property
     def live_streams(self) -> int:
-        return sum(call.is_live for call in self._calls.values())
+        return sum(load.is_live for load in self.loads)
 
     @asynccontextmanager
     async def call(
-        self, job: object, inputs: AsyncIterable[object] | None = None
+        self, job: object, inputs: AsyncIterable[object] | None = None, load: Load | None = None
     ) -> AsyncIterator[AsyncIterator[Any]]:
         """Run a job and give its events. Leaving the block early aborts it."""
         if self.gone is not None:
             raise self._lost()
-        call = _RunningJob(job, self.send)
-        self.send(m.StartJob(call.id, job, request_id.get()))
+        call = _RunningJob(load or Load(is_live=isinstance(job, TranscribeLive)), self.send)
+        self.send(m.StartJob(call.id, job, request_id.get(), call.load.caller))
         self._calls[call.id] = call
-        feeding = asyncio.create_task(call.feed(inputs)) if inputs is not None else None
+        rate = self.info.sample_rate
+        feeding = asyncio.create_task(call.feed(inputs, rate)) if inputs is not None else None
         try:
             yield call.events
         finally:
@@ -93,7 +104,7 @@ class Replica:
             return  # it crossed with our abort
         match message:
             case m.JobEvent(event=event):
-                call.events.put(event)
+                call.receive(event)
             case m.Credit(pieces=pieces):
                 call.credits.add(pieces)
             case m.JobFinished(failure=failure):

@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from antiphon.errors import Unavailable
+from antiphon.gateway.workers.load import Load
 from antiphon.gateway.workers.replica import Replica
 from antiphon.link.messages import ModelInfo
 from antiphon.supervisor.model_supervisor import ModelState, ModelSupervisor
@@ -26,7 +26,7 @@ class ServedModel:
     serving: asyncio.Event = field(default_factory=asyncio.Event)  # set while it has replicas
     vacancies: int = 0  # replicas that were lost and are not yet replaced
     last_retry: asyncio.Event | None = None  # set when the next retry may start
-    waiting: Counter[str] = field(default_factory=Counter)  # for its load: "live" and "request"
+    waiting: list[Load] = field(default_factory=list)  # for it to be loaded
 
     @property
     def info(self) -> ModelInfo | None:
@@ -76,13 +76,16 @@ class ServedModel:
         return supervisor.failure.message if supervisor.failure else None
 
     @property
+    def loads(self) -> list[Load]:
+        return self.waiting + [load for replica in self.replicas for load in replica.loads]
+
+    @property
     def live_streams(self) -> int:
-        return self.waiting["live"] + sum(replica.live_streams for replica in self.replicas)
+        return sum(load.is_live for load in self.loads)
 
     @property
     def queued(self) -> int:
-        running = sum(replica.load - replica.live_streams for replica in self.replicas)
-        return self.waiting["request"] + running
+        return sum(load.sequences for load in self.loads if not load.is_live)
 
     def in_use(self, *, live: bool = False) -> AbstractContextManager[None]:
         """It is not unloaded within this."""

@@ -1,0 +1,30 @@
+import asyncio
+
+from antiphon.system.concurrency import first_of, to_the_end
+
+
+def test_an_error_in_the_clean_up_of_a_task_that_loses_is_logged(caplog):
+    async def loses():
+        try:
+            await asyncio.Future()
+        finally:
+            raise OSError("the spool cannot be closed")
+
+    assert asyncio.run(first_of(loses(), asyncio.sleep(0, "won"), asyncio.sleep(60))) == "won"
+    assert [str(record.exc_info[1]) for record in caplog.records] == ["the spool cannot be closed"]
+
+
+def test_an_error_in_work_whose_caller_has_left_is_logged(caplog):
+    async def fails():
+        await asyncio.sleep(0.01)
+        raise OSError("the disk is full")
+
+    async def main():
+        task = asyncio.create_task(to_the_end(fails()))
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled()
+
+    asyncio.run(main())
+    assert "the disk is full" in caplog.text
