@@ -11,6 +11,7 @@ from typing import Literal
 LetterCase = Literal["upper", "lower", "mixed"]
 
 WORD_MARKS = str.maketrans({"|": " ", "▁": " "})
+_BYTE = re.compile("<0x([0-9A-F]{2})>")
 _SPECIAL = re.compile(r"<[^<>]+>|\[[A-Z]+\]")
 
 
@@ -20,11 +21,29 @@ def in_case(text: str, case: LetterCase) -> str:
     return text.upper() if case == "upper" else text.lower()
 
 
+def as_bytes(text: str) -> str:
+    """As byte tokens spell it: each byte past ASCII is a lone surrogate, as in Python's paths."""
+    return text.encode(errors="surrogatepass").decode("ascii", "surrogateescape")
+
+
+def join_bytes(spelled: str) -> str:
+    """Turn the bytes among joined spellings into characters."""
+    return spelled.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _spell(token: str) -> str:
+    if byte := _BYTE.fullmatch(token):
+        spelled = bytes.fromhex(byte[1]).decode("ascii", "surrogateescape")
+        return spelled if spelled >= " " and spelled != "\x7f" else ""
+    return "" if _SPECIAL.fullmatch(token) else token.translate(WORD_MARKS)
+
+
 class Vocabulary:
     """Tokens by id. ``|`` and ``▁`` mark word boundaries, and the blank may sit anywhere.
 
     ``blank=len(tokens)`` adds the blank after the last token, as NeMo models have it. Tokens
     like ``<unk>`` and ``[PAD]`` are special: they can be decoded, but they spell nothing.
+    SentencePiece's ``<0xE2>`` spells a byte of UTF-8.
     """
 
     def __init__(self, tokens: Iterable[str] | Mapping[str, int], blank: int = 0) -> None:
@@ -62,14 +81,15 @@ class Vocabulary:
     def spellings(self) -> tuple[str, ...]:
         """The text that each id adds to a transcript, with a space for a word boundary."""
         return tuple(
-            "" if index == self.blank or _SPECIAL.fullmatch(token) else token.translate(WORD_MARKS)
-            for index, token in enumerate(self.tokens)
+            "" if index == self.blank else _spell(token) for index, token in enumerate(self.tokens)
         )
 
     @cached_property
     def alphabet(self) -> frozenset[str]:
-        """Every character that can be part of a word."""
-        return frozenset("".join(self.spellings)) - {" "}
+        """Every character that can be part of a word, but for those that only bytes spell."""
+        pairs = zip(self.tokens, self.spellings, strict=True)
+        pieces = (spelling for token, spelling in pairs if not _BYTE.fullmatch(token))
+        return frozenset("".join(pieces)) - {" "}
 
     @cached_property
     def letter_case(self) -> LetterCase:
@@ -87,4 +107,4 @@ class Vocabulary:
     def text(self, tokens: Sequence[int]) -> str:
         """Spell out token ids, with single spaces between words."""
         spellings = self.spellings
-        return " ".join("".join([spellings[token] for token in tokens]).split())
+        return " ".join(join_bytes("".join([spellings[token] for token in tokens])).split())

@@ -80,7 +80,11 @@ class FusedDecoder(ABC, Generic[Search, Row]):
         A phrase weighs 1 unless `weights` says otherwise, and a negative weight suppresses it.
         A `prompt` adds its items if it is a list, and its rare words if it is prose.
         """
-        weighed, (suggested, plain) = weigh_phrases(phrases, weights), prompt_keywords(prompt or "")
+        weighed, has_case = (
+            weigh_phrases(phrases, weights),
+            self.fusion.vocab.letter_case == "mixed",
+        )
+        suggested, plain = prompt_keywords(prompt or "", has_case)
         return Keywords(self.fusion, suggested | weighed, plain - weighed.keys())
 
     def decode_with(

@@ -1,6 +1,7 @@
 """An Aho-Corasick automaton over the symbols of keywords, with what each state is worth.
 
-Each keyword is held between two boundaries, so only whole words match. A complete match *earns*.
+Each keyword is held between two boundaries, so only whole words match; for a model that writes both
+letter cases, a hyphen or an apostrophe will do as well. A complete match *earns*.
 A partial one has a *pending* value, which keeps it in the beam and is taken back if it fails.
 Both have two parts: a *boost*, from the keyword's weight, and a *refund*, which gives back what a
 word LM charges for a rare or unknown word and is therefore multiplied by the LM's weight.
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from antiphon_kernels.fusion.affixes import JOINERS, may_follow_elision
 from antiphon_kernels.fusion.lexicon import NO_WORD, Lexicon
 from antiphon_kernels.fusion.spelling import BOUNDARY, Spelling
 from antiphon_kernels.fusion.trie import NO_NODE, ROOT, Trie, build_trie, children
@@ -26,17 +28,29 @@ KEYWORD_CELL = np.dtype(
     ]
 )
 
-# A keyword of weight 1 earns this much. A long one can bear more, as chance seldom spells it.
-_BOOST = 1.0
-_BOOST_PER_LETTER = 1.2
-_MAX_LETTERS = 16
-_MAX_PENDING = 6.0  # more would push the right hypothesis out of the beam for a mere beginning
 # The refund lifts a keyword's words to this log-probability.
 _REFUND_FLOOR = -8.5
 # In a longer list than this each keyword is less likely to be said, and chance spells more of
 # them. So they share the floor's probability, and their boosts shrink by a power of the length.
 _SHORT_LIST = 100
 _DILUTION = 0.3
+
+
+class KeywordBoosts(NamedTuple):
+    """What a keyword of weight 1 earns. A long one can bear more, as chance seldom spells it."""
+
+    base: float = 1.0
+    per_letter: float = 1.2
+    max_letters: int = 16
+    pending_per_letter: float = 1.2  # after the first, up to what a keyword of that length earns
+    max_pending: float = 6.0  # more may push the right hypothesis out for a mere beginning
+    heavy_power: float = 1.0  # a weight over 1 counts as this power of itself
+
+    def effective(self, weight: float) -> float:
+        return weight**self.heavy_power if weight > 1 else weight
+
+    def earned(self, letters: int) -> float:
+        return self.base + self.per_letter * min(letters, self.max_letters)
 
 
 class KeywordAutomaton(NamedTuple):
@@ -54,16 +68,21 @@ def no_keywords(symbol_count: int) -> KeywordAutomaton:
 
 
 def build_automaton(
-    weights: Mapping[str, float], boosted: int, spelling: Spelling, lexicon: Lexicon | None
+    weights: Mapping[str, float],
+    boosted: int,
+    spelling: Spelling,
+    lexicon: Lexicon | None,
+    boosts: KeywordBoosts,
 ) -> KeywordAutomaton:
     """`weights` maps texts, folded and with single spaces, to their weights.
 
     `boosted` counts the keywords of positive weight, each once however many texts stand for it.
     """
-    texts = sorted(f" {phrase} " for phrase in weights)
+    bounded = _between_boundaries(weights, spelling)
+    texts = sorted(bounded)
     trie = build_trie(*spelling.encode(texts), spelling.symbol_count)
     weight = np.zeros(len(trie.base), np.float32)  # of the keyword that ends at each cell
-    weight[trie.ends] = [weights[text[1:-1]] for text in texts]
+    weight[trie.ends] = [boosts.effective(bounded[text]) for text in texts]
     # The greatest weight among the keywords that each cell is a proper prefix of.
     best_weight_ahead = np.zeros_like(weight)
     inner = trie.nodes["cell"][1:]
@@ -74,7 +93,7 @@ def build_automaton(
     cells["fail"], max_fail_depth = _failure_links(trie)
     list_size_factor = max(1.0, boosted / _SHORT_LIST)
     share = np.float32(list_size_factor**-_DILUTION)
-    _add_boosts(cells, trie, np.minimum(weight, weight * share), best_weight_ahead * share)
+    _add_boosts(cells, trie, boosts, np.minimum(weight, weight * share), best_weight_ahead * share)
     if lexicon is not None:
         floor = _REFUND_FLOOR - math.log(list_size_factor)
         _add_lm_refunds(cells, trie, weight, best_weight_ahead, *_lm_deficits(trie, lexicon, floor))
@@ -83,6 +102,17 @@ def build_automaton(
         for part in ("boost", "refund")
     )
     return KeywordAutomaton(cells, int(trie.base[ROOT]) + BOUNDARY, max_fail_depth, (boost, refund))
+
+
+def _between_boundaries(weights: Mapping[str, float], spelling: Spelling) -> dict[str, float]:
+    bounded = {f" {phrase} ": weight for phrase, weight in weights.items()}
+    if spelling.joins_affixes:
+        edges = [" ", *sorted(JOINERS & spelling.letters)]
+        for phrase, weight in weights.items():
+            for left in edges if weight > 0 else ():  # to suppress "don" is not to suppress "don't"
+                if left != "'" or may_follow_elision(phrase):
+                    bounded |= {left + phrase + right: weight for right in edges}
+    return bounded
 
 
 def _failure_links(trie: Trie) -> tuple[NDArray[np.int32], int]:
@@ -104,6 +134,7 @@ def _failure_links(trie: Trie) -> tuple[NDArray[np.int32], int]:
 def _add_boosts(
     cells: NDArray[np.void],
     trie: Trie,
+    boosts: KeywordBoosts,
     weight: NDArray[np.float32],
     best_weight_ahead: NDArray[np.float32],
 ) -> None:
@@ -111,13 +142,13 @@ def _add_boosts(
     for level in trie.levels()[1:]:
         cell, spelled = level["cell"], int(level["depth"][0]) - 1
         fail = cells["fail"][cell]
-        full_boost = _BOOST + _BOOST_PER_LETTER * min(spelled - 1, _MAX_LETTERS)
-        earned[cell] = weight[cell] * full_boost + earned[fail]
-        advance = best_weight_ahead[cell] * _BOOST_PER_LETTER * (spelled - 1)
-        pending[cell] = np.maximum(advance.clip(max=_MAX_PENDING), pending[fail])
+        earned[cell] = weight[cell] * boosts.earned(spelled - 1) + earned[fail]
+        advance = min(boosts.pending_per_letter * (spelled - 1), boosts.earned(spelled))
+        capped = (best_weight_ahead[cell] * advance).clip(max=boosts.max_pending)
+        pending[cell] = np.maximum(capped, pending[fail])
     # Part of a penalty falls due at the last letter, while other spellings are still in the beam.
     penalised = np.flatnonzero(earned < 0)
-    pending[trie.parent[penalised]] += earned[penalised].clip(min=-_MAX_PENDING)
+    pending[trie.parent[penalised]] += earned[penalised].clip(min=-boosts.max_pending)
 
 
 def _lm_deficits(

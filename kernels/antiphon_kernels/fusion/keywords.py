@@ -8,13 +8,14 @@ from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.keyword_automaton import build_automaton, no_keywords
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.fusion.spoken_forms import spoken_forms
+from antiphon_kernels.vocabulary import join_bytes
 
 DEFAULT_WEIGHT = 1.0
 _WEIGHT_LIMIT = 1e3  # far past where a weight decides everything, and safe in float32
 
 
 class Keywords:
-    """A compiled list, from `CtcDecoder.compile_keywords`. It can be reused and shared.
+    """A compiled list, from a decoder's `compile_keywords`. It can be reused and shared.
 
     `unspellable` holds the phrases that the model has no letters for, as the caller wrote them.
     The list is false if no other phrase is left. Phrases in `plain` keep the model's spelling.
@@ -36,17 +37,20 @@ class Keywords:
                 if rank and form in form_weights:  # another phrase has a better claim
                     continue
                 form_weights[form] = weight
+                decoded = form if form.isascii() else models.spelling.fold(join_bytes(form))
                 if weight >= 0 and phrase not in plain:
-                    self.written[form] = phrase
+                    self.written[decoded] = phrase
                 else:
-                    self.written.pop(form, None)
+                    self.written.pop(decoded, None)
         self.word_prefixes = _word_prefixes(self.written)
         self.unspellable = tuple(unspellable)
         used = form_weights.values()
         self.weight_range = min(used, default=0.0), max(used, default=0.0)
         self._size = len(form_weights)
         if form_weights:
-            self.automaton = build_automaton(form_weights, boosted, models.spelling, models.lexicon)
+            self.automaton = build_automaton(
+                form_weights, boosted, models.spelling, models.lexicon, models.boosts
+            )
         else:
             self.automaton = no_keywords(models.spelling.symbol_count)
 

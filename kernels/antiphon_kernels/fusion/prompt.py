@@ -30,7 +30,8 @@ class PromptKeywords(NamedTuple):
     plain: frozenset[str]  # those whose letter case means nothing, and is not to be copied
 
 
-def prompt_keywords(prompt: str) -> PromptKeywords:
+def prompt_keywords(prompt: str, model_has_case: bool = False) -> PromptKeywords:
+    """A model that has both cases keeps its own for a word that prose has in lower case."""
     text = unicodedata.normalize("NFC", prompt).lstrip("\ufeff").strip()
     items = _items(text)
     if _is_list(items) and not _is_short_sentence(text, items):
@@ -41,6 +42,8 @@ def prompt_keywords(prompt: str) -> PromptKeywords:
         for place, word in enumerate(_WORD.findall(sentence)):
             if _is_rare(word):
                 rare[word] = _PROSE_WEIGHT
+                if model_has_case and word.islower():
+                    continue
                 if place or not word.istitle() or word.lower() not in _frequencies():
                     cased.add(word)
     single_case = text.isupper() or text.islower()

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from antiphon_kernels.fusion.affixes import JOINERS, split_prefixes, split_suffixes
 from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.fusion.spelling import is_punctuation
-from antiphon_kernels.vocabulary import Vocabulary
+from antiphon_kernels.vocabulary import Vocabulary, join_bytes
 
 _WORD = re.compile(r"\S+")
 
@@ -25,7 +26,10 @@ def split_words(tokens: Sequence[int], vocab: Vocabulary) -> list[WordSpan]:
     pieces = [vocab.spellings[token] for token in tokens]
     token_at = [index for index, piece in enumerate(pieces) for _ in piece]
     matches = _WORD.finditer("".join(pieces))
-    return [WordSpan(word[0], token_at[word.start()], token_at[word.end() - 1]) for word in matches]
+    return [
+        WordSpan(join_bytes(word[0]), token_at[word.start()], token_at[word.end() - 1])
+        for word in matches
+    ]
 
 
 def respell(
@@ -61,24 +65,44 @@ def _find_keywords(
     words: list[str], keywords: Keywords, more_follow: bool
 ) -> tuple[list[tuple[int, int, str]], int]:
     """Matches as (start, end, new text), leftmost and longest first; and how far they are sure."""
-    normalized = keywords.models.spelling.normalize(" ".join(words)).split(" ")
+    spelling = keywords.models.spelling
+    normalized = spelling.normalize(" ".join(words)).split(" ")
     matches: list[tuple[int, int, str]] = []
     free = 0  # the first word past the last match
-    for start in [index for index, word in enumerate(normalized) if word in keywords.word_prefixes]:
-        if start < free:
+    for start, word in enumerate(normalized):
+        has_affix = spelling.joins_affixes and not JOINERS.isdisjoint(word)
+        if start < free or not (has_affix or word in keywords.word_prefixes):
             continue
-        end, phrase, written = start + 1, normalized[start], None
-        while phrase in keywords.word_prefixes:
-            if phrase in keywords.written:
-                free, written = end, keywords.written[phrase]
-            if end == len(words):
-                if more_follow and keywords.word_prefixes[phrase]:
-                    return matches, start
+        for prefix, first in split_prefixes(words[start]) if has_affix else [("", words[start])]:
+            end, written, may_go_on = _longest_match(words, start, first, keywords)
+            if more_follow and may_go_on:
+                return matches, start
+            if written:
+                matches.append((start, end, prefix + written))
+                free = end
                 break
-            phrase, end = f"{phrase} {normalized[end]}", end + 1
-        if written:
-            matches.append((start, free, _punctuate(written, words[start], words[free - 1])))
     return matches, len(words)
+
+
+def _longest_match(
+    words: list[str], start: int, first: str, keywords: Keywords
+) -> tuple[int, str, bool]:
+    """Its end and its text, if any, and whether further words could make a longer one.
+
+    `first` is the word at `start`, less any prefix.
+    """
+    spelling, before, end, text = keywords.models.spelling, "", start, ""
+    for index in range(start, len(words)):
+        word = first if index == start else words[index]
+        for stem, suffix in split_suffixes(word) if spelling.joins_affixes else [(word, "")]:
+            if written := keywords.written.get(before + spelling.normalize(stem)):
+                end, text = index + 1, _punctuate(written, first, stem) + suffix
+                break
+        phrase = before + spelling.normalize(word)
+        if not keywords.word_prefixes.get(phrase):
+            return end, text, False
+        before = phrase + " "
+    return end, text, True
 
 
 def _punctuate(written: str, first: str, last: str) -> str:

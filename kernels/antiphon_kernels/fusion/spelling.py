@@ -1,13 +1,15 @@
 """Tokens and words as sequences of symbols, so that any segmentation of a word is that word."""
 
+import string
 import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from antiphon_kernels.fusion.affixes import JOINERS
 from antiphon_kernels.text import english
-from antiphon_kernels.vocabulary import Vocabulary
+from antiphon_kernels.vocabulary import Vocabulary, as_bytes
 
 BOUNDARY = 0  # the symbol between words
 PADDING = -1
@@ -19,16 +21,27 @@ def is_punctuation(character: str) -> bool:
     return character not in "'-" and unicodedata.category(character).startswith("P")
 
 
+def _is_multilingual(letters: frozenset[str]) -> bool:
+    """Whether these are A to Z and several other scripts. So many languages include English."""
+    scripts = {unicodedata.name(each, "?").split()[0] for each in letters if each.isalpha()}
+    return len(scripts) > 2 and letters >= set(string.ascii_lowercase)
+
+
 class Spelling:
     """Numbers the letters of a vocabulary from 1. Case is folded away unless `keep_case`."""
 
     def __init__(self, vocab: Vocabulary, keep_case: bool = False) -> None:
         self.keep_case = keep_case
-        self._punctuation = {ord(each): None for each in vocab.alphabet if is_punctuation(each)}
+        characters = set("".join(vocab.spellings))
+        self._punctuation = {ord(each): None for each in characters if is_punctuation(each)}
         self.pieces = tuple(self.normalize(spelling) for spelling in vocab.spellings)
         self.special = np.array([not each for each in vocab.spellings])  # the blank, <unk> and such
+        self.opens_word = np.array([each.startswith((" ", *JOINERS)) for each in self.pieces])
         self.letters = frozenset("".join(self.pieces)) - {" "}
-        self.is_english = english.is_its_alphabet(self.letters)
+        self.has_bytes = as_bytes("é")[0] in self.letters
+        self.lacks_final_sigma = "σ" in characters and "ς" not in characters and not self.has_bytes
+        self.joins_affixes = vocab.letter_case == "mixed"  # it writes text, and not only words
+        self.knows_english = english.is_its_alphabet(self.letters) or _is_multilingual(self.letters)
         self._code_points = np.array([ord(letter) for letter in [" ", *sorted(self.letters)]])
         # [vocab, longest piece]: each token's symbols, then PADDING
         self.symbols = np.full((len(vocab), max(1, *map(len, self.pieces))), PADDING, np.int32)
@@ -53,7 +66,7 @@ class Spelling:
         """The symbols of texts made of `letters` and spaces, end to end, and their offsets."""
         symbol_of = np.zeros(self._code_points.max() + 1, np.int32)
         symbol_of[self._code_points] = np.arange(self.symbol_count)
-        code_points = np.frombuffer("".join(texts).encode("utf-32-le"), np.uint32)
+        code_points = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
         return symbol_of[code_points], np.cumsum([0, *map(len, texts)], dtype=np.int64)
 
     def can_spell(self, phrase: str) -> bool:

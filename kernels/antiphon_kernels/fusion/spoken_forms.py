@@ -7,6 +7,7 @@ from itertools import zip_longest
 
 from antiphon_kernels.fusion.spelling import Spelling
 from antiphon_kernels.text import english
+from antiphon_kernels.vocabulary import as_bytes
 
 _MAX_READINGS = 12  # of one phrase
 _READINGS_IN_ALL = 20_000  # a long list has fewer of each, so that it still builds quickly
@@ -34,7 +35,7 @@ def spoken_forms(phrases: Collection[str], spelling: Spelling) -> Iterator[list[
     "Wi-Fi" gives "wi fi" and "wifi", and "PowerPoint" gives "powerpoint" and "power point". In
     English, "GPT-4" gives "g p t four" and "gpt four".
     """
-    to_read = set(filter(_has_something_to_read, phrases)) if spelling.is_english else set()
+    to_read = set(filter(_has_something_to_read, phrases)) if spelling.knows_english else set()
     most = min(max(1, _READINGS_IN_ALL // max(1, len(to_read))), _MAX_READINGS)
     lacks_digits = spelling.letters.isdisjoint("0123456789")
     for phrase in phrases:
@@ -47,14 +48,20 @@ def spoken_forms(phrases: Collection[str], spelling: Spelling) -> Iterator[list[
 
 
 def _as_written(phrase: str, spelling: Spelling) -> list[str]:
-    if not spelling.keep_case and (phrase.istitle() or phrase.isupper() or phrase.islower()):
+    if (
+        phrase.isascii()
+        and not spelling.keep_case
+        and (phrase.istitle() or phrase.isupper() or phrase.islower())
+    ):
         plain = phrase.casefold()
         if "'" not in plain and "-" not in plain and spelling.can_spell(plain):
             return [plain]
     text = _standard(phrase)
     spaced = _JOINERS.sub(" ", text)
     variants = [text, spaced, _JOINERS.sub("", text), _CAMEL_HUMP.sub(" ", spaced)]
-    return _spellable(variants, spelling)
+    if spelling.lacks_final_sigma:  # the model writes <unk> for it, which spells nothing
+        variants += [each.replace("ς", "") for each in variants]
+    return _in_bytes(variants, spelling) + _spellable(variants, spelling)
 
 
 def _has_something_to_read(phrase: str) -> bool:
@@ -114,6 +121,20 @@ def _spellable(variants: list[str], spelling: Spelling) -> list[str]:
         for each in dict.fromkeys(variants)
     }
     return [form for form in forms if form and spelling.can_spell(form)]
+
+
+def _in_bytes(variants: list[str], spelling: Spelling) -> list[str]:
+    """With the letters that only bytes can spell, in either case, since bytes cannot be folded."""
+    if not spelling.has_bytes:
+        return []
+
+    def spell(letter: str) -> str:
+        folded = spelling.normalize(letter)
+        return folded if spelling.letters.issuperset(folded.strip()) else as_bytes(letter)
+
+    cased = (text for each in variants for text in (each, each.lower(), each.capitalize()))
+    forms = {" ".join("".join(map(spell, text)).split()): None for text in cased}
+    return [form for form in forms if not form.isprintable() and spelling.can_spell(form)]
 
 
 def _in_alphabet(text: str, letters: frozenset[str]) -> str:

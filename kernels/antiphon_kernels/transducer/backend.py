@@ -18,6 +18,8 @@ TAIL_SHIFT = 16
 TAIL_TOKENS = 64 // TAIL_SHIFT
 # A hypothesis has stalled once a plausible one has written this many tokens since its last.
 STALL_TOKENS = 6
+# A token that begins a word has only this share of the thresholds for tokens.
+WORD_START_SHARE = 0.3
 
 
 class SearchOptions(NamedTuple):

@@ -61,7 +61,9 @@ class TransducerDecoder(FusedDecoder[SearchOptions, RowOptions]):
                 f"{vocab} does not fit a network of {network.labels} labels, "
                 f"whose blank is {network.blank}"
             )
-        fusion, tuned = prepare_fusion(vocab, lm), defaults.default_weights(lm)
+        # The model knows capitals and punctuation better than an LM, which may have seen neither.
+        fusion = prepare_fusion(vocab, lm, defaults.KEYWORD_BOOSTS, fold_case=True)
+        tuned = defaults.default_weights(lm)
         super().__init__(fusion, tuned, lm_weight, word_bonus, beam_size, backend, threads)
         self.network = network
 

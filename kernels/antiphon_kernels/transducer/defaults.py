@@ -1,15 +1,34 @@
 """The settings that apply when the caller gives none. docs/decoder.md says how they were chosen."""
 
+import math
+
+from antiphon_kernels.fusion.keyword_automaton import KeywordBoosts
 from antiphon_kernels.fusion.options import FusionOptions
 from antiphon_kernels.lm import NGramLM
 from antiphon_kernels.transducer.backend import RowOptions, SearchOptions
 
 DEFAULT_BEAM_SIZE = 8
 
+# A transducer that has lost its place spells anything cheaply, so a long keyword earns no more than
+# one of six letters, and a heavy one little more. Nearly all of it is pending by the last letter,
+# or a hypothesis would gain by making up a next word, whose boundary pays the rest.
+KEYWORD_BOOSTS = KeywordBoosts(
+    base=0.0,
+    per_letter=1.9,
+    max_letters=6,
+    pending_per_letter=2.2,
+    max_pending=math.inf,
+    heavy_power=1 / 3,
+)
+
+_MAX_WIDENING = 12.0
+
 
 def default_weights(lm: NGramLM | None) -> tuple[float, float]:
     """The LM's weight and the word bonus."""
-    return (0.0, 0.0) if lm is None else (0.15, 0.5)
+    if lm is None:
+        return 0.0, 0.0
+    return (0.05, 0.25) if lm.unit == "token" else (0.15, 0.5)
 
 
 def search_options(beam_size: int, n_best: int) -> SearchOptions:
@@ -23,15 +42,22 @@ def search_options(beam_size: int, n_best: int) -> SearchOptions:
         max_tokens=4,
         max_durations=2,
         duration_threshold=2.0,
-        short_step_cost=2.0,
+        short_step_cost=4.0,
     )
 
 
 def row_options(row: FusionOptions, beam_size: int, n_best: int) -> RowOptions:
+    """The thresholds widen for whatever the caller has asked to overrule the model by more.
+
+    But not `insertion_threshold`, which keeps a keyword of any weight out of silence.
+    """
+    lightest, heaviest = row.keywords.weight_range if row.keywords else (0.0, 0.0)
+    for_boosts = min(max(0.0, 4.0 * (KEYWORD_BOOSTS.effective(heaviest) - 1.0)), _MAX_WIDENING)
+    for_second_choices = min(max(-8.0 * lightest, 6.0 * (n_best > 1)), _MAX_WIDENING)
     return RowOptions(
         **vars(row),
-        token_threshold=14.0,
-        insertion_threshold=8.0,
-        beam_threshold=3.0 if n_best == 1 else 10.0,
-        boost_threshold=6.0,
+        token_threshold=16.0 + max(for_boosts, for_second_choices),
+        insertion_threshold=10.0,
+        beam_threshold=4.0 + for_second_choices,
+        boost_threshold=8.0,
     )

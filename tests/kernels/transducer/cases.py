@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from antiphon_kernels import TransducerNetwork
+from antiphon_kernels import TransducerNetwork, Vocabulary
 from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.fusion.models import FusionModels, prepare_fusion
 from antiphon_kernels.transducer.backend import RowOptions
 from antiphon_kernels.transducer.network import Linear, LstmLayer
-from tests.kernels.ctc.gpu.cases import random_lm, random_vocabulary
+from tests.kernels.ctc.gpu.cases import UNSEEN, random_lm, random_vocabulary
 
 TDT, RNNT = (0, 1, 2, 3, 4), ()
 
@@ -49,13 +49,15 @@ def random_network(rng, vocab, durations, width=20, layers=2, activation="relu")
     )
 
 
-def random_case(seed, unit, durations, lengths, pieces=0):
-    """Each row has other weights, thresholds and keywords."""
+def random_case(seed, unit, durations, lengths, pieces=0, written=False):
+    """Each row has other weights, thresholds and keywords. `written` adds capitals and marks."""
     rng = np.random.default_rng(seed)
     letters = list(string.ascii_lowercase[: 3 + pieces // 20])
     words = sorted({"".join(rng.choice(letters, rng.integers(1, 4))) for _ in range(30)})
     vocab = random_vocabulary(rng, letters, pieces)
-    models = prepare_fusion(vocab, unit and random_lm(rng, vocab, words, unit))
+    if written:
+        vocab = Vocabulary([*vocab.tokens, *UNSEEN], vocab.blank)
+    models = prepare_fusion(vocab, unit and random_lm(rng, vocab, words, unit), fold_case=written)
     width, activation = [20, 7, 32][seed % 3], ["relu", "tanh", "relu", "sigmoid"][seed % 4]
     network = random_network(rng, vocab, durations, width, 1 + seed % 3, activation)
     frames = rng.normal(0, 1.5, (len(lengths), max(1, *lengths), width)).astype(np.float32)
@@ -69,8 +71,8 @@ def random_case(seed, unit, durations, lengths, pieces=0):
             lm_weight=rng.uniform(0, 1),
             word_bonus=0.0 if index % 2 else rng.uniform(-1, 2),
             keywords=Keywords(models, weights) if index % 3 != 1 else None,
-            token_threshold=rng.uniform(3, 12),
-            insertion_threshold=rng.uniform(2, 8),
+            token_threshold=rng.uniform(4, 16),
+            insertion_threshold=rng.uniform(3, 12),
             beam_threshold=rng.uniform(2, 7),
             boost_threshold=rng.uniform(2, 9),
         )

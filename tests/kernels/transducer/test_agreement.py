@@ -54,6 +54,13 @@ def test_beam(seed, unit, durations):
     assert_backends_agree(case, random_beam(seed))
 
 
+@pytest.mark.parametrize("unit", ["token", "word"])
+@pytest.mark.parametrize("seed", range(3))
+def test_capitals_and_punctuation(seed, unit):
+    case = random_case(seed, unit, TDT, [30, 20], pieces=4, written=True)
+    assert_backends_agree(case, random_beam(seed))
+
+
 def test_a_beam_whose_history_is_collected_many_times():
     assert_backends_agree(random_case(3, "word", TDT, [700]), SearchOptions(3, 1, 2, 2, 3.0, 1.5))
 

@@ -36,12 +36,14 @@ class CpuFusion:
 
     def __init__(self, models: FusionModels) -> None:
         self.models, lm, lexicon = models, models.lm, models.lexicon
+        labels = models.lm_labels
         self._best_lm_score = _best_score(lm) if lm else 0.0
         # A token can end as many words as it has boundaries, and begin one more.
         self._max_words = int((models.spelling.symbols == BOUNDARY).sum(axis=1).max()) + 1
         self._tables = FusionTables(
             symbols=read_only(models.spelling.symbols),
             lm=lm.automaton if lm else _NO_LM,
+            lm_labels=read_only(np.empty(0, np.int32) if labels is None else labels),
             bigrams=build_bigram_filter(lm) if lm and lm.unit == "token" else NO_FILTER,
             lexicon=read_only(lexicon.cells if lexicon else np.empty(0, LEXICON_CELL)),
             unknown_word=lexicon.unknown_word if lexicon else 0.0,

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from antiphon_kernels.fusion.lexicon import NO_WORD
 from antiphon_kernels.fusion.options import FusionState
 from antiphon_kernels.fusion.spelling import BOUNDARY, HASH_FACTOR, PADDING
+from antiphon_kernels.fusion.token_labels import SKIPPED
 from antiphon_kernels.fusion.trie import NO_NODE, ROOT
 from antiphon_kernels.jit import Record, helper, wide
 from antiphon_kernels.lm.automaton.layout import Automaton
@@ -25,6 +26,7 @@ class FusionTables(NamedTuple):
 
     symbols: NDArray[np.int32]  # [vocab, longest piece]
     lm: Automaton
+    lm_labels: NDArray[np.int32]  # see `token_labels`; empty if tokens stand for themselves
     bigrams: NDArray[np.uint8]  # see `bigram_filter`
     lexicon: NDArray[np.void]
     unknown_word: float
@@ -40,8 +42,10 @@ class FusionWeights(NamedTuple):
 
 @helper
 def with_keywords(fusion: FusionTables, keywords: NDArray[np.void]) -> FusionTables:
-    symbols, lm, bigrams, lexicon, unknown_word, unknown_letter, _ = fusion
-    return FusionTables(symbols, lm, bigrams, lexicon, unknown_word, unknown_letter, keywords)
+    symbols, lm, labels, bigrams, lexicon, unknown_word, unknown_letter, _ = fusion
+    return FusionTables(
+        symbols, lm, labels, bigrams, lexicon, unknown_word, unknown_letter, keywords
+    )
 
 
 @helper
@@ -151,9 +155,10 @@ def score_token_lm(
     fusion: FusionTables, weights: FusionWeights, state: FusionState, token: int
 ) -> tuple[np.float32, FusionState]:
     """The part of `score_token` that does not depend on how the token is spelled."""
-    if len(fusion.lm.states) == 0 or len(fusion.lexicon):
+    label = wide(fusion.lm_labels[token]) if len(fusion.lm_labels) else token
+    if len(fusion.lm.states) == 0 or len(fusion.lexicon) or label == SKIPPED:
         return ZERO, state
-    score, lm_state = look_up(fusion.lm, state.lm_state, token)
+    score, lm_state = look_up(fusion.lm, state.lm_state, label)
     after = FusionState(lm_state, state.node, state.letters, state.keyword_state)
     return weights.lm_weight * score, after
 

@@ -32,6 +32,7 @@ class DeviceTables(NamedTuple):
     header: Array  # [3]: NO_LM, TOKEN_LM or WORD_LM; the LM's start; the width of `symbols`
     symbols: Array  # [vocab, width]; every row ends in PADDING
     lm: DeviceLm
+    lm_labels: Array  # [vocab], as in `token_labels`; only `score_tokens` reads them
     lexicon: Array
     unknown_word: float
     unknown_letter: float
@@ -119,7 +120,13 @@ def score_tokens(
         at += 1
         symbols = tl.load(scorer.tables.symbols + at, mask=symbols != PADDING, other=PADDING)
     if scorer.unit == TOKEN_LM:
-        gain, state = _add_token_lm(scorer, state, tokens, gain, wanted)
+        labels = tl.load(scorer.tables.lm_labels + tokens, mask=wanted, other=0)
+        fused, after = _add_token_lm(scorer, state, tl.maximum(labels, 0), gain, wanted)
+        gain = tl.where(labels < 0, gain, fused)
+        lm_state = tl.where(labels < 0, state.lm_state, after.lm_state)
+        state = DeviceFusionState(
+            lm_state, state.node, state.letters, state.keyword_state, state.text
+        )
     return gain, state
 
 

@@ -21,7 +21,7 @@ from antiphon_kernels.vocabulary import Vocabulary
 
 def device_tables(models: FusionModels, device: torch.device) -> DeviceTables:
     """The tables, which are uploaded once and kept for as long as the LM lives."""
-    return _upload(models.lm or models.spelling, models.vocab, device)
+    return _upload(models.lm or models.spelling, models.vocab, models.fold_case, device)
 
 
 def tensors_of(tables: DeviceTables) -> list[torch.Tensor]:
@@ -53,8 +53,11 @@ def _cells(keywords: Keywords, device: torch.device) -> torch.Tensor:
 
 
 @cache_while_alive
-def _upload(owner: NGramLM | Spelling, vocab: Vocabulary, device: torch.device) -> DeviceTables:
-    models = prepare_fusion(vocab, owner if isinstance(owner, NGramLM) else None)
+def _upload(
+    owner: NGramLM | Spelling, vocab: Vocabulary, fold_case: bool, device: torch.device
+) -> DeviceTables:
+    ngrams = owner if isinstance(owner, NGramLM) else None
+    models = prepare_fusion(vocab, ngrams, fold_case=fold_case)
     nothing = torch.zeros(4, dtype=torch.int32, device=device)
     unit, start, lm = NO_LM, 0, DeviceLm(nothing, nothing, nothing.float(), 0.0)
     if models.lm is not None:
@@ -65,4 +68,10 @@ def _upload(owner: NGramLM | Spelling, vocab: Vocabulary, device: torch.device) 
         unknown = float(lexicon.unknown_word), float(lexicon.unknown_letter)
     symbols = np.pad(models.spelling.symbols, ((0, 0), (0, 1)), constant_values=PADDING)
     header = np.array([unit.value, start, symbols.shape[1]], np.int32)
-    return DeviceTables(as_words(header, device), as_words(symbols, device), lm, cells, *unknown)
+    labels = models.lm_labels
+    if labels is None:
+        labels = np.arange(len(vocab), dtype=np.int32)
+    header_words, symbol_words, label_words = (
+        as_words(x, device) for x in (header, symbols, labels)
+    )
+    return DeviceTables(header_words, symbol_words, lm, label_words, cells, *unknown)

@@ -15,6 +15,7 @@ from antiphon_kernels.fusion.lexicon import NO_WORD
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.fusion.options import FusionOptions, FusionState, start_state
 from antiphon_kernels.fusion.spelling import BOUNDARY, PADDING
+from antiphon_kernels.fusion.token_labels import SKIPPED
 from antiphon_kernels.fusion.trie import NO_NODE, ROOT
 
 
@@ -35,9 +36,10 @@ class ReferenceScorer:
         return [self._score_token(state, token) for state, token in candidates]
 
     def _score_token(self, state: FusionState, token: int) -> tuple[float, FusionState]:
-        gain = 0.0
-        if self._models.lm and not self._models.lexicon:
-            score, lm_state = self._look_up(state.lm_state, token)
+        gain, labels = 0.0, self._models.lm_labels
+        label = token if labels is None else int(labels[token])
+        if self._models.lm and not self._models.lexicon and label != SKIPPED:
+            score, lm_state = self._look_up(state.lm_state, label)
             gain, state = self._row.lm_weight * score, state._replace(lm_state=lm_state)
         for symbol in self._models.spelling.symbols[token].tolist():
             if symbol != PADDING:

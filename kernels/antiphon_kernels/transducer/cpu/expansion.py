@@ -11,7 +11,7 @@ from antiphon_kernels.fusion.cpu import scoring
 from antiphon_kernels.fusion.cpu.scoring import FusionTables
 from antiphon_kernels.fusion.spelling import HASH_FACTOR
 from antiphon_kernels.jit import Record, helper, wide
-from antiphon_kernels.transducer.backend import TAIL_SHIFT
+from antiphon_kernels.transducer.backend import TAIL_SHIFT, WORD_START_SHARE
 from antiphon_kernels.transducer.cpu.network import NO_SLOT, Labels, exact_logit, normalize
 from antiphon_kernels.transducer.cpu.state import Scratch
 from antiphon_kernels.transducer.cpu.weights import PackedNetwork
@@ -21,6 +21,14 @@ class Models(NamedTuple):
     network: PackedNetwork
     fusion: FusionTables
     special: NDArray[np.bool_]  # [labels]: whether it spells nothing
+    opens_word: NDArray[np.bool_]  # [labels]
+
+
+class Floors(NamedTuple):
+    """The logit that a token must reach."""
+
+    within_word: float
+    word_start: float
 
 
 @helper
@@ -88,23 +96,31 @@ def _best_durations(
 
 
 @helper
+def _floor_of(models: Models, floors: Floors, token: int) -> float:
+    if models.special[token]:
+        return math.inf
+    return floors.word_start if models.opens_word[token] else floors.within_word
+
+
+@helper
 def _likeliest_token(
     models: Models,
     joined: NDArray[np.float32],
     logits: NDArray[np.float32],
-    floor: float,
+    floors: Floors,
     slack: float,
 ) -> int:
-    """The best token that spells something and reaches the floor, or else the blank."""
-    likeliest = models.network.blank
+    """The best eligible token, or else the blank."""
+    likeliest, needed = models.network.blank, floors.within_word
     for start in range(0, len(logits), LANES):
-        hits = at_least(logits, start, np.float32(floor - slack))
+        hits = at_least(logits, start, np.float32(needed - slack))
         while hits:
             token, hits = pop(hits, start)
-            if not models.special[token] and logits[token] >= floor - slack:
+            floor = max(needed, _floor_of(models, floors, token))
+            if logits[token] >= floor - slack:
                 logit = exact_logit(models.network, joined, token)
                 if logit > floor:
-                    likeliest, floor = token, logit
+                    likeliest, needed = token, logit
     return likeliest
 
 
@@ -123,18 +139,21 @@ def _choose_candidates(
     network, fusion, best = models.network, models.fusion, labels.best
     weights, state = scoring.load_weights(row), scoring.load_state(origin)
     reach = row.insertion_threshold if best == network.blank else row.token_threshold
-    floor, likeliest = logits[best] - reach, best
+    word_start, likeliest = logits[best] - WORD_START_SHARE * reach, best
+    floors = Floors(logits[best] - reach if state.letters else word_start, word_start)
     if best == network.blank:
-        likeliest = _likeliest_token(models, joined, logits, floor, labels.slack)
+        likeliest = _likeliest_token(models, joined, logits, floors, labels.slack)
     max_gain, count = scoring.max_gain(fusion, weights, state), 0
     needed = -math.inf  # the logit plus gain that a token must beat
     for start in range(0, len(logits), LANES):
-        hits = at_least(logits, start, np.float32(max(floor, needed - max_gain) - labels.slack))
+        lowest = max(floors.within_word, float(needed - max_gain))
+        hits = at_least(logits, start, np.float32(lowest - labels.slack))
         if start <= likeliest < start + LANES and likeliest != network.blank:
             hits |= 1 << (likeliest - start)
         while hits:
             token, hits = pop(hits, start)
-            if token == network.blank or (models.special[token] and token != best):
+            floor = -math.inf if token == best else _floor_of(models, floors, token)
+            if token == network.blank or logits[token] + labels.slack < floor:
                 continue
             gain, after = scoring.score_token(fusion, weights, state, token)
             first = token == likeliest and not greedy

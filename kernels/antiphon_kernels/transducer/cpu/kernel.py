@@ -77,7 +77,6 @@ def _request_predictions(beams: Beams, index: int, requests: NDArray[np.void], c
             request: Record = requests[count]
             request.slot, request.parent, request.token = first + found, each.parent_slot, each.last
             count += 1
-            row.predictions += 1
         each.slot = first + found
     return count
 
@@ -94,8 +93,6 @@ def _step(
             activate(models.network, frame, prediction, scratch.network.below[joints])
             joints += 1
     rough_logits(models.network, joints, scratch.network)
-    row.joints += joints
-    row.steps += 1
     row.successors, row.best, row.best_settled, joints = 0, -math.inf, -math.inf, 0
     for place in range(row.size):
         each: Record = beam[place]
@@ -125,7 +122,8 @@ def search_rows(
             row: Record = beams.rows[index]
             beam, nodes = beams.hypotheses[index], beams.nodes[index]
             cells = models.fusion.keywords[row.first_keyword_cell :][: row.keyword_cells]
-            own = Models(models.network, with_keywords(models.fusion, cells), models.special)
+            fusion = with_keywords(models.fusion, cells)
+            own = Models(models.network, fusion, models.special, models.opens_word)
             while _earliest_frame(beam[: row.size]) < row.frames:
                 now = _earliest_frame(beam[: row.size])
                 if row.node_count + beam_size > len(nodes):
@@ -135,7 +133,6 @@ def search_rows(
                         break
                 if not _find_predictions(beams, index, now):
                     requests = _request_predictions(beams, index, scratch.requests, requests)
-                    row.passes += 1
                     break
                 _step(own, beams, index, now, frames[row.input, now - row.first_frame], scratch)
                 if row.max_undecided:

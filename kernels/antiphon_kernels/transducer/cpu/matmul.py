@@ -4,6 +4,7 @@ A matrix is [inputs, outputs], so the rows of inputs that are zero need not be r
 output is summed in the order of the inputs, so the other vectors never change it.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -19,6 +20,7 @@ from antiphon_kernels.llvm import I64, declare, splat
 
 ROWS_AT_ONCE = 8
 _COLUMN_MULTIPLE = 16
+_CACHE_LINE = 64
 _LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 
 
@@ -38,10 +40,17 @@ def padded(outputs: int) -> int:
     return outputs + -outputs % _COLUMN_MULTIPLE
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> NDArray[Any]:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
+
+
 def pack(weights: list[NDArray[np.float32]], dtype: type[np.generic]) -> Matrices:
     """From torch's layout, [outputs, inputs]."""
     outputs, inputs = weights[0].shape
-    values = np.zeros((len(weights), inputs, padded(outputs)), dtype)
+    values = aligned_zeros((len(weights), inputs, padded(outputs)), dtype)
     scales = np.ones((len(weights), inputs), np.float32)
     for index, weight in enumerate(weights):
         if values.dtype.kind == "i":

@@ -8,7 +8,13 @@ from numpy.typing import NDArray
 
 from antiphon_kernels.decoding.simd import LANES, at_least, pop
 from antiphon_kernels.jit import helper, math_helper, wide
-from antiphon_kernels.transducer.cpu.matmul import ROWS_AT_ONCE, MatmulScratch, add_matmul, padded
+from antiphon_kernels.transducer.cpu.matmul import (
+    ROWS_AT_ONCE,
+    MatmulScratch,
+    add_matmul,
+    aligned_zeros,
+    padded,
+)
 from antiphon_kernels.transducer.cpu.weights import RELU, TANH, PackedNetwork
 
 NO_SLOT = -1
@@ -49,9 +55,9 @@ def network_scratch(network: PackedNetwork, predictions: int, joints: int) -> Ne
     return NetworkScratch(
         below=np.zeros((predictions, width), np.float32),
         hidden=np.zeros((predictions, width), np.float32),
-        gates=np.zeros((predictions, padded(4 * width)), np.float32),
-        projected=np.zeros((predictions, padded(width)), np.float32),
-        logits=np.zeros((joints, padded(labels)), np.float32),
+        gates=aligned_zeros((predictions, padded(4 * width))),
+        projected=aligned_zeros((predictions, padded(width))),
+        logits=aligned_zeros((joints, padded(labels))),
         matmul=MatmulScratch(
             np.zeros(ROWS_AT_ONCE, np.int64), np.zeros((predictions, ROWS_AT_ONCE), np.float32)
         ),

@@ -46,7 +46,8 @@ class SearchBatch:
         records["size"] = records["node_count"] = 1  # the empty prefix, and the tree's root
         cells = _join_keywords(fusion, rows, records)
         tables = fusion.tables(None)._replace(keywords=read_only(cells))
-        self._models = Models(network, tables, fusion.models.spelling.special)
+        spelling = fusion.models.spelling
+        self._models = Models(network, tables, spelling.special, spelling.opens_word)
 
         hypotheses = np.zeros((len(rows), search.beam_size), state.HYPOTHESIS)
         for beam, row in zip(hypotheses, rows, strict=True):

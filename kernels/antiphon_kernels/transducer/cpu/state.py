@@ -49,14 +49,8 @@ ROW = np.dtype(
         *[("first_frame", "i8"), ("frames", "i8")],  # the input is the frames between these
         ("input", "i8"),  # its place in the batch
         *[("first_keyword_cell", "i8"), ("keyword_cells", "i8")],
-        *[
-            ("max_undecided", "i8"),
-            ("clock", "i8"),
-            ("joints", "i8"),
-            ("predictions", "i8"),
-            ("passes", "i8"),
-            ("steps", "i8"),
-        ],
+        ("max_undecided", "i8"),
+        ("clock", "i8"),  # ticks at each step, for the slots
         *WEIGHT_FIELDS,
         *[("size", "i4"), ("successors", "i4"), ("node_count", "i4"), ("keep_texts", "i4")],
     ],

@@ -101,6 +101,7 @@ class SearchSteps:
         self._shape, self._model, self._device = shape, network, device
         self._network, self._tables = device_network(network, device), device_tables(models, device)
         self._special = torch.tensor(models.spelling.special, dtype=torch.int8, device=device)
+        self._opens_word = torch.tensor(models.spelling.opens_word, dtype=torch.int8, device=device)
         self._durations = torch.tensor(network.durations or (0,), dtype=torch.int32, device=device)
 
         self.inputs = StagingBuffers(buffers.search_fields(batch, slots), device)
@@ -147,6 +148,7 @@ class SearchSteps:
             self._network.joint(self._windows[self._row_indices, rows.now], self._state),
             self._empty(self._shape.batch, self._shape.slots, model.labels),
             self._special,
+            self._opens_word,
             self._durations,
             model.labels,
             model.blank,

@@ -10,9 +10,10 @@ A step, until every hypothesis has passed the last frame:
 2. Labels and durations are normalised apart. The `max_durations` best durations are kept, if within
    `duration_threshold` of the best, and normalised among themselves. RNN-T has the one duration 0.
 3. A token is eligible within `token_threshold` of the best label, or `insertion_threshold` if that
-   is the blank; but a special token, which spells nothing, only if it is the best label. The
-   candidates are `max_tokens` of those: the likeliest, then the best of the rest by log-probability
-   plus fusion gain.
+   is the blank. One that opens a word, or follows a boundary, has WORD_START_SHARE of that: a model
+   soon goes along with a word that it is made to begin, even in silence. A special token, which
+   spells nothing, must be the best label. The candidates are `max_tokens` of the eligible: the
+   likeliest, then the best of the rest by log-probability plus fusion gain.
 4. The blank and each candidate make a successor with each duration. A duration of 0 counts as 1
    for the blank, and for the frame's `max_symbols`th token. The durations were predicted for the
    best label, so if all are over 1, any other token may also last 1 frame, for `short_step_cost`.
@@ -52,7 +53,13 @@ from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.fusion.options import FusionState
 from antiphon_kernels.fusion.reference.scorer import ReferenceScorer
-from antiphon_kernels.transducer.backend import STALL_TOKENS, TAIL_TOKENS, RowOptions, SearchOptions
+from antiphon_kernels.transducer.backend import (
+    STALL_TOKENS,
+    TAIL_TOKENS,
+    WORD_START_SHARE,
+    RowOptions,
+    SearchOptions,
+)
 from antiphon_kernels.transducer.network import TransducerNetwork
 from antiphon_kernels.transducer.reference.network import Prediction, log_softmax
 
@@ -171,11 +178,11 @@ class ReferenceSearch:
     def _candidates(
         self, hypothesis: Hypothesis, log_probs: list[float], best: int
     ) -> list[tuple[int, float, FusionState]]:
-        blank, row = self._network.blank, self._row
-        floor = log_probs[best] - (
-            row.insertion_threshold if best == blank else row.token_threshold
-        )
-        eligible = (np.array(log_probs) >= floor) & ~self._models.spelling.special
+        blank, row, spelling = self._network.blank, self._row, self._models.spelling
+        reach = row.insertion_threshold if best == blank else row.token_threshold
+        begins_word = spelling.opens_word | (hypothesis.state.letters == 0)
+        floors = log_probs[best] - np.where(begins_word, WORD_START_SHARE * reach, reach)
+        eligible = (np.array(log_probs) >= floors) & ~spelling.special
         eligible[best] = best != blank
         tokens = np.flatnonzero(eligible).tolist()
         scored = self._scorer.score_candidates((hypothesis.state, token) for token in tokens)

@@ -13,6 +13,8 @@ from antiphon_kernels.fusion.models import FusionModels, prepare_fusion
 from antiphon_kernels.lm.formats.detection import compile_ngrams
 from antiphon_kernels.lm.ngrams import LN_10, NGramTable, link_ngrams
 
+UNSEEN = ("A", "▁B", ",", "-", "'")  # tokens that no random LM has
+
 
 class Case(NamedTuple):
     models: FusionModels
@@ -63,7 +65,8 @@ def random_vocabulary(rng, letters, pieces):
 def random_lm(rng, vocab, words, unit):
     """An LM of order 1 to 5 that lacks some labels, and has back-off weights of both signs."""
     if unit == "token":
-        words = [chr(index + 100) for index in range(len(vocab)) if index != vocab.blank]
+        seen = [index for index, token in enumerate(vocab.tokens) if token not in UNSEEN]
+        words = [chr(index + 100) for index in seen if index != vocab.blank]
     words = [word for word in words if rng.random() < 0.9]
     orders = [[(word,) for word in ["<unk>", "<s>", "</s>", *words]]]
     for _ in range(rng.integers(5)):

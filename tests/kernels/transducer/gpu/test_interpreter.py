@@ -32,6 +32,10 @@ def test_the_beam_agrees_with_the_other_back_ends(interpreted, seed, unit, durat
     interpreted(checks.back_ends_agree, "triton", BEAM, seed, unit, durations, lengths, 10)
 
 
+def test_a_token_lm_passes_over_capitals_and_punctuation(interpreted):
+    interpreted(checks.back_ends_agree, "triton", GREEDY, 1, "token", TDT, [10], 4, True)
+
+
 def test_small_blocks_change_nothing(interpreted):
     interpreted(checks.small_blocks_change_nothing, BEAM, 3, "word", TDT, [3, 1], 16)
 

@@ -14,6 +14,7 @@ from antiphon_kernels.fusion.gpu.scoring import (
 )
 from antiphon_kernels.gpu import top_k
 from antiphon_kernels.gpu.triton_tools import jit
+from antiphon_kernels.transducer.backend import WORD_START_SHARE
 from antiphon_kernels.transducer.gpu.kernels.joint import (
     CHUNK,
     Joint,
@@ -24,11 +25,17 @@ from antiphon_kernels.transducer.gpu.kernels.joint import (
 from antiphon_kernels.transducer.gpu.kernels.state import Candidates
 
 LANES = tl.constexpr(256)  # tokens that are scored at once
+_WORD_START_SHARE = tl.constexpr(WORD_START_SHARE)
 
 
 @jit
 def list_eligible(
-    joint: Joint, logits: tl.tensor, labels: Labels, reach: tl.tensor, listed: tl.tensor
+    joint: Joint,
+    logits: tl.tensor,
+    labels: Labels,
+    reach: tl.tensor,
+    letters: tl.tensor,  # of the unfinished word
+    listed: tl.tensor,
 ) -> tuple[tl.tensor, tl.tensor]:
     """Write the eligible tokens, in order. Returns their number, and the likeliest of them."""
     first, count = tl.zeros([], tl.int32), tl.zeros([], tl.int32)
@@ -39,7 +46,9 @@ def list_eligible(
         values = load_logits(logits, tokens, inside)
         spells = tl.load(joint.special + tokens, mask=inside, other=1) == 0
         eligible = (spells | (tokens == labels.best)) & (tokens != joint.blank)
-        eligible &= values - labels.top >= -reach
+        opens_word = tl.load(joint.opens_word + tokens, mask=inside, other=0) != 0
+        share = tl.where(opens_word | (letters == 0), _WORD_START_SHARE, 1.0)
+        eligible &= values - labels.top >= -reach * share
         ones = eligible.to(tl.int32)
         tl.store(listed + count + tl.cumsum(ones, 0) - 1, tokens, mask=eligible)
         keys = tl.where(eligible, top_k.key_of(values, tokens), top_k.LEAST_KEY)

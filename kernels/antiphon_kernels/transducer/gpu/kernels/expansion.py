@@ -63,7 +63,9 @@ def expand_kernel(
                 tl.load(settings.insertion_threshold + row),
                 tl.load(settings.token_threshold + row),
             )
-            count, likeliest = list_eligible(joint, logits, labels, reach, listed)
+            count, likeliest = list_eligible(
+                joint, logits, labels, reach, origin.state.letters, listed
+            )
             best = choose_candidates(
                 scorer, origin.state, logits, labels, listed, count, likeliest, token_lanes
             )

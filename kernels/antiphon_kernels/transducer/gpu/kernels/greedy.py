@@ -59,7 +59,9 @@ def label_kernel(
             logits = output_at(joint, row * window + origin.frame - now)
             listed = joint.eligible + row * joint.labels
             reach = tl.load(rows.settings.token_threshold + row)
-            count, _likeliest = list_eligible(joint, logits, labels, reach, listed)
+            count, _likeliest = list_eligible(
+                joint, logits, labels, reach, origin.state.letters, listed
+            )
             best = choose_candidates(scorer, origin.state, logits, labels, listed, count, -1, 2)
             lane = tl.zeros([1], tl.int32)
             chosen = gather_candidates(best, lane)

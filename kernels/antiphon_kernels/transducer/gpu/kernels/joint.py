@@ -15,6 +15,7 @@ class Joint(NamedTuple):
     logits: Array  # [batch, outputs, labels + duration_count]
     eligible: Array  # [batch, slots, labels], room for a list of tokens
     special: Array  # [labels], whether it spells nothing
+    opens_word: Array  # [labels]
     durations: Array  # in frames; the one duration 0 for RNN-T
     labels: int
     blank: int
