@@ -15,6 +15,7 @@ import numpy as np
 
 from benchmarks.decoding import Timed, batches, timed
 from benchmarks.logits import Clips, cache_folder, load_clips
+from benchmarks.transducer_peers import nemo_tdt
 
 
 def nemo_greedy(manifest: str, lm: str, weight: float, rounds: int) -> Timed:
@@ -133,7 +134,8 @@ def _flashlight_lexicon(lm: str, tokens: tuple[str, ...]) -> tuple[Any, Any, Any
 def main() -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # the peers log to both
-    decoders = {each.__name__: each for each in (nemo_greedy, nemo_beam, pyctcdecode, flashlight)}
+    known = nemo_greedy, nemo_beam, nemo_tdt, pyctcdecode, flashlight
+    decoders = {each.__name__: each for each in known}
     for line in sys.stdin:
         name, settings = json.loads(line)
         print(json.dumps(decoders[name](**settings)), file=answers, flush=True)
