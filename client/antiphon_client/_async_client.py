@@ -30,6 +30,7 @@ from antiphon_client._responses import (
     EVENTS_CUT_OFF,
     api_error,
     http_errors,
+    proxy_errors,
     read_event,
     socket_errors,
     transcript_event,
@@ -59,7 +60,8 @@ class AsyncClient:
         retries: int = 2,
     ) -> None:
         self._endpoint = Endpoint(url, api_key, admin_key, timeout, retries)
-        self._http = httpx.AsyncClient(**self._endpoint.http_options())
+        with proxy_errors():
+            self._http = httpx.AsyncClient(**self._endpoint.http_options())
         self.url = self._endpoint.url
 
     async def transcribe(

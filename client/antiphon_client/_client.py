@@ -31,6 +31,7 @@ from antiphon_client._responses import (
     EVENTS_CUT_OFF,
     api_error,
     http_errors,
+    proxy_errors,
     read_event,
     socket_errors,
     transcript_event,
@@ -65,7 +66,8 @@ class Client:
         retries: int = 2,
     ) -> None:
         self._endpoint = Endpoint(url, api_key, admin_key, timeout, retries)
-        self._http = httpx.Client(**self._endpoint.http_options())
+        with proxy_errors():
+            self._http = httpx.Client(**self._endpoint.http_options())
         self.url = self._endpoint.url
 
     def transcribe(

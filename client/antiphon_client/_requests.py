@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from antiphon_client._errors import Busy, ClientError
 from antiphon_client._options import ChatOptions, FileLike, Messages, TranscribeOptions, given
-from antiphon_client._responses import Unreachable
+from antiphon_client._responses import Unreachable, uses_proxies
 
 _CONNECT_SECONDS = 10
 _LONGEST_WAIT_SECONDS = 60
@@ -41,7 +41,7 @@ class Endpoint:
         admin_key = admin_key or os.environ.get("ANTIPHON_ADMIN_KEY")
         self._headers = _bearer(api_key or admin_key)
         self._admin_headers = _bearer(admin_key)
-        self._uses_proxies = _host(self.url) not in ("127.0.0.1", "localhost", "::1")
+        self._uses_proxies = uses_proxies(_host(self.url))
 
     def http_options(self) -> dict[str, Any]:
         return {

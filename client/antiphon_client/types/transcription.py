@@ -19,15 +19,17 @@ class DecodingFields(BaseModel):
     # A field with a description is also a flag of `antiphon transcribe` and `antiphon eval`.
 
     model: str = "default"
-    language: str | None = Field(default=None, description="Refused if the model lacks it.")
+    language: str | None = Field(default=None, description="The spoken language, such as en or de.")
     languages: Many[str] = []
     prompt: str | None = Field(default=None, description="Text whose rare words to expect.")
     keywords: Many[str] = []
     keyword_weights: Annotated[dict[str, Weight], Field(fail_fast=True)] = {}
     lm: str | None = None
     lm_weight: LmWeight | None = Field(default=None, description="How far to trust the LM.")
-    word_bonus: Weight | None = Field(default=None, description="Added for each word.")
-    beam_size: int | None = Field(default=None, ge=1, description="1 is greedy.")
+    word_bonus: Weight | None = Field(default=None, description="Added to the score for each word.")
+    beam_size: int | None = Field(
+        default=None, ge=1, description="Hypotheses to keep; 1 is greedy."
+    )
 
 
 class DecodingOptions(TypedDict, total=False):

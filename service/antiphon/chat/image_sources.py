@@ -98,7 +98,7 @@ async def fetch(
         raise InvalidRequest(
             f"The image did not arrive within {limits.seconds:g} seconds (limits.image_seconds)."
         ) from None
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, ImportError) as error:  # the last: SOCKS
         raise InvalidRequest(f"The image could not be fetched: {error}") from error
     raise InvalidRequest(
         f"The image is behind more than {limits.redirects} redirects (limits.image_redirects)."

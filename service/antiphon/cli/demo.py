@@ -5,7 +5,7 @@ from antiphon.cli.flags import service as flag
 _QUESTION = "In one sentence, what does a speech recogniser do?"
 
 
-def demo(url: flag.Url = None) -> None:
+def demo(url: flag.Url = None, api_key: flag.ApiKey = None) -> None:
     """Transcribe bundled clips without keywords and with them, and stream a chat answer."""
     from antiphon import clips
     from antiphon.cli.private_service import connect
@@ -13,7 +13,8 @@ def demo(url: flag.Url = None) -> None:
 
     if not url:
         print("Starting the service. The first run downloads and prepares the models.", flush=True)
-    with connect(url, **{kind: KINDS[kind].defaults[0] for kind in ("speech", "chat")}) as client:
+    models = {kind: KINDS[kind].defaults[0] for kind in ("speech", "chat")}
+    with connect(url, api_key, **models) as client:
         for clip, keywords in (
             (clips.JARGON, clips.JARGON_KEYWORDS),
             (clips.NAME, clips.NAME_KEYWORDS),

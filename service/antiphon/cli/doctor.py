@@ -10,7 +10,7 @@ import typer
 from antiphon import __version__
 from antiphon.cli.flags.chat_model import CHAT_FLAGS
 from antiphon.cli.flags.groups import takes
-from antiphon.cli.flags.service import FILE_FLAGS, MODEL_FLAGS, Url, settings_from
+from antiphon.cli.flags.service import FILE_FLAGS, MODEL_FLAGS, ApiKey, Url, settings_from
 from antiphon.system.memory import gigabytes
 from antiphon.system.resources import usable_cores
 from antiphon_kernels.files import cache_dir
@@ -22,12 +22,12 @@ _LIBRARIES = ("torch", "triton", "numba", "transformers", "onnxruntime", "av")
 
 
 @takes(FILE_FLAGS, MODEL_FLAGS, CHAT_FLAGS)
-def doctor(url: Url = None, **flags: Any) -> None:
+def doctor(url: Url = None, api_key: ApiKey = None, **flags: Any) -> None:
     """Start the service, and say which code runs each part, and why no faster path does."""
     from antiphon.cli.private_service import connect, private_service
 
     if url:
-        service = connect(url)
+        service = connect(url, api_key)
     else:
         settings = settings_from(flags)
         _report_machine()

@@ -26,7 +26,8 @@ KeywordsFile = Annotated[
     Path | None, option("FILE", "One keyword on each line, or JSON Lines of each clip's.")
 ]
 KeywordWeight = Annotated[
-    float, option("X", "For all keywords. At 0 they are counted, but not favoured.")
+    float,
+    option("X", "How much to favour keywords; at 0 they are only counted.", min=-1000, max=1000),
 ]
 
 
@@ -34,12 +35,15 @@ KeywordWeight = Annotated[
 def evaluate(
     manifest: Manifest,
     url: flag.Url = None,
+    api_key: flag.ApiKey = None,
     model: SpeechModel = None,
     lm: Lm = None,
     keyword: Keywords = None,
     keywords_file: KeywordsFile = None,
     keyword_weight: KeywordWeight = 1.0,
-    confusions: Annotated[int, option("N", "How many to list.", min=0)] = 10,
+    confusions: Annotated[
+        int, option("N", "How many of the commonest mistakes to list.", min=0)
+    ] = 10,
     output: Annotated[
         Path | None, option("PATH", "Write each transcript, as JSON Lines.", "--output", "-o")
     ] = None,
@@ -55,7 +59,7 @@ def evaluate(
     clips = read_manifest(manifest, keyword or (), keywords_file)
     if output and output.exists() and output.samefile(manifest):
         raise InvalidRequest(f"{output} is the manifest, and would be overwritten")
-    service, options = connect_for_speech(url, model, lm, decoding["language"])
+    service, options = connect_for_speech(url, model, lm, decoding["language"], api_key)
     options |= cast(TranscribeOptions, decoding)
     done = count(1)
     with (

@@ -13,15 +13,20 @@ from antiphon.cli.chat import command as chat
 from antiphon.cli.eval import evaluate
 from antiphon.cli.flags.groups import option
 from antiphon.cli.lm import commands as lm
+from antiphon.cli.plain_words import PlainTyper
 from antiphon.cli.transcribe import command as transcribe
-from antiphon.errors import AntiphonError
+from antiphon.errors import AntiphonError, utf8_problem
 from antiphon.system.resources import keep_to_quota
+from antiphon.system.signals import TERMINATING, exit_in_order, handled_by
 from antiphon_client import AccessDenied, ClientError
 from antiphon_kernels.errors import DecodeError, LmError, TextError
 
-_KEY_VARIABLES = {"invalid_api_key": "ANTIPHON_API_KEY", "admin_key_required": "ANTIPHON_ADMIN_KEY"}
+_KEY_SOURCES = {
+    "invalid_api_key": "--api-key or ANTIPHON_API_KEY",
+    "admin_key_required": "--admin-key or ANTIPHON_ADMIN_KEY",
+}
 
-app = typer.Typer(
+app = PlainTyper(
     name="antiphon",
     no_args_is_help=True,
     add_completion=False,
@@ -65,7 +70,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that lacks a letter
     try:
-        app(prog_name="antiphon")
+        with handled_by(exit_in_order, *TERMINATING):
+            app(prog_name="antiphon")
+    except UnicodeEncodeError as error:
+        sys.exit(f"error: {utf8_problem(error.object) or error}")
     except (AntiphonError, ClientError, DecodeError, LmError, TextError, OSError) as error:
         sys.exit(f"error: {_cause(error)}")
 
@@ -73,6 +81,6 @@ def main() -> None:
 def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, AccessDenied) and error.code in _KEY_VARIABLES:
-        return f"{error}. Commands send the one in {_KEY_VARIABLES[error.code]}."
+    if isinstance(error, AccessDenied) and error.code in _KEY_SOURCES:
+        return f"{error}. Commands send the one in {_KEY_SOURCES[error.code]}."
     return str(error)

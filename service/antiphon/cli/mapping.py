@@ -18,13 +18,14 @@ def mapping(
     pp: Annotated[int, option("N", "Pipeline stages.", min=1)] = 1,
     gpus_per_node: Annotated[int, option("N", "Ranks on each host.", min=1)] = 8,
     dtype: Annotated[
-        Literal["bfloat16", "float16", "float32"], option(None, "Of weights and KV cache.")
+        Literal["bfloat16", "float16", "float32"],
+        option(None, "The type of the weights and the KV cache."),
     ] = "bfloat16",
     context_length: Annotated[
         int | None, option("N", "Tokens of KV cache. Default: the model's context.", min=1)
     ] = None,
 ) -> None:
-    """Show each rank's layers, heads, experts and memory. Reads only the model's config."""
+    """Show how a chat model would be split over devices, and the memory that each would need."""
     from antiphon.chat.engines.hf.layout.architecture import UnsupportedModel
     from antiphon.chat.engines.hf.layout.rank_config import make_rank_config, unshardable
 

@@ -23,16 +23,22 @@ from antiphon_client.types.transcription import DecodingFields
 Preparation = Callable[[GatewayServer], Awaitable[None]]
 
 
-def connect(url: str | None, **models: ModelSpec) -> AbstractContextManager[Client]:
+def connect(
+    url: str | None, api_key: str | None = None, **models: ModelSpec
+) -> AbstractContextManager[Client]:
     """A client of the service at `url`, or of a private one that runs one model of each kind."""
     if url:
-        return Client(url)
+        return Client(url, api_key=api_key)
     tables = {kind: {spec.model: spec} for kind, spec in models.items()}
     return private_service(_with_only(load_settings(), tables))
 
 
 def connect_for_speech(
-    url: str | None, model: str | None, lm: str | None, language: str | None = None
+    url: str | None,
+    model: str | None,
+    lm: str | None,
+    language: str | None = None,
+    api_key: str | None = None,
 ) -> tuple[AbstractContextManager[Client], TranscribeOptions]:
     """Likewise, with the options that name this model and this LM, which may be a file.
 
@@ -42,7 +48,7 @@ def connect_for_speech(
     if url and is_file:
         raise InvalidRequest(f"{lm} is a file here; store it at {url} with PUT /v1/lms/NAME")
     if url:
-        return Client(url), TranscribeOptions(model=model or "default", lm=lm)
+        return Client(url, api_key=api_key), TranscribeOptions(model=model or "default", lm=lm)
     settings = load_settings()
     if not settings.speech:
         settings.kinds_with_defaults.add("speech")

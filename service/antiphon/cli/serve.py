@@ -13,6 +13,7 @@ from antiphon.cli.flags.groups import option, takes
 from antiphon.cli.flags.service import FILE_FLAGS, GATEWAY_FLAGS, MODEL_FLAGS, settings_from
 from antiphon.errors import Unavailable
 from antiphon.system.logs import configure_logging
+from antiphon.system.signals import TERMINATING, exit_at_once, handled_by, is_ignored
 
 if TYPE_CHECKING:
     from antiphon.config import Settings
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 @takes(FILE_FLAGS, GATEWAY_FLAGS, MODEL_FLAGS, CHAT_FLAGS)
 def serve(**flags: Any) -> None:
-    """Run the gateway and the workers of every model."""
+    """Run the service: the gateway, which has the API, and the workers of every model."""
     _run_gateway(settings_from(flags), supervise=True)
 
 
@@ -34,35 +35,42 @@ def gateway(**flags: Any) -> None:
 def worker(
     name: Annotated[
         str | None,
-        typer.Argument(help="The table to serve, if the configuration has several models."),
+        typer.Argument(help="Which model, if the configuration names several."),
     ] = None,
     gateway: Annotated[
         str | None, option("ADDRESS", "The gateway to join; tcp://127.0.0.1:8001 by default.")
     ] = None,
     device: Annotated[
-        list[str] | None, option("cpu|cuda:N", "In place of the table's devices. Repeatable.")
+        list[str] | None, option("cpu|cuda:N", "In place of the configured devices. Repeatable.")
     ] = None,
     **flags: Any,
 ) -> None:
-    """Run one replica of one model, or under torchrun one rank of it, and join a gateway."""
+    """Run one model for a gateway that runs elsewhere.
+
+    Under torchrun, each process is one rank of that model.
+    """
     from antiphon.supervisor.assignments import joining_worker
     from antiphon.worker.run import run_worker
 
     settings = settings_from(flags | {"gateway": gateway}, default_models=False)
     try:
-        run_worker(joining_worker(settings, name, device or ()))
+        with handled_by(signal.SIG_DFL, *TERMINATING):  # until it serves, it has nothing to finish
+            run_worker(joining_worker(settings, name, device or ()))
     except Unavailable as error:
         print(f"error: {error}", file=sys.stderr, flush=True)
         os._exit(1)  # a thread that waits for a dead rank would keep the process
 
 
 def _run_gateway(settings: "Settings", *, supervise: bool) -> None:
-    from antiphon.gateway.server import GatewayServer
+    with handled_by(exit_at_once, signal.SIGINT):
+        from antiphon.gateway.server import GatewayServer
 
     async def run() -> None:
         server = GatewayServer(settings, supervise=supervise)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, server.stop)
+        if not is_ignored(signal.SIGHUP):  # which may come twice, so it never ends the wait
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, server.drain)
         await server.run(server.describe_models)
 
     configure_logging("gateway", settings.log_level, settings.log_format)

@@ -94,8 +94,12 @@ class GatewayServer:
         ):
             pass
 
+    def drain(self) -> None:
+        """Finish the requests in flight and stop."""
+        self._gateway.drain.begun.set()
+
     def stop(self) -> None:
-        """Finish the requests in flight and stop. A second call does not wait for them."""
+        """Likewise, but once that has begun it does not wait for them."""
         drain = self._gateway.drain
         (self._impatient if drain.begun.is_set() else drain.begun).set()
 

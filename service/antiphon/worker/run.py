@@ -13,6 +13,7 @@ from antiphon.kinds import KINDS
 from antiphon.system.checkpoints import download_progress
 from antiphon.system.logs import configure_logging
 from antiphon.system.model_hub import use_cache_if_offline
+from antiphon.system.signals import TERMINATING, is_ignored
 from antiphon.worker.assignment import WorkerAssignment
 from antiphon.worker.gateway_connection import GatewayConnection
 
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def run_worker(assignment: WorkerAssignment) -> None:
-    """Serve until SIGINT, or SIGTERM and a drain. Only rank 0 talks to the gateway."""
+    """Serve until SIGINT, or SIGTERM or SIGHUP and a drain. Only rank 0 talks to the gateway."""
     rank = int(os.environ.get("RANK", "0")) if assignment.processes > 1 else 0
     process = assignment.name + (f" rank {rank}" if rank else "")
     configure_logging(process, assignment.settings.log_level, assignment.settings.log_format)
@@ -28,7 +29,8 @@ def run_worker(assignment: WorkerAssignment) -> None:
     if rank:
         if os.environ.get("GROUP_RANK", "0") == "0":
             # torchrun signals every rank of a host, but rank 0 needs the others while it drains.
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            for number in TERMINATING:
+                signal.signal(number, signal.SIG_IGN)
         import_module(KINDS[assignment.kind].service).follow(assignment.spec)
         return
     with suppress(asyncio.CancelledError):
@@ -45,6 +47,8 @@ async def _lead(assignment: WorkerAssignment) -> None:
             service = await open_service(assignment.name, spec, gateway.lms.fetch)
         serving = asyncio.create_task(gateway.serve(service))
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, gateway.drain)
+        if not is_ignored(signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, gateway.drain)
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, serving.cancel)
         try:
             await serving

@@ -109,9 +109,11 @@ class _LoadRun:
         self.latencies[what].append((time.monotonic() - since) / count)
 
 
-async def run_loads(url: str, kinds: Sequence[str] | None, load: LoadSettings) -> bool:
+async def run_loads(
+    url: str, api_key: str | None, kinds: Sequence[str] | None, load: LoadSettings
+) -> bool:
     """Print a table for each kind. False if one of them had no request succeed."""
-    async with AsyncClient(url, retries=0) as client:
+    async with AsyncClient(url, api_key=api_key, retries=0) as client:
         models = await client.models()
         served = {model.kind for model in models}
         if not served:

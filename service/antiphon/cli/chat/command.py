@@ -15,7 +15,7 @@ import typer
 from antiphon.chat.types import ChatRequest, ChatSpec, Generation, Image, Message
 from antiphon.cli.flags.chat_model import CHAT_FLAGS, chat_settings
 from antiphon.cli.flags.groups import flag_group, option, switch, takes
-from antiphon.cli.flags.service import Url
+from antiphon.cli.flags.service import ApiKey, Url
 from antiphon.errors import StartupError
 from antiphon.kinds import KINDS
 from antiphon.system.model_hub import use_cache_if_offline
@@ -29,9 +29,9 @@ _GENERATION_FLAGS = flag_group(
     temperature=(float, option("X", "0 takes the likeliest token.")),
     top_p=(float, option("X", "Sample from this much probability.")),
     top_k=(int, option("N", "Sample from this many tokens; 0 is all.")),
-    repetition_penalty=(float, option("X", "1 is none.")),
-    presence_penalty=(float, option("X", "For a token used before.")),
-    frequency_penalty=(float, option("X", "For each use of a token.")),
+    repetition_penalty=(float, option("X", "Above 1, repeats are less likely.")),
+    presence_penalty=(float, option("X", "Taken off the logit of a token used before.")),
+    frequency_penalty=(float, option("X", "Taken off its logit for each use of a token.")),
     seed=(int, option("N", "Makes sampling repeatable.")),
     stop=(list[str], option("TEXT", "End the answer at this text. Repeat for more.")),
     logit_bias=(list[str], option("ID=BIAS", "Add to a token's logit. Repeatable.")),
@@ -51,9 +51,7 @@ def chat(
     ] = None,
     *,
     url: Url = None,
-    api_key: Annotated[
-        str | None, option("KEY", "The server's.", envvar="ANTIPHON_API_KEY")
-    ] = None,
+    api_key: ApiKey = None,
     image: Annotated[str | None, option("PATH|URL", "An image to talk about.")] = None,
     chat_template_kwargs: Annotated[
         str | None, option("JSON", "A Jinja template's variables.")

@@ -21,7 +21,7 @@ _TYPES = {"string": (str, "TEXT"), "number": (float, "X"), "integer": (int, "N")
 def _flag(schema: dict[str, Any]) -> tuple[Any, Any]:
     value = schema.get("anyOf", [schema])[0]
     kind, metavar = _TYPES[value["type"]]
-    limits = {"min": value["minimum"]} if value.get("minimum", -1) >= 0 else {}
+    limits = {"min": value.get("minimum"), "max": value.get("maximum")}
     return kind, option(metavar, schema["description"], **limits)
 
 

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 Url = Annotated[
     str | None, option("URL", "A running service. Without it, the models run here.", "--url")
 ]
+ApiKey = Annotated[
+    str | None, option("KEY", "The key for the service at --url; ANTIPHON_API_KEY by default.")
+]
+AdminKey = Annotated[
+    str | None, option("KEY", "Its key that changes LMs; ANTIPHON_ADMIN_KEY by default.")
+]
 AsJson = Annotated[bool, option("", "Print one JSON object.", "--json")]
 
 FILE_FLAGS = flag_group(
@@ -26,10 +32,10 @@ FILE_FLAGS = flag_group(
 )
 GATEWAY_FLAGS = flag_group(
     "Service",
-    host=(str, option("HOST", "127.0.0.1 by default.", "--host")),
-    port=(int, option("PORT", "8000 by default.", "--port")),
+    host=(str, option("HOST", "The address to listen at; 127.0.0.1 by default.", "--host")),
+    port=(int, option("PORT", "The port to listen at; 8000 by default.", "--port")),
     api_key=(str, option("KEY", "The bearer key that callers must send.")),
-    allow_unauthenticated=switch("--allow-unauthenticated", "Serve beyond loopback with no key."),
+    allow_unauthenticated=switch("--allow-unauthenticated", "Serve other machines with no key."),
     listen=(str, option("ADDRESS", "Where other workers join, as tcp://HOST:PORT.")),
 )
 # These are no keys of a table, so they have variables of their own.

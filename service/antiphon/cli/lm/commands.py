@@ -12,12 +12,13 @@ import typer
 from antiphon.cli.flags.groups import option
 from antiphon.cli.flags.service import AsJson
 from antiphon.cli.lm.tune import tune
+from antiphon.cli.plain_words import PlainTyper
 from antiphon.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from antiphon_kernels import NGramLM
 
-app = typer.Typer(help="Build, compile, score and tune n-gram LMs.", no_args_is_help=True)
+app = PlainTyper(help="Build, compile, score and tune n-gram LMs.", no_args_is_help=True)
 
 _Lm = Annotated[str, typer.Argument(metavar="LM", help="An LM's file or name, such as en-us.")]
 _Texts = Annotated[list[Path], typer.Argument(help="Text files: plain, gz, bz2 or xz.")]
@@ -29,7 +30,7 @@ _Model = Annotated[
 ]
 _Verbatim = Annotated[bool, option("", "Take each line as a sentence, as it is.", "--verbatim")]
 _Unit = Literal["word", "token"]
-_DetectedUnit = Annotated[_Unit | None, option(None, "Detected by default.")]
+_DetectedUnit = Annotated[_Unit | None, option(None, "What the LM is over; detected by default.")]
 
 
 @app.command()
@@ -37,7 +38,8 @@ def build(
     texts: _Texts,
     output: _Output,
     order: Annotated[
-        int | None, option("N", "By default 4 for words, 6 for pieces, 10 for characters.")
+        int | None,
+        option("N", "The longest n-gram; by default 4 for words, 6 for pieces, 10 for characters."),
     ] = None,
     unit: Annotated[
         _Unit | None, option(None, "Words (the default), or the speech model's tokens.")

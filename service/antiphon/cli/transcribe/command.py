@@ -23,6 +23,7 @@ def transcribe(
     ] = None,
     mic: Annotated[bool, option("", "Caption the microphone instead.", "--mic")] = False,
     url: flag.Url = None,
+    api_key: flag.ApiKey = None,
     model: SpeechModel = None,
     form: Annotated[ResponseFormat | None, option("FORMAT", _FORMAT_HELP, "--format", "-f")] = None,
     output: Annotated[
@@ -34,7 +35,9 @@ def transcribe(
     keyword: Keywords = None,
     keywords_file: KeywordsFile = None,
     lm: Lm = None,
-    n_best: Annotated[int, option("N", "Alternatives, in JSON.", min=1)] = 1,
+    n_best: Annotated[
+        int, option("N", "How many alternative transcripts to give in JSON.", min=1)
+    ] = 1,
     **decoding: Any,
 ) -> None:
     """Transcribe files. A bad one is reported and passed over, and the exit status is then 1."""
@@ -46,7 +49,7 @@ def transcribe(
         raise InvalidRequest("give files to transcribe, or --mic")
     if mic and (output or form or n_best > 1 or channels != "mix"):
         raise InvalidRequest("--output, --format, --n-best and --channels are for files, not --mic")
-    service, names = connect_for_speech(url, model, lm, decoding["language"])
+    service, names = connect_for_speech(url, model, lm, decoding["language"], api_key)
     keywords = [*(keyword or ()), *(read_keywords(keywords_file) if keywords_file else ())]
     shared = {**names, **decoding, "keywords": keywords}
     if not files:
