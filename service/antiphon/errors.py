@@ -28,6 +28,8 @@ _PLAIN_WORDS = {
     r"greater than or equal to": "at least",
     r"less than or equal to": "at most",
     r"^Input is not a valid path.*": "must be a path",
+    r"^Unable to parse .* exceeded maximum size": "must be a whole number of fewer digits",
+    r"^could not (parse|interpret) .*byte.*": 'must be a size such as "512MiB"',
     r"^Field required": "is missing",
 }
 

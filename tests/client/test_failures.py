@@ -6,6 +6,7 @@ import io
 import json
 import os
 import socket
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -181,3 +182,24 @@ def test_twins_have_the_same_methods_and_arguments(twins):
         }
 
     assert surface(twins[0]) == surface(twins[1])
+
+
+@pytest.mark.parametrize(
+    ("scheme", "cause"),
+    [
+        ("socks5", "the proxy in ALL_PROXY cannot be used: .*socksio"),
+        ("socks", "the proxy in ALL_PROXY cannot be used: it is no http://"),
+        ("http", "through the proxy in ALL_PROXY: "),
+    ],
+)
+def test_a_proxy_that_fails_is_named(kind, monkeypatch, scheme, cause):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        port = deaf.getsockname()[1]
+        monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{port}")
+        # The same socket, under a spelling for which the client does not skip proxies.
+        with pytest.raises(ClientError, match=cause), kind(f"127.1:{port}", retries=0) as client:
+            client.models()

@@ -1,11 +1,15 @@
 import os
+import re
 from pathlib import Path
+from typing import get_type_hints
 
 import pytest
 
 from antiphon.chat.types import DEFAULT_CHAT_MODEL
 from antiphon.config import CommandLineSettings, load_settings
+from antiphon.config.schema import HttpSettings, Limits, Settings, WorkerLinkSettings
 from antiphon.errors import StartupError
+from antiphon.kinds import KINDS
 from antiphon.speech.types import DEFAULT_SPEECH_MODEL
 from antiphon.supervisor.assignments import joining_worker, supervised_workers
 
@@ -131,9 +135,66 @@ def test_a_file_that_names_one_model_gets_no_default_beside_it(load):
     assert (list(settings.speech), settings.chat) == (["english"], {})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_saved_on_windows_reads_the_same(load, encoding):
-    assert load(FULL.replace("\n", "\r\n"), encoding=encoding) == load(FULL)
+    text = FULL.replace("Be brief.", "Sei “höflich”, für 5 €.")
+    assert load(text.replace("\n", "\r\n"), encoding=encoding) == load(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("1,5 GB", 1_500_000_000),
+        ("0,125 GiB", 2**27),
+        ("1.500 kB", 1500),
+        ("500,000,000", 500_000_000),
+        ("500.000.000 Bytes", 500_000_000),
+        ("1,024", 1024),
+        ("1\u202f024 MiB", 2**30),
+        ("512Mi", 2**29),
+        ("2g", 2 * 10**9),
+    ],
+)
+def test_a_size_is_read_whole(load, monkeypatch, text, size):
+    monkeypatch.setenv("ANTIPHON_LIMITS_LM_BYTES", text)
+    limits = load(f"[limits]\naudio_bytes = '{text}'").limits
+    assert (limits.audio_bytes, limits.lm_bytes) == (size, size)
+
+
+def numeric_keys():
+    tables = {"": Settings, "http": HttpSettings, "workers": WorkerLinkSettings, "limits": Limits}
+    tables |= {f"{name}.a": kind.spec for name, kind in KINDS.items()}
+    for name, table in tables.items():
+        for key, annotation in get_type_hints(table).items():
+            if re.search(r"\b(int|float|ByteSize)\b", str(annotation)) and key[0] != "_":
+                yield name, key
+
+
+@pytest.mark.parametrize("value", ["inf", "nan", "1e30", "-1e30", "1" + "0" * 30])
+def test_every_number_has_a_range(load, value):
+    keys = [(table, key) for table, key in numeric_keys() if key != "model_config"]
+    assert len(keys) > 40
+    for table, key in keys:
+        with pytest.raises(StartupError, match=f"{key}.* must be"):
+            load(f"{f'[{table}]' if table else ''}\n{key} = {value}")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        (
+            "DRAIN_SECONDS",
+            "inf",
+            r"drain_seconds \(from ANTIPHON_DRAIN_SECONDS\): must be a finite",
+        ),
+        ("WORKERS_TIMEOUT_SECONDS", "0.3", r"workers.timeout_seconds \(from .*must be at least 1"),
+        ("DATA_DIR", os.fsdecode(b"caf\xe9"), r"data_dir: 'caf\\xe9' is not UTF-8"),
+    ],
+)
+def test_a_wrong_variable_is_named(monkeypatch, name, value, cause):
+    monkeypatch.setenv(f"ANTIPHON_{name}", value)
+    with pytest.raises(StartupError, match=cause):
+        load_settings()
 
 
 def test_values_as_people_type_them_read_the_same(load):
@@ -160,12 +221,22 @@ def test_a_commands_model_is_a_tables_name_or_else_an_id(load):
         ("[limit]", "Did you mean `limits`"),
         ("port = 1", r"belongs in \[http\]"),
         ("[speech]\nmodel = 'x'", r"\[speech.NAME\]"),
-        ("[http]\nport = 'high'", "http.port: .*integer"),
+        ("[http]\nport = 'high'", "http.port: must be a whole number$"),
         ("[chat.a]\nengine = 'tgi'", "chat.a.engine: .*'vllm'"),
         ("[chat.a]\ntp = 0", "`tp` of the model 'a'"),
         ("[chat.qwen2.5]\ntp = 2", r'needs quotes: \[chat."qwen2.5"\]'),
         ("[chat.a.adaptors]\nb = 'c'", "Did you mean `adapters`"),
-        ("[lms.a]\nweight = 1", "lms.a.path: Field required"),
+        ("[lms.a]\nweight = 1", "lms.a.path: is missing"),
+        ("[speech.calls]\nkeywords = ['Zorblax']", r"calls\]. It is no setting, but is sent with"),
+        ("[chat.a]\ntemperature = 0", "is sent with each request"),
+        ("keywords = 50", r"belongs in \[limits\]"),
+        ("[speech.a]\nweight = 1", r"belongs in \[lms.NAME\]"),
+        ("[http]\napi_key = 'k'", "belongs at the top, above the first table"),
+        ("[limits]\naudio_bytes = '1,024 MiB'", 'ambiguous: write "1024 MiB" or "1.024 MiB"'),
+        *(
+            (f"[limits]\naudio_bytes = {size}", "limits.audio_bytes: must be a number of bytes")
+            for size in ("'1 GB 500 MB'", "'1,50,0'", "'1.5'", "'2 x 1GB'", "'-1MB'", "true")
+        ),
         ("[lms.none]\npath = 'x'", "reserved"),
         ("[speech.a]\n[chat.a]", "'a' is used 2 times"),
         ("[http\n", r"antiphon.toml: .*line 1"),

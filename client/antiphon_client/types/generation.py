@@ -31,7 +31,7 @@ class GenerationFields(BaseModel):
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
     logit_bias: Annotated[dict[TokenId, Bias], Field(fail_fast=True)] | None = None
-    seed: int | None = Field(default=None, ge=-(2**63), lt=2**63)
+    seed: int | None = None
     n: int | None = Field(default=None, ge=1, le=128)
     stop: str | Annotated[Many[str], Field(max_length=64)] | None = None
     ignore_eos: bool | None = None

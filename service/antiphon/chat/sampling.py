@@ -11,12 +11,11 @@ from antiphon.chat.model_files.lookup import model_json
 from antiphon.chat.model_files.repository import ModelRepo, read_json_object
 from antiphon.chat.prompts.builder import Prompt
 from antiphon.chat.tokenizer import Tokenizer
-from antiphon.chat.types import Generation
+from antiphon.chat.types import SEEDS, Generation
 from antiphon.errors import InvalidRequest
 
 log = logging.getLogger(__name__)
 
-_SEEDS = 2**63
 # Below this, dividing the logits by the temperature can overflow, and the choice is greedy anyway.
 _LOWEST_TEMPERATURE = 1e-5
 
@@ -113,6 +112,6 @@ class SamplingResolver:
 def choice_seed(seed: int, index: int) -> int:
     """Not `seed + index`, by which neighbouring seeds would share most of their choices."""
     if index == 0:
-        return seed % _SEEDS
+        return seed % SEEDS
     digest = hashlib.blake2b(f"{seed} {index}".encode(), digest_size=8).digest()
-    return int.from_bytes(digest) % _SEEDS
+    return int.from_bytes(digest) % SEEDS

@@ -9,6 +9,7 @@ from typing import Any
 
 from antiphon.chat.model_files.lookup import model_file, model_json
 from antiphon.errors import StartupError
+from antiphon.system.checkpoints import why_not_a_model
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 _OPTIONAL_FILES = ("tokenizer_config.json", "chat_template.jinja")
@@ -113,9 +114,10 @@ def _byte_alphabet() -> dict[str, int]:
 
 def _plain_cause(source: str) -> str | None:
     """The usual mistakes with a folder, which transformers describes in terms of the hub."""
+    if cause := why_not_a_model(source):
+        return f"{cause}."
     if not os.path.isdir(source):  # noqa: PTH112 (Path's raises on a very long name)
-        is_path = source.startswith((".", "/", "~")) or source.count("/") > 1
-        return "there is no such folder." if is_path else None
+        return None
     if any(Path(source, name).exists() for name in ("tokenizer_config.json", *_VOCABULARY_FILES)):
         return None
     if Path(source, "adapter_config.json").exists():

@@ -33,6 +33,7 @@ GENERATION_RANGES: dict[str, tuple[type[float], float, float]] = {
     "n": (int, 1, 128),
     "logprobs": (int, 0, 20),
 }
+SEEDS = 2**63  # a larger one counts by its remainder
 MAX_STOPS, MAX_STOP_LENGTH = 64, 1000
 MAX_BIASES = 1024  # each is applied at every step of a batch that others share
 

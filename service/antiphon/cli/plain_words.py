@@ -1,12 +1,15 @@
 """Commands whose help and usage errors are in plain words, not in Python's types."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from antiphon.errors import InvalidRequest, in_plain_words, range_in_words, utf8_problem
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _PlainHelp:
@@ -29,11 +32,11 @@ class _Command(_PlainHelp, TyperCommand):
         except typer.BadParameter as error:
             if "unicode" in error.message:
                 raise InvalidRequest(next(filter(None, map(utf8_problem, typed)), "")) from None
-            if "range" in error.message and (allowed := _range_of(error.param)):
-                error.message = f"must be {allowed}"
+            if " than " in error.message and (allowed := _range_of(error.param)):
+                error.message = f"must be a number, {allowed}"  # NaN, too, fails as out of range
             error.message = in_plain_words(error.message)
             raise
-        for parameter in self.params:
+        for parameter in self.get_params(ctx):
             value = ctx.params.get(parameter.name)
             for each in value if isinstance(value, list | tuple) else [value]:
                 if isinstance(each, float) and not math.isfinite(each):
@@ -47,7 +50,7 @@ class PlainTyper(typer.Typer):
     def __init__(self, **settings: Any) -> None:
         super().__init__(cls=_Group, **settings)
 
-    def command(self, *name: Any, **settings: Any) -> Any:
+    def command(self, *name: Any, **settings: Any) -> Callable[[Function], Function]:
         return super().command(*name, cls=_Command, **settings)
 
 

@@ -16,6 +16,8 @@ from antiphon.config.schema import (
 )
 from antiphon.errors import StartupError, suggestion
 from antiphon.kinds import KINDS
+from antiphon_client.types.generation import GenerationFields
+from antiphon_client.types.transcription import TranscriptionRequest
 from antiphon_kernels.errors import TextError
 from antiphon_kernels.files import read_text
 
@@ -30,6 +32,7 @@ _NAMED_TABLES = {
     kind: [field.name for field in dataclasses.fields(spec)]
     for kind, spec in ({name: kind.spec for name, kind in KINDS.items()} | {"lms": LmSpec}).items()
 }
+_REQUEST_FIELDS = {*TranscriptionRequest.model_fields, *GenerationFields.model_fields}
 _LISTS = ("devices", "aliases", "languages", "plugins")
 _CHOICES = (
     "devices", "languages", "runtime", "engine", "dtype", "unit",
@@ -89,9 +92,26 @@ def _check_table(table: object, known: Collection[str], where: str) -> None:
         raise ValueError(f"{where} must be a table")
     for key in table:
         if key not in known:
-            homes = [name for name, keys in _TABLES.items() if key in keys]
-            hint = f" It belongs in [{homes[0]}]." if homes else suggestion(key, known)
+            hint = _advice(key, table[key], where) + suggestion(key, known)
             raise ValueError(f"unknown key `{key}` in {where}.{hint}")
+
+
+def _advice(key: str, value: object, where: str) -> str:
+    """Where the key is right. A limit may share its name with what it limits."""
+    is_number = type(value) in (int, float)
+    homes = [
+        f"in [{name}]"
+        for name, keys in _TABLES.items()
+        if key in keys and (is_number or key not in _REQUEST_FIELDS)
+    ]
+    homes += [f"in [{kind}.NAME]" for kind, keys in _NAMED_TABLES.items() if key in keys]
+    if key in Settings.model_fields and not isinstance(value, dict):
+        homes.append("at the top, above the first table")
+    if key in _REQUEST_FIELDS and homes == ["in [limits]"] and "." in where:
+        return f" It is sent with each request; `{key}` in [limits] only limits it."
+    if homes:
+        return f" It belongs {' or '.join(homes)}."
+    return " It is no setting, but is sent with each request." if key in _REQUEST_FIELDS else ""
 
 
 def _tidy_values(content: dict[str, Any]) -> None:

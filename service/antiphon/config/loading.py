@@ -1,6 +1,5 @@
 """Puts the file, the variables and the flags together."""
 
-import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,12 +11,19 @@ from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
 from antiphon.config.file import read_config_file
+from antiphon.config.ranges import check_ranges
 from antiphon.config.schema import LmSpec, Settings
-from antiphon.errors import StartupError
+from antiphon.errors import StartupError, in_plain_words
 from antiphon.kinds import KINDS, ModelSpec
 from antiphon.speech.types import BUILTIN_LM, NO_LM
 
 DEFAULT_FILE = Path("antiphon.toml")
+
+_TABLE_NAMES = {
+    "HttpSettings": ("http",),
+    "WorkerLinkSettings": ("workers",),
+    "Limits": ("limits",),
+}
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,7 @@ def load_settings(
         raise StartupError(_describe(error, file)) from error
     except SettingsError as error:
         raise StartupError(f"an ANTIPHON_* variable cannot be read: {error}") from error
+    check_ranges(settings)
     _check_models(settings)
     _check_api_keys(settings)
     return settings
@@ -100,10 +107,14 @@ def _named_lm(flag: str) -> tuple[str, LmSpec]:
 
 
 def _describe(error: ValidationError, file: Path | None) -> str:
-    problems = "; ".join(
-        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()
-    )
-    return f"a setting is wrong{f' (read with {file})' if file else ''}: {problems}"
+    table = _TABLE_NAMES.get(error.title, ())  # a table that no file has is checked by itself
+    problems = []
+    for problem in error.errors():
+        key = ".".join(map(str, (*table, *problem["loc"])))
+        variable = f"ANTIPHON_{key.replace('.', '_').upper()}"
+        place = f"{key} (from {variable})" if os.environ.get(variable) else key
+        problems.append(f"{place}: {in_plain_words(problem['msg'])}")
+    return f"a setting is wrong{f' (read with {file})' if file else ''}: {'; '.join(problems)}"
 
 
 def _check_api_keys(settings: Settings) -> None:
@@ -132,12 +143,6 @@ def _check_models(settings: Settings) -> None:
     for name, count in names.items():
         if count > 1 and name != "default":
             raise StartupError(f"the model name {name!r} is used {count} times")
-    for _, name, spec in settings.models():
-        for key in ("tp", "pp", "threads", "beam_size", "max_batch_size", "context_length"):
-            if (value := getattr(spec, key, None)) is not None and value < 1:
-                raise StartupError(f"`{key}` of the model {name!r} must be at least 1")
-        if spec.unload_after_seconds is not None and not 0 < spec.unload_after_seconds < math.inf:
-            raise StartupError(f"`unload_after_seconds` of the model {name!r} must be above 0")
     for name, speech in settings.speech.items():
         if not speech.devices:
             raise StartupError(f"`devices` of the model {name!r} is empty")

@@ -20,12 +20,12 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from antiphon.chat.types import MOST_IMAGE_PIXELS
+from antiphon.config.sizes import Size
 from antiphon.kinds import KINDS, ModelSpec
 from antiphon.speech.types import SpeechSpec
 from antiphon_client.types.transcription import LmWeight, Weight
 
 MIB, GIB = 1 << 20, 1 << 30
-Size = Annotated[ByteSize, Field(gt=0)]  # a number of bytes, or text such as "512MiB"
 
 
 def _items(value: object) -> object:
@@ -63,7 +63,9 @@ Keys = Annotated[SecretStr | None, BeforeValidator(_joined)]
 
 
 class _SettingsTable(BaseSettings):
-    model_config = SettingsConfigDict(env_ignore_empty=True, validate_assignment=True)
+    model_config = SettingsConfigDict(
+        env_ignore_empty=True, validate_assignment=True, allow_inf_nan=False
+    )
 
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
@@ -81,7 +83,7 @@ class WorkerLinkSettings(_SettingsTable, env_prefix="ANTIPHON_WORKERS_"):
     listen: Address | None = None  # where the gateway waits for workers that it did not start
     gateway: Address = "tcp://127.0.0.1:8001"  # what `antiphon worker` dials
     secret: SecretStr | None = None
-    timeout_seconds: PositiveFloat = 10  # of silence, after which a worker counts as hung
+    timeout_seconds: float = Field(default=10, ge=1)  # of silence; workers beat twice a second
     retry_wait_seconds: NonNegativeFloat = 120  # for a lost worker's replacement
     health_file: Path | None = None  # a worker touches it at each beat while it is joined
 

@@ -11,6 +11,7 @@ from antiphon.speech.ctc import family as ctc
 from antiphon.speech.recognizer import ModelDescription, Recognizer
 from antiphon.speech.transducer import family as transducer
 from antiphon.speech.types import DEFAULT_SPEECH_MODEL, SpeechSpec
+from antiphon.system.checkpoints import why_not_a_model
 from antiphon_kernels import Vocabulary
 from antiphon_kernels.files import read_text
 
@@ -62,8 +63,8 @@ def describe_model(source: str, trust_remote_code: bool = False) -> ModelDescrip
 def _family_of(source: str, trust_remote_code: bool) -> tuple[SpeechFamily, Any]:
     from transformers import AutoConfig
 
-    if source.startswith(("/", ".")) and not Path(source).is_dir():
-        raise FileNotFoundError("there is no such folder")
+    if cause := why_not_a_model(source):
+        raise ValueError(cause)
     config = AutoConfig.from_pretrained(source, trust_remote_code=trust_remote_code)
     for family in FAMILIES:
         if family.supports(config):

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 5
 _PROGRESS_SECONDS = 3
+_OTHER_FORMATS = {".gguf": "GGUF", ".nemo": "NeMo", ".onnx": "ONNX"}
 # The usual names come first. Beside them may be Mistral's consolidated.safetensors, a copy in
 # another precision, MMS's adapters, or a trainer's optimizer.bin.
 _WEIGHT_FILES = (
@@ -33,6 +34,23 @@ def local_folder(model: str) -> Path | None:
     with suppress(ValueError):  # no id either
         if isinstance(config := hub.try_to_load_from_cache(model, "config.json"), str):
             return Path(config).parent
+    return None
+
+
+def why_not_a_model(model: str) -> str | None:
+    """The usual mistakes with a model's path, which transformers describes in terms of the hub."""
+    path = Path(os.path.expanduser(model))  # noqa: PTH111
+    formats = "the model in transformers' format, a folder with config.json and its weights"
+    with suppress(OSError):  # a very long name
+        files = [path] if path.is_file() else list(path.glob("*"))
+        if not (path / "config.json").exists():
+            for suffix, name in _OTHER_FORMATS.items():
+                if any(file.suffix.lower() == suffix for file in files):
+                    return f"{name} files cannot be loaded; name {formats}"
+        if path.is_file():
+            return f"it is a file; name {formats}"
+        if not path.is_dir() and (model.startswith((".", "/", "~")) or model.count("/") > 1):
+            return "there is no such folder"
     return None
 
 

@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 
 # Set by the gateway for each request, and by a worker for each job of that request.
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+# Set by the gateway for each request, whose line then shows the last error that it was sent.
+request_errors: ContextVar[list[str]] = ContextVar("request_errors")
 
 
 class _TextFormatter(logging.Formatter):

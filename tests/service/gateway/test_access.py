@@ -1,6 +1,7 @@
 """Keys, origins and rates, and what the logs and metrics show of it all."""
 
 import json
+import re
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -158,3 +159,21 @@ def test_a_request_is_logged_as_json_under_its_id_and_counted(guarded):
     assert 'antiphon_model_loads_total{model="greeter",outcome="failed"} 0' in text
     assert samples["antiphon_generated_tokens_total"] >= 1
     assert samples["antiphon_time_to_first_token_seconds_count"] >= 1
+
+
+def test_the_log_says_what_was_refused_why_and_from_where_but_quotes_no_caller(guarded):
+    def logged(name, method, path, key, **body):
+        guarded.http.request(method, path, headers=bearer(key) | {"X-Request-ID": name}, **body)
+        wait_for(lambda: name in guarded.log)
+        (line,) = [json.loads(line) for line in guarded.log.splitlines() if name in line]
+        return re.sub(r" in [\d.]+ s", "", line["message"])
+
+    assert logged("stranger-1", "GET", "/v1/models", "key-of-nobody").startswith(
+        "GET /v1/models 401 from 127.0.0.1: this service needs a valid API key"
+    )
+    assert logged("deletion-1", "DELETE", "/v1/lms/en-us", "key-of-admin").startswith(
+        "DELETE /v1/lms/en-us 400 from 127.0.0.1: the name '…' belongs to Antiphon"
+    )
+    body = QUESTION | {"model": "a private name"}
+    line = logged("mistake-1", "POST", "/v1/chat/completions", "key-of-admin", json=body)
+    assert "404 from 127.0.0.1: there is no chat model named '…';" in line

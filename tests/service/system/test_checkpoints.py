@@ -44,3 +44,22 @@ def test_a_download_is_logged_as_it_grows_and_an_abandoned_one_is_not(
     assert caplog.messages == [
         f"downloading org/name: {done} GB of 2.00 GB" for done in ("0.50", "1.50")
     ]
+
+
+@pytest.mark.parametrize(
+    ("file", "model", "cause"),
+    [
+        ("m.gguf", "./m.gguf", "GGUF files cannot be loaded"),
+        ("quantised/m.GGUF", "quantised", "GGUF files cannot be loaded"),
+        ("parakeet.nemo", "parakeet.nemo", "NeMo files cannot be loaded"),
+        ("m/model.safetensors", "m/model.safetensors", "it is a file; name the model"),
+        ("m/config.json", "./n", "there is no such folder"),
+    ],
+)
+def test_a_path_that_is_no_model_is_refused_for_what_it_is(
+    tmp_path, monkeypatch, file, model, cause
+):
+    monkeypatch.chdir(tmp_path)
+    sized(tmp_path / file, 1)
+    assert checkpoints.why_not_a_model(model).startswith(cause)
+    assert checkpoints.why_not_a_model("org/model") is None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from antiphon.errors import StartupError
+from antiphon.system.checkpoints import why_not_a_model
 from antiphon.system.model_hub import NotCached, hub_file
 
 
@@ -23,7 +24,7 @@ class ModelRepo:
             path = self._folder / filename
             return path if path.is_file() else None
         if os.path.lexists(self._folder) or self.name.startswith((".", "/", "~")):
-            raise StartupError(f"{self.name} is not a folder")
+            raise StartupError(f"{self.name} is not a folder: {why_not_a_model(self.name)}")
         return self._fetch(filename)
 
     def require(self, filename: str) -> Path:

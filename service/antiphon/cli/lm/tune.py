@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,9 +13,10 @@ from urllib.parse import quote
 from antiphon.cli.eval import KeywordsFile, KeywordWeight, Manifest
 from antiphon.cli.flags.decoding import Keywords
 from antiphon.cli.flags.groups import option
-from antiphon.cli.flags.service import AsJson
+from antiphon.cli.flags.service import AdminKey, ApiKey, AsJson
 from antiphon.errors import InvalidRequest
 from antiphon.speech.types import NO_LM, DecodeOptions
+from antiphon_client import Client
 
 if TYPE_CHECKING:
     from antiphon.cli.lm.inputs import FoundLm, LmResolver
@@ -25,8 +27,10 @@ if TYPE_CHECKING:
 def tune(
     manifest: Manifest,
     lm: Annotated[str | None, option("LM", "A file or a name; the model's own by default.")] = None,
-    model: Annotated[str | None, option("NAME", "By default the configured speech model.")] = None,
-    beam_size: Annotated[int | None, option("N", "1 is greedy.", min=1)] = None,
+    model: Annotated[
+        str | None, option("NAME", "The speech model; by default the configured one.")
+    ] = None,
+    beam_size: Annotated[int | None, option("N", "Hypotheses to keep; 1 is greedy.", min=1)] = None,
     keyword: Keywords = None,
     keywords_file: KeywordsFile = None,
     keyword_weight: KeywordWeight = 1.0,
@@ -34,8 +38,10 @@ def tune(
         bool, option("", "Store the best as an uploaded LM's defaults.", "--save")
     ] = False,
     url: Annotated[
-        str | None, option("URL", "The service that --save is to tell.", "--url")
+        str | None, option("URL", "The running service in which --save stores them.", "--url")
     ] = None,
+    api_key: ApiKey = None,
+    admin_key: AdminKey = None,
     data_dir: Annotated[Path | None, option("DIR", "Where uploaded LMs are kept.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -53,13 +59,14 @@ def tune(
     from antiphon.stored_lms.weights import weights_for
 
     clips = read_manifest(manifest, keyword or (), keywords_file)
-    served = _speech_models(url) if url and save else []
+    connect = partial(Client, url or "", api_key=api_key, admin_key=admin_key)
+    served = _speech_models(connect) if url and save else []
     inputs = LmResolver(model, data_dir, served)
     if (name := lm or inputs.default_lm() or NO_LM) == NO_LM:
         raise InvalidRequest("there is no LM to tune: name one with --lm")
     found = inputs.find(name)
     opened = inputs.open(found)
-    store = _storer(found, inputs, url, served) if save else None
+    store = _storer(found, inputs, url, connect, served) if save else None
     beam_size = beam_size or inputs.spec.beam_size
     start = weights_for(inputs.info, found.general_weights, found.model_weights)
     options = DecodeOptions(None, start.weight, start.word_bonus, beam_size)
@@ -82,21 +89,23 @@ def tune(
     print(f"\n{note}", file=sys.stderr if as_json else sys.stdout)
 
 
-def _speech_models(url: str) -> list[str]:
+def _speech_models(connect: Callable[[], Client]) -> list[str]:
     """The id or folder of each that the service has."""
-    from antiphon_client import Client
 
-    with Client(url) as client:
+    with connect() as client:
         models = client.status().models
     return [model.source for model in models if model.kind == "speech" and model.source]
 
 
 def _storer(
-    found: "FoundLm", inputs: "LmResolver", url: str | None, served: list[str]
+    found: "FoundLm",
+    inputs: "LmResolver",
+    url: str | None,
+    connect: Callable[[], Client],
+    served: list[str],
 ) -> Callable[["TrialWeights"], str]:
     """Makes sure, before the search, that there is somewhere to store its result."""
     from antiphon.stored_lms.registry import file_digest
-    from antiphon_client import Client
 
     name, record = found.name, found.record
     if url is None and name and record:
@@ -114,7 +123,7 @@ def _storer(
 
     # The service's copy is known by its hash, so weights cannot land on another version.
     digest = found.path and file_digest(found.path)
-    with Client(url) as client:
+    with connect() as client:
         same = [lm.name for lm in client.lms() if lm.source == "upload" and lm.sha256 == digest]
     names = [name] if name in same else same
     if not names:
@@ -124,7 +133,7 @@ def _storer(
         raise InvalidRequest(f"{url} does not serve {inputs.spec.model}, but {', '.join(served)}")
 
     def in_service(best: "TrialWeights") -> str:
-        with Client(url) as client:
+        with connect() as client:
             for each in names:
                 client.set_lm_defaults(each, **best._asdict(), model=model)
         return f"Stored as the defaults of {', '.join(names)} at {url}."

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from antiphon.chat.types import ChatRequest, Generation, JsonSchema, Tool
+from antiphon.chat.types import SEEDS, ChatRequest, Generation, JsonSchema, Tool
 from antiphon.errors import InvalidRequest, suggestion
 from antiphon_client.types import chat as wire
 from antiphon_client.types.completion import CompletionRequest
@@ -95,6 +95,8 @@ def _generation(body: GenerationFields) -> Generation:
     _check_other_fields(body)
     stops = [body.stop] if isinstance(body.stop, str) else body.stop or []
     given = body.model_dump(include=_GENERATION_FIELDS - {"stop"}, exclude_none=True)
+    if abs(given.get("seed", 0)) >= SEEDS:  # the link's numbers have 64 bits
+        given["seed"] %= SEEDS
     return Generation(**given, stop=tuple(filter(None, stops)))
 
 

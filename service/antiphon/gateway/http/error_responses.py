@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse
 
 from antiphon.errors import AntiphonError, InvalidRequest, Overloaded
 from antiphon.gateway import metrics
+from antiphon.system.logs import request_errors
 from antiphon_client.types.service import ErrorBody, ErrorDetail
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,8 @@ def describe(error: Exception) -> tuple[int, ErrorDetail]:
     metrics.ERRORS.labels(status).inc()
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
     message = known.message.encode(errors="replace").decode()
+    if not isinstance(error, HTTPException):
+        request_errors.get([])[:] = [message]
     return status, ErrorDetail(message=message, type=kind, param=known.param, code=known.code)
 
 
@@ -52,14 +55,18 @@ async def handle_error(connection: HTTPConnection, error: Exception) -> JSONResp
 
 
 def invalid_fields(error: ValidationError, root: str = "") -> InvalidRequest:
-    """The deepest problem: where a union has failed, it belongs to the likeliest member."""
+    """Where a union has failed, the problem of the member that got furthest with the value."""
     problems = error.errors(include_url=False)
     field = problems[0]["loc"][:1]
-    problem = max((p for p in problems if p["loc"][:1] == field), key=lambda p: len(p["loc"]))
+    problem = max(
+        (p for p in problems if p["loc"][:1] == field),
+        key=lambda p: (len(p["loc"]), not p["type"].endswith("_type")),
+    )
     param = root
     for step in problem["loc"]:
         if isinstance(step, int):
             param += f"[{step}]"
         elif "[" not in step and step not in ("str", "constrained-str"):  # a union member's label
             param += f".{step[:200]}" if param else step[:200]
-    return InvalidRequest(f"{param or 'the body'}: {problem['msg']}", param=param or None)
+    cause = problem["msg"].removeprefix("Value error, ").replace(" after validation", "")
+    return InvalidRequest(f"{param or 'the body'}: {cause}", param=param or None)
