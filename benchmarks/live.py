@@ -20,9 +20,9 @@ import numpy as np
 import openai
 
 from antiphon.audio import read_audio
-from antiphon.evaluation.wer import count_errors
 from antiphon.speech.arrays import Samples
-from benchmarks.served import MODEL_NAME, acoustic_path, read_recordings, speech_server, transcribe
+from benchmarks.served import DEFAULT_MODEL, MODEL_NAME, acoustic_path, read_recordings, speech_server, transcribe
+from benchmarks.transcript_scores import word_error_rate
 from tests.service.running import Server
 
 RATE = 24_000
@@ -32,14 +32,16 @@ KINDS = ("partial", "delta", "completed")
 
 
 @dataclass
-class Heard:
+class Received:
     """What one stream received. Times count from the start of its audio."""
 
     finals: list[str] = field(default_factory=list)
     deltas: list[str] = field(default_factory=list)
     delays: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     turn_delays: list[float] = field(default_factory=list)  # from a turn's last word to its text
+    endpoint_delays: list[float] = field(default_factory=list)  # from its commit to its text
     partials: int = 0
+    _committed: dict[str, float] = field(default_factory=dict)
     _shown: dict[str, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
 
     def note(self, event: Any, now: float) -> None:
@@ -51,6 +53,8 @@ class Heard:
         elif kind == "delta":
             so_far = self._shown[kind][-1][1] if self._shown[kind] else ""
             self._shown[kind].append((now, so_far + event.delta))
+        elif kind == "input_audio_buffer.committed":
+            self._committed[event.item_id] = now
         elif kind == "completed":
             self._complete(event, now)
         elif kind in ("error", "failed"):
@@ -69,12 +73,13 @@ class Heard:
                     first_shown[start : start + size] = when
             self.delays[kind] += list(first_shown - ends)
         self.turn_delays += list(now - ends[-1:])
+        self.endpoint_delays.append(now - self._committed.pop(event.item_id))
         self._shown.clear()
 
 
-async def stream(server: Server, audio: Samples, wait: float) -> Heard:
+async def stream(server: Server, audio: Samples, wait: float) -> Received:
     await asyncio.sleep(wait)
-    heard = Heard()
+    received = Received()
     pcm = (np.concatenate([audio, np.zeros(RATE)]).clip(-1, 1) * 32767).astype("<i2")
     client = openai.AsyncOpenAI(api_key="none", websocket_base_url=f"{server.socket_url}/v1")
     no_pings: Any = {"ping_interval": None}  # they wait behind the audio of an overloaded stream
@@ -97,27 +102,28 @@ async def stream(server: Server, audio: Samples, wait: float) -> Heard:
             await connection.input_audio_buffer.clear()  # its answer follows every commit
 
         speaking, committed, cleared = asyncio.create_task(speak()), 0, False
-        while not cleared or len(heard.finals) < committed:
+        while not cleared or len(received.finals) < committed:
             event = await connection.recv()
             committed += event.type == "input_audio_buffer.committed"
             cleared |= event.type == "input_audio_buffer.cleared"
-            heard.note(event, time.monotonic() - started)
+            received.note(event, time.monotonic() - started)
         await speaking
-    return heard
+    return received
 
 
-def play(server: Server, audios: list[Samples]) -> list[Heard]:
+def play(server: Server, audios: list[Samples]) -> list[Received]:
     """Stream them all at once, and print a row of delays."""
 
-    async def together() -> list[Heard]:
+    async def together() -> list[Received]:
         waits = np.linspace(0, 2, len(audios), endpoint=False)
         return await asyncio.gather(*map(stream, [server] * len(audios), audios, waits))
 
     streams = asyncio.run(together())
-    delays = [[delay for heard in streams for delay in heard.delays[kind]] for kind in KINDS]
-    delays.append([delay for heard in streams for delay in heard.turn_delays])
+    delays = [[delay for received in streams for delay in received.delays[kind]] for kind in KINDS]
+    delays.append([delay for received in streams for delay in received.turn_delays])
+    delays.append([delay for received in streams for delay in received.endpoint_delays])
     cells = "".join(f"{np.median(each):9.2f} /{np.percentile(each, 90):5.2f}" for each in delays)
-    per_second = sum(heard.partials for heard in streams) * RATE / sum(map(len, audios))
+    per_second = sum(received.partials for received in streams) * RATE / sum(map(len, audios))
     print(f"{len(audios):7}{cells}{per_second:12.2f}", flush=True)
     return streams
 
@@ -125,6 +131,7 @@ def play(server: Server, audios: list[Samples]) -> list[Heard]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("manifest", nargs="?", default="long")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--streams", type=int, nargs="*", default=[1, 4, 8, 16])
     parser.add_argument("--seconds", type=float, default=30, help="of each stream, for capacity")
     parser.add_argument("--accuracy", action=argparse.BooleanOptionalAction, default=True)
@@ -133,9 +140,10 @@ def main() -> None:
     audios = [read_audio(recording.path, RATE) for recording in recordings]
     joined, size = np.concatenate(audios), round(arguments.seconds * RATE)
 
-    with speech_server() as server:
+    with speech_server(arguments.model) as server:
         print(f"{acoustic_path(server)}; seconds from a word's end, median / 90th percentile")
-        titles = "".join(f"{title:>16}" for title in ("partial", "delta", "final", "turn's final"))
+        columns = "partial", "delta", "final", "turn's final", "from endpoint"
+        titles = "".join(f"{title:>16}" for title in columns)
         print(f"streams{titles}{'partials/s':>12}")
         for count in arguments.streams:
             starts = np.linspace(0, max(len(joined) - size, 0), count).astype(int)
@@ -144,12 +152,12 @@ def main() -> None:
             streams = play(server, audios)
             texts = {
                 "file": [transcribe(server, recording.path) for recording in recordings],
-                "live finals": [" ".join(heard.finals) for heard in streams],
-                "joined deltas": [" ".join(heard.deltas) for heard in streams],
+                "live finals": [" ".join(received.finals) for received in streams],
+                "joined deltas": [" ".join(received.deltas) for received in streams],
             }
             references = [recording.text for recording in recordings]
             wers = (
-                f"{name} {count_errors(references, each).wer:.2f}" for name, each in texts.items()
+                f"{name} {word_error_rate(references, each):.2f}" for name, each in texts.items()
             )
             print("WER of the last row:", ", ".join(wers))
 

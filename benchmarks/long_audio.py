@@ -17,9 +17,9 @@ import numpy as np
 import soundfile
 
 from antiphon.audio import read_audio
-from antiphon.evaluation.wer import count_errors
 from antiphon.speech.arrays import Samples
 from benchmarks.served import (
+    DEFAULT_MODEL,
     Recording,
     acoustic_path,
     cpu_seconds,
@@ -28,6 +28,7 @@ from benchmarks.served import (
     speech_server,
     transcribe,
 )
+from benchmarks.transcript_scores import word_error_rate
 from tests.service.running import Server
 
 RATE = 16_000
@@ -45,9 +46,9 @@ def compare_with_clips(server: Server, recordings: list[Recording], audios: list
         return " ".join(texts)
 
     references = [recording.text for recording in recordings]
-    whole = count_errors(references, [transcribe(server, each.path) for each in recordings])
-    clips = count_errors(references, map(clip_by_clip, recordings, audios))
-    print(f"WER on {whole.words} words: whole {whole.wer:.2f}, clip by clip {clips.wer:.2f}")
+    whole = word_error_rate(references, [transcribe(server, each.path) for each in recordings])
+    clips = word_error_rate(references, list(map(clip_by_clip, recordings, audios)))
+    print(f"WER: whole {whole:.2f}, clip by clip {clips:.2f}")
 
 
 def measure(server: Server, audio: Samples, times: int) -> tuple[str, float, float, int]:
@@ -69,6 +70,7 @@ def measure(server: Server, audio: Samples, times: int) -> tuple[str, float, flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("manifest", nargs="?", default="long")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--times", type=int, default=10)
     parser.add_argument("--seconds", type=float, help="join only this much, and skip the accuracy")
     arguments = parser.parse_args()
@@ -77,7 +79,7 @@ def main() -> None:
     joined = np.concatenate(audios)[: arguments.seconds and round(arguments.seconds * RATE)]
     reference = " ".join(recording.text for recording in recordings)
 
-    with speech_server() as server:
+    with speech_server(arguments.model) as server:
         print(
             f"{acoustic_path(server)}; CPU time and memory are the gateway's and worker's together"
         )
@@ -85,7 +87,7 @@ def main() -> None:
         for times in sorted({1, arguments.times}):
             text, seconds, cpu, peak = measure(server, joined, times)
             minutes = times * len(joined) / RATE / 60
-            wer = count_errors([" ".join([reference] * times)], [text]).wer
+            wer = word_error_rate([" ".join([reference] * times)], [text])
             print(
                 f"{minutes:8.1f}{seconds:8.1f}{cpu:8.1f}{cpu / minutes:11.2f}{peak / 2**20:10.0f}"
                 f"{'-' if arguments.seconds else f'{wer:.2f}':>7}",

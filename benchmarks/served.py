@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import psutil
 
-from antiphon.speech.types import SpeechSpec
+from antiphon.kinds import KINDS
 from benchmarks.logits import manifest_path
 from tests.service.running import Server
 
+DEFAULT_MODEL = KINDS["speech"].defaults[0].model
 MODEL_NAME = "measured"
 
 
@@ -33,7 +34,7 @@ def read_recordings(manifest: str) -> list[Recording]:
     ]
 
 
-def speech_server(model: str = SpeechSpec.model, runtime: str = "auto") -> Server:
+def speech_server(model: str, runtime: str = "auto") -> Server:
     """`antiphon serve` with one speech model, and otherwise its defaults."""
     return Server(f'[speech.{MODEL_NAME}]\nmodel = {json.dumps(model)}\nruntime = "{runtime}"\n')
 

@@ -52,7 +52,7 @@ class TranscriptionRequest(DecodingFields):
     response_format: ResponseFormat = "json"
     timestamp_granularities: list[Literal["word", "segment"]] = []
     include: list[Literal["logprobs"]] = []
-    temperature: float = Field(default=0, ge=0, le=1)  # taken, but CTC decoding does not sample
+    temperature: float = Field(default=0, ge=0, le=1)  # taken, but no search samples
     stream: bool = False
     n_best: int = Field(default=1, ge=1)
     channels: Literal["mix", "separate"] = "mix"

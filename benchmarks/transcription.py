@@ -1,0 +1,135 @@
+"""The default model over HTTP, with default settings: its accuracy, and its speed beside its peers.
+
+    python -m benchmarks.transcription [MANIFEST] [--every 2] [--text FILE] [--timed 30]
+
+Keywords come from `keywords.jsonl` or `terms.txt` beside the manifest, and `--text` becomes a word
+LM. A manifest whose rows have a `language` is scored for each, and the server is not told it.
+
+For the speed, the peers and the server take turns on the same clips, one clip at a time. The peers
+search greedily, with no keywords, and are handed decoded samples.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from antiphon.evaluation.manifest import ManifestClip, read_manifest
+from antiphon_client import Client
+from benchmarks import transcript_scores as scores
+from benchmarks.acoustic import spread
+from benchmarks.logits import manifest_path
+from benchmarks.served import DEFAULT_MODEL, acoustic_path, speech_server
+from benchmarks.transducer import never_said
+
+RATE = 16_000
+CLIPS_PER_TURN = 3
+LM = "own"
+
+Setting = Callable[[ManifestClip], dict[str, object]]  # a request's options
+
+
+def settings_for(clips: Sequence[ManifestClip], has_lm: bool) -> dict[str, Setting]:
+    unsaid = never_said([clip.text for clip in clips])
+    settings: dict[str, Setting] = {"plain": lambda clip: {}}
+    if any(clip.keywords for clip in clips):
+        settings["beam"] = lambda clip: {"beam_size": 8}
+        settings["keywords"] = lambda clip: {"keywords": clip.keywords}
+        settings["1,000 never said"] = lambda clip: {"keywords": unsaid}
+    if has_lm:
+        settings["LM"] = lambda clip: {"lm": LM}
+        settings["keywords, LM"] = lambda clip: {"keywords": clip.keywords, "lm": LM}
+    return settings
+
+
+def transcribe(client: Client, setting: Setting, clip: ManifestClip) -> str:
+    return client.transcribe(clip.path, **setting(clip)).text
+
+
+def score(name: str, clips: Sequence[ManifestClip], texts: list[str], lists: Path | None) -> None:
+    references = [clip.text for clip in clips]
+    counts = scores.count_keywords(references, texts, [clip.keywords for clip in clips])
+    if lists and lists.suffix == ".jsonl":
+        rare = scores.read_rare_words(lists, [clip.name for clip in clips])
+        counts = scores.KeywordCounts(*scores.rare_word_recall(texts, rare), counts.false)
+    print(f"{name:18}{scores.word_error_rate(references, texts):6.2f}   {counts}", flush=True)
+
+
+def score_languages(client: Client, clips: Sequence[ManifestClip], languages: list[str]) -> None:
+    for language in dict.fromkeys(languages):
+        own = [clip for clip, code in zip(clips, languages, strict=True) if code == language]
+        results = [client.transcribe(clip.path) for clip in own]
+        references, texts = [clip.text for clip in own], [result.text for result in results]
+        wer = scores.word_error_rate(references, texts, language)
+        print(f"{language:18}{wer:6.2f}   named {[result.language for result in results]}")
+
+
+def race(systems: dict[str, Callable[[ManifestClip], str]], clips: Sequence[ManifestClip]) -> None:
+    seconds = dict.fromkeys(systems, 0.0)
+    for system in systems.values():
+        system(clips[0])
+    for first in range(0, len(clips), CLIPS_PER_TURN):
+        for name, system in systems.items():
+            started = time.perf_counter()
+            for clip in clips[first : first + CLIPS_PER_TURN]:
+                system(clip)
+            seconds[name] += time.perf_counter() - started
+    audio, base = sum(len(clip.samples(RATE)) for clip in clips) / RATE, seconds["transformers"]
+    print(f"Times real time on {len(clips)} clips ({audio:.0f} s), and the ratio to the first")
+    for name, spent in seconds.items():
+        print(f"{name:18}{audio / spent:6.1f}{base / spent:7.2f}")
+
+
+def peers(model: str, clips: Sequence[ManifestClip]) -> dict[str, Callable[[ManifestClip], str]]:
+    from benchmarks.encoder_peers import PEERS
+
+    samples = {clip: clip.samples(RATE) for clip in clips}
+
+    def run(peer: Callable[[np.ndarray], str], clip: ManifestClip) -> str:
+        return peer(samples[clip])
+
+    return {name: partial(run, load(model)) for name, load in PEERS.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("manifest", nargs="?", default="librispeech")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--every", type=int, default=1, help="take every Nth clip, from the first")
+    parser.add_argument("--text", type=Path, help="what to build a word LM from")
+    parser.add_argument("--timed", type=int, default=30, help="clips for the speeds; 0 for none")
+    parser.add_argument("--accuracy", action=argparse.BooleanOptionalAction, default=True)
+    arguments = parser.parse_args()
+
+    manifest = manifest_path(arguments.manifest)
+    beside = (manifest.with_name(name) for name in ("keywords.jsonl", "terms.txt"))
+    lists = next(filter(Path.exists, beside), None)
+    clips = read_manifest(manifest, keywords_file=lists)[:: arguments.every]
+    rows = filter(str.strip, manifest.read_text(encoding="utf-8-sig").split("\n"))
+    languages = [json.loads(row).get("language") for row in rows][:: arguments.every]
+    settings = settings_for(clips, has_lm=arguments.text is not None)
+
+    with speech_server(arguments.model) as server, Client(server.url) as client:
+        print(f"{len(clips)} clips on {acoustic_path(server)}")
+        if arguments.text:
+            client.put_lm(LM, arguments.text)
+        systems = {name: partial(transcribe, client, each) for name, each in settings.items()}
+        if arguments.accuracy and all(languages):
+            score_languages(client, clips, languages)
+        elif arguments.accuracy:
+            print(f"{'':18}{'WER':>6}   keywords found")
+            with ThreadPoolExecutor(2) as pool:
+                for name, system in systems.items():
+                    score(name, clips, list(pool.map(system, clips)), lists)
+        if arguments.timed:
+            timed = [clips[index] for index in spread(len(clips), arguments.timed)]
+            race(peers(arguments.model, timed) | systems, timed)
+
+
+if __name__ == "__main__":
+    main()
