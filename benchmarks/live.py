@@ -21,7 +21,14 @@ import openai
 
 from antiphon.audio import read_audio
 from antiphon.speech.arrays import Samples
-from benchmarks.served import DEFAULT_MODEL, MODEL_NAME, acoustic_path, read_recordings, speech_server, transcribe
+from benchmarks.served import (
+    DEFAULT_MODEL,
+    MODEL_NAME,
+    acoustic_path,
+    read_recordings,
+    speech_server,
+    transcribe,
+)
 from benchmarks.transcript_scores import word_error_rate
 from tests.service.running import Server
 
