@@ -8,13 +8,11 @@ _QUESTION = "In one sentence, what does a speech recogniser do?"
 def demo(url: flag.Url = None, api_key: flag.ApiKey = None) -> None:
     """Transcribe bundled clips without keywords and with them, and stream a chat answer."""
     from antiphon import clips
-    from antiphon.cli.private_service import connect
-    from antiphon.kinds import KINDS
+    from antiphon.cli.private_service import connect_to_defaults
 
     if not url:
         print("Starting the service. The first run downloads and prepares the models.", flush=True)
-    models = {kind: KINDS[kind].defaults[0] for kind in ("speech", "chat")}
-    with connect(url, api_key, **models) as client:
+    with connect_to_defaults(url, api_key, "speech", "chat") as client:
         for clip, keywords in (
             (clips.JARGON, clips.JARGON_KEYWORDS),
             (clips.NAME, clips.NAME_KEYWORDS),

@@ -33,6 +33,18 @@ def connect(
     return private_service(_with_only(load_settings(), tables))
 
 
+def connect_to_defaults(
+    url: str | None, api_key: str | None, *kinds: str
+) -> AbstractContextManager[Client]:
+    """Likewise, with the default models of these kinds, whatever the configuration names."""
+    if url:
+        return Client(url, api_key=api_key)
+    settings = load_settings()
+    settings.kinds_with_defaults.update(kinds)
+    tables = {kind: {spec.model: spec for spec in KINDS[kind].defaults} for kind in kinds}
+    return private_service(_with_only(settings, tables))
+
+
 def connect_for_speech(
     url: str | None,
     model: str | None,
