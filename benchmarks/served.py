@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 import psutil
 
-from antiphon.kinds import KINDS
 from benchmarks.logits import manifest_path
 from tests.service.running import Server
 
-DEFAULT_MODEL = KINDS["speech"].defaults[0].model
 MODEL_NAME = "measured"
 
 

@@ -23,8 +23,9 @@ from antiphon.evaluation.manifest import ManifestClip, read_manifest
 from antiphon_client import Client
 from benchmarks import transcript_scores as scores
 from benchmarks.acoustic import spread
+from benchmarks.encodings import DEFAULT_MODEL
 from benchmarks.logits import manifest_path
-from benchmarks.served import DEFAULT_MODEL, acoustic_path, speech_server
+from benchmarks.served import acoustic_path, speech_server
 from benchmarks.transducer import never_said
 
 RATE = 16_000
