@@ -30,6 +30,7 @@ from antiphon_client._responses import (
     EVENTS_CUT_OFF,
     api_error,
     http_errors,
+    pass_on_warnings,
     proxy_errors,
     read_event,
     socket_errors,
@@ -83,6 +84,7 @@ class AsyncClient:
         """The text of a subtitle file for this audio or video."""
         request = _requests.transcription(audio, options, stream=False, response_format=format)
         async with self._response(request) as response:
+            pass_on_warnings(response)
             return (await response.aread()).decode()
 
     @asynccontextmanager

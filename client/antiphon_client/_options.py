@@ -22,6 +22,7 @@ class LiveOptions(DecodingOptions, total=False):
 class TranscribeOptions(DecodingOptions, total=False):
     n_best: int
     channels: Literal["mix", "separate"]
+    audio_track: int | None  # of a file that has several, from 0
 
 
 class ChatOptions(TypedDict, total=False):

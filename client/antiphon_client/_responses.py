@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -41,6 +42,12 @@ def api_error(status: int, body: bytes, retry_after: str | None) -> ApiError:
         detail = ErrorDetail(message=f"the server answered with status {status}", type="unknown")
     seconds = float(retry_after) if retry_after and retry_after.isdecimal() else None
     return _ERRORS.get(status, ApiError)(detail.message, status, detail.param, detail.code, seconds)
+
+
+def pass_on_warnings(response: httpx.Response) -> None:
+    """Those of a body that has no field for them become Python's warnings."""
+    for warning in json.loads(response.headers.get("Antiphon-Warnings", "[]")):
+        warnings.warn(warning, stacklevel=3)
 
 
 def read_event(payload: str | bytes) -> dict[str, Any]:

@@ -56,6 +56,7 @@ class TranscriptionRequest(DecodingFields):
     stream: bool = False
     n_best: int = Field(default=1, ge=1)
     channels: Literal["mix", "separate"] = "mix"
+    audio_track: int | None = Field(default=None, ge=0)  # among the file's audio tracks, from 0
 
 
 class Word(TimedWord):

@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import Any
 
 import av
 import numpy as np
 
-from antiphon.audio.source import BROKEN_OFF, AudioBlock, FileView, Samples, skip_seconds
+from antiphon.audio.blocks import skip_seconds
+from antiphon.audio.source import BROKEN_OFF, AudioBlock, FileView, Samples
+from antiphon.audio.tracks import Track, TrackChoice, choose_track
 from antiphon.errors import InvalidRequest
 
 # Only containers that hold their own samples. Playlists (HLS, DASH, concat) name other files.
@@ -29,6 +31,7 @@ _SEEKABLE = {"aac", "flac", "matroska", "mov", "mp3", "ogg"}
 _GUESSED_DURATIONS = {"aac", "ac3", "amr", "dts", "eac3", "loas", "mpeg", "mpegts", "wav"}
 _SEEK_MARGIN_SECONDS = 0.75
 _UNSETTLED_FRAMES = 1  # after a seek, its time may be wrong
+_LONGEST_TRAILER = 4096
 _LARGEST_OGG_PAGE = 65_307
 _SMALLEST_GAP_SECONDS = 0.1  # timestamps jitter below this
 _LONGEST_GAP_SECONDS = 600  # a longer jump is a clock that was reset, not a silence
@@ -37,20 +40,21 @@ _LONGEST_GAP_SECONDS = 600  # a longer jump is a clock that was reset, not a sil
 class FfmpegSource:
     """Raises `av.FFmpegError` for a file that it cannot open."""
 
-    def __init__(self, view: FileView) -> None:
+    def __init__(self, view: FileView, choice: TrackChoice) -> None:
         self._view = view
         self._container = _open(view)
-        tracks = [track for track in self._container.streams.audio if track.codec_context]
-        if not tracks:
-            unknown = bool(self._container.streams.audio)
+        tracks = self._container.streams.audio
+        try:
+            chosen, self._choice_warnings = choose_track(
+                list(starmap(_described, enumerate(tracks))), choice
+            )
+        except InvalidRequest:
             self._container.close()
-            cause = "its audio is in an unknown codec" if unknown else "it has no audio track"
-            raise InvalidRequest(f"the file cannot be transcribed: {cause}", param="file")
-        default = [track for track in tracks if track.disposition & av.stream.Disposition.default]
-        self._track = (default or tracks)[0]
+            raise
+        self._track = tracks[chosen.number]
         self.channels = max(1, self._track.codec_context.channels)
         self._header_duration = self._stated_duration()
-        self.warnings: list[str] = []
+        self.warnings = list(self._choice_warnings)
 
     def measure(self, longest: float) -> float | None:
         with closing(self._view.reopened()) as scan:
@@ -83,7 +87,7 @@ class FfmpegSource:
         frame = next(islice(frames, _UNSETTLED_FRAMES, None), None)
         if frame is None or frame.time is None or not 0 <= frame.time - origin <= start:
             return None
-        self.warnings.clear()  # of packets that lean on those before the seek
+        self.warnings = list(self._choice_warnings)  # a seek's first packets look damaged
         seconds = frame.time - origin
         return skip_seconds(
             self._timed(chain([frame], frames), frame.time, seconds), start - seconds
@@ -94,7 +98,7 @@ class FfmpegSource:
         self._container.close()
         self._container = _open(self._view)
         self._track = next(track for track in self._container.streams.audio if track.index == index)
-        self.warnings.clear()
+        self.warnings = list(self._choice_warnings)
 
     def _timed(
         self, frames: Iterator[av.AudioFrame], clock: float, seconds: float
@@ -118,15 +122,16 @@ class FfmpegSource:
             self._warn(BROKEN_OFF)
 
     def _frames(self) -> Iterator[av.AudioFrame]:
-        damaged = False
+        undecoded = 0  # bytes
         try:
             for packet in self._container.demux(self._track):
                 try:
                     frames = packet.decode()
                 except av.FFmpegError:
-                    damaged = True  # a tag after the last frame looks like this too
+                    undecoded += max(1, packet.size)
                     continue
-                if damaged and frames:
+                # A little after the last frame is a tag of an unknown kind.
+                if undecoded > (0 if frames else _LONGEST_TRAILER):
                     self._warn("part of the file is damaged and was skipped")
                 yield from (frame for frame in frames if frame.sample_rate and frame.samples)
         except (av.FFmpegError, IndexError):  # PyAV's answer to a track that appears midway
@@ -152,6 +157,16 @@ def _open(view: FileView) -> av.container.InputContainer:
     view.seek(0)
     container: av.container.InputContainer = av.open(view, "r", options=_OPTIONS, **_LENIENT_TAGS)
     return container
+
+
+def _described(number: int, stream: av.AudioStream) -> Track:
+    return Track(
+        number,
+        language=stream.language or "",
+        title=stream.metadata.get("title") or stream.metadata.get("name", ""),
+        is_default=bool(stream.disposition & av.stream.Disposition.default),
+        is_readable=bool(stream.codec_context),
+    )
 
 
 def _scanned_duration(view: FileView, track: int, longest: float) -> float:

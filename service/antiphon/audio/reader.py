@@ -2,20 +2,24 @@
 
 import logging
 import math
+import os
 import threading
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import IO
 
-import av
 import numpy as np
-import soundfile
+from cachetools import LRUCache, cached
 
-from antiphon.audio.ffmpeg import FfmpegSource
-from antiphon.audio.resampling import Resampler
-from antiphon.audio.sndfile import SIGNATURES, SndfileSource
-from antiphon.audio.source import AudioSource, FileView, Samples
+from antiphon.audio.blocks import regroup
+from antiphon.audio.leakage import LeakFilter
+from antiphon.audio.mixing import mix
+from antiphon.audio.parts import MOST_PARTS, find_parts
+from antiphon.audio.recording import Recording
+from antiphon.audio.resampling import resample
+from antiphon.audio.source import AudioBlock, FileView, Part, Samples
+from antiphon.audio.tracks import TrackChoice
 from antiphon.errors import InvalidRequest, TooLarge
 
 log = logging.getLogger(__name__)
@@ -26,6 +30,7 @@ _RATES = range(100, 1_536_001)
 _CODEC_PADDING_SECONDS = 0.5
 _LEAD_IN_SECONDS = 1  # for codecs and filters to settle; at whole seconds all rates are in step
 _LOUDEST = 1e6  # float files are sometimes scaled like integers; nothing real is beyond this
+_DEFAULT_TRACK = TrackChoice()
 
 
 class AudioReader:
@@ -37,29 +42,34 @@ class AudioReader:
         rate: int,
         channel: int | None = None,
         longest: float = math.inf,
+        track: TrackChoice = _DEFAULT_TRACK,
         *,
         start: int | None = None,
     ) -> None:
         """With `start`, it reads from that second on, and does not measure the file."""
-        self._start = start or 0
-        self._rate, self._channel, self._longest = rate, channel, longest
+        self._rate, self._channel, self._longest, self._start = rate, channel, longest, start or 0
         self._view = FileView(file.fileno())
         try:
-            self._source = _open_source(self._view)
+            if start is None:
+                self._recording = Recording(self._view, find_parts(self._view), track, longest)
+            else:
+                self._recording = Recording(self._view, _known_parts(file), track, None)
         except BaseException:
             self._view.close()
             raise
-        self.channels = self._source.channels
-        self.stated_duration = self._source.measure(longest) if start is None else None
+        self.channels = self._recording.channels
+        self.stated_duration = self._recording.stated_duration
         self.duration = 0.0  # of what has been read
-        self._had_bad_samples = False
-        self._pieces = self._cut(self._resampled())
+        self._warnings: set[str] = set()
+        self._leaks = LeakFilter(channel or 0)
+        self._blocks = self._recording.blocks(self._start)
+        self._pieces = (block.samples[0] for block in regroup(self._mono(), PIECE_SECONDS))
         self._lock = threading.Lock()  # a cancelled request closes while a thread still reads
 
     @property
     def warnings(self) -> list[str]:
-        bad = ["samples that are not numbers were replaced by silence"] * self._had_bad_samples
-        return self._source.warnings + bad
+        """Complete once it has been read to its end, or closed."""
+        return [*self._recording.warnings, *sorted(self._warnings), *self._leaks.warnings]
 
     def read(self) -> Samples | None:
         """The next piece, or None at the end."""
@@ -68,49 +78,43 @@ class AudioReader:
 
     def close(self) -> None:
         with self._lock:
-            self._source.close()
+            self._blocks.close()
             self._view.close()
 
-    def _resampled(self) -> Iterator[Samples]:
+    def _mono(self) -> Iterator[AudioBlock]:
+        blocks = map(self._finite, regroup(self._checked(), 1))
+        if self._channel is None:
+            return resample(mix(blocks), self._rate)
+        return self._leaks.clean(resample(map(self._with_all_channels, blocks), self._rate))
+
+    def _checked(self) -> Iterator[AudioBlock]:
         self._check_length((self.stated_duration or 0) - _CODEC_PADDING_SECONDS)
-        resampler = Resampler(self._rate)
-        for samples, rate in self._source.blocks(self._start):
-            if rate not in _RATES:
-                raise InvalidRequest(f"the file claims a sample rate of {rate} Hz", param="file")
-            self.duration += samples.shape[1] / rate
+        for block in self._blocks:
+            if block.rate not in _RATES:
+                message = f"the file claims a sample rate of {block.rate} Hz"
+                raise InvalidRequest(message, param="file")
+            self.duration += block.samples.shape[1] / block.rate
             self._check_length(self.duration)
-            yield resampler.feed(self._mono(self._finite(samples)), rate)
+            yield block
         if not (self.duration or self._start):
             raise InvalidRequest("the file holds no audio samples", param="file")
-        yield resampler.flush()
 
-    def _cut(self, stream: Iterator[Samples]) -> Iterator[Samples]:
-        size = PIECE_SECONDS * self._rate
-        held: list[Samples] = []
-        count = 0
-        for samples in stream:
-            held.append(samples)
-            count += len(samples)
-            if count >= size:
-                *whole, rest = np.split(np.concatenate(held), range(size, count + 1, size))
-                yield from whole
-                held, count = [rest], len(rest)
-        if count:
-            yield np.concatenate(held)
-
-    def _finite(self, samples: Samples) -> Samples:
-        usable = np.abs(samples) < _LOUDEST
+    def _finite(self, block: AudioBlock) -> AudioBlock:
+        usable = np.abs(block.samples) < _LOUDEST
         if usable.all():
-            return samples
-        self._had_bad_samples = True
-        return np.where(usable, samples, np.float32(0))
+            return block
+        self._warnings.add("samples that are not numbers were replaced by silence")
+        return AudioBlock(np.where(usable, block.samples, np.float32(0)), block.rate)
 
-    def _mono(self, samples: Samples) -> Samples:
-        if self._channel is None:
-            return _mix(samples)
-        if self._channel < len(samples):
-            return np.asarray(samples[self._channel])
-        return np.zeros(samples.shape[1], np.float32)
+    def _with_all_channels(self, block: AudioBlock) -> AudioBlock:
+        """Channels that part of a file lacks are silent there."""
+        missing = self.channels - len(block.samples)
+        if missing < 0:
+            self._warnings.add(
+                "the file gains channels midway, and they were left out; `channels=mix` has them"
+            )
+        padded = np.pad(block.samples[: self.channels], ((0, max(0, missing)), (0, 0)))
+        return AudioBlock(padded, block.rate)
 
     def _check_length(self, seconds: float) -> None:
         if seconds > self._longest:
@@ -124,6 +128,7 @@ def read_audio(
     offset: float = 0,
     duration: float | None = None,
     channel: int | None = None,
+    track: TrackChoice = _DEFAULT_TRACK,
 ) -> Samples:
     """A file or a span of it, as one channel or the mix of all. Warnings are logged.
 
@@ -134,7 +139,7 @@ def read_audio(
     last = None if duration is None else first + round(duration * sample_rate)
     with (
         Path(path).open("rb") as file,
-        closing(AudioReader(file, sample_rate, channel, start=start)) as reader,
+        closing(AudioReader(file, sample_rate, channel, track=track, start=start)) as reader,
     ):
         if channel is not None and not 0 <= channel < reader.channels:
             message = f"there is no channel {channel}: the file has {reader.channels}, from 0"
@@ -148,35 +153,13 @@ def read_audio(
     return np.concatenate(pieces)[first:last]
 
 
-def _open_source(view: FileView) -> AudioSource:
-    if not view.size:
-        raise InvalidRequest("the file is empty", param="file")
-    signature = view.read(4)
-    readable_by_sndfile = False
-    if signature in SIGNATURES:
-        with suppress(soundfile.SoundFileError):
-            source = SndfileSource(view)
-            if source.is_trusted or signature == b"RIFX":  # FFmpeg reads RIFX as noise
-                return source
-            source.close()
-            readable_by_sndfile = True
-    try:
-        return FfmpegSource(view)
-    except (av.FFmpegError, InvalidRequest) as error:
-        if readable_by_sndfile:
-            return SndfileSource(view)
-        if isinstance(error, InvalidRequest):
-            raise
-        raise InvalidRequest(
-            "the file is not audio or video in a known format, or its header is damaged; "
-            "WAV, FLAC, MP3, M4A, Ogg, Opus, WebM and MP4 are among those that are read",
-            param="file",
-        ) from error
+def _identity(file: IO[bytes]) -> tuple[object, ...]:
+    status = os.fstat(file.fileno())
+    return file.name, status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _mix(samples: Samples) -> Samples:
-    """The mean of [channels, frames], unless they cancel, as with one wired in reverse."""
-    mean: Samples = samples.mean(axis=0)
-    if len(samples) == 2 and np.square(mean).sum() < 0.01 * np.square(samples[0]).sum():
-        return np.asarray(samples[0])
-    return mean
+@cached(LRUCache(MOST_PARTS, getsizeof=len), _identity, threading.Lock())
+def _known_parts(file: IO[bytes]) -> Sequence[Part]:
+    """Finding them can take a pass over the file, which its spans then share."""
+    with FileView(file.fileno()) as view:
+        return find_parts(view)

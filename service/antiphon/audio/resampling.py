@@ -1,9 +1,11 @@
 """Changes the sample rate of a stream that arrives in pieces."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import soxr
 
-from antiphon.audio.source import Samples
+from antiphon.audio.source import AudioBlock, Samples
 
 _NOTHING: Samples = np.zeros(0, np.float32)
 
@@ -30,3 +32,14 @@ class Resampler:
         held = self._stream.resample_chunk(_NOTHING, last=True) if self._stream else _NOTHING
         self._stream, self._rate = None, self._target_rate
         return held
+
+
+def resample(blocks: Iterable[AudioBlock], rate: int) -> Iterator[AudioBlock]:
+    """All blocks have the same channels."""
+    resamplers: list[Resampler] = []
+    for block in blocks:
+        resamplers = resamplers or [Resampler(rate) for _ in block.samples]
+        channels = zip(resamplers, block.samples, strict=True)
+        yield AudioBlock(np.stack([each.feed(row, block.rate) for each, row in channels]), rate)
+    if resamplers:
+        yield AudioBlock(np.stack([each.flush() for each in resamplers]), rate)

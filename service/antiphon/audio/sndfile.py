@@ -1,37 +1,36 @@
 """WAV, AIFF and their kin through libsndfile, which gets their byte orders right."""
 
-import re
 from collections.abc import Iterator
 
 import soundfile
 
-from antiphon.audio.source import BROKEN_OFF, AudioBlock, FileView, skip_seconds
+from antiphon.audio.blocks import skip_seconds
+from antiphon.audio.source import BROKEN_OFF, AudioBlock, FileView
+from antiphon.audio.tracks import Track, TrackChoice, choose_track
 
 SIGNATURES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b".snd", b"dns.", b"NIST", b"caff")
 
 _UNCOMPRESSED = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 _BLOCK_SAMPLES = 1 << 17
-# libsndfile reports a data chunk that is shorter than its header says only in its log.
-_SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)
-_UNKNOWN_SIZE = 0x7FFF_0000  # recorders that cannot seek write a size from here up
+_LARGEST_32_BIT_FILE = 1 << 32
 
 
 class SndfileSource:
     """Raises `soundfile.SoundFileError` for a file that it cannot open."""
 
-    def __init__(self, view: FileView) -> None:
+    def __init__(self, view: FileView, choice: TrackChoice) -> None:
+        choose_track([Track()], choice)
         view.seek(0)
         self._file = soundfile.SoundFile(view)
         self.channels: int = self._file.channels
         self.warnings: list[str] = []
-        short = _SHORT_CHUNK.search(self._file.extra_info)
-        if short and int(short[2]) < int(short[1]) < _UNKNOWN_SIZE:
-            self.warnings.append(BROKEN_OFF)
+        self._outgrew_header = view.size > _LARGEST_32_BIT_FILE and self._file.format != "RF64"
 
     @property
     def is_trusted(self) -> bool:
-        """libsndfile sees no samples behind a size field of zero, and pads compressed blocks."""
-        return bool(self._file.frames and self._file.subtype.startswith(_UNCOMPRESSED))
+        """libsndfile stops at the size that a header can state, and pads compressed blocks."""
+        is_plain = self._file.subtype.startswith(_UNCOMPRESSED)
+        return bool(self._file.frames and is_plain and not self._outgrew_header)
 
     def measure(self, longest: float) -> float:
         return float(self._file.frames / self._file.samplerate)

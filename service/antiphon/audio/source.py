@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -31,28 +31,36 @@ class AudioSource(Protocol):
     def close(self) -> None: ...
 
 
-def skip_seconds(blocks: Iterable[AudioBlock], seconds: float) -> Iterator[AudioBlock]:
-    for samples, rate in blocks:
-        skipped = min(max(0, round(seconds * rate)), samples.shape[1])
-        seconds -= skipped / rate
-        if skipped < samples.shape[1]:
-            seconds = 0
-            yield AudioBlock(samples[:, skipped:], rate)
+class Part(NamedTuple):
+    """The bytes of a file that are one recording."""
+
+    start: int
+    end: int
+    patch: tuple[int, bytes] = (0, b"")  # mends a size in its header; the offset is from `start`
+    warning: str | None = None
 
 
 class FileView(io.RawIOBase):
-    """An open file with a position and a lifetime of its own.
+    """An open file, or a part of one, with a position and a lifetime of its own.
 
     It has no name, so that a format is only ever judged by its content.
     """
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, part: Part | None = None) -> None:
         self._descriptor = os.dup(descriptor)
+        self._part = part or Part(0, os.fstat(descriptor).st_size)
         self._position = 0
-        self.size = os.fstat(self._descriptor).st_size
+        self.size = self._part.end - self._part.start
 
     def reopened(self) -> "FileView":
-        return FileView(self._descriptor)
+        return self.of_part(self._part)
+
+    def of_part(self, part: Part) -> "FileView":
+        return FileView(self._descriptor, part)
+
+    def read_at(self, position: int, count: int) -> bytes:
+        self.seek(position)
+        return self.read(count) or b""
 
     def readable(self) -> bool:
         return True
@@ -63,7 +71,12 @@ class FileView(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self._position >= self.size:
             return 0
-        count = os.preadv(self._descriptor, [buffer], self._position)
+        target = memoryview(buffer).cast("B")[: self.size - self._position]
+        count = os.preadv(self._descriptor, [target], self._part.start + self._position)
+        offset, patch = self._part.patch
+        for place, byte in enumerate(patch, offset - self._position):
+            if 0 <= place < count:
+                target[place] = byte
         self._position += count
         return count
 

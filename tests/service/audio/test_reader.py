@@ -1,17 +1,16 @@
 import csv
 import socket
-import tempfile
-from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
 import pytest
 import soundfile
 
-from antiphon.audio import AudioReader, read_audio
+from antiphon.audio import read_audio
 from antiphon.audio.pcm import PcmDecoder
 from antiphon.errors import InvalidRequest, TooLarge
 from antiphon_client.types.realtime import AudioFormat
+from tests.service.audio.decoding import decode
 from tests.service.gateway.media import encoded, pitch_of, sndfile, tone
 
 MAKERS = {
@@ -29,18 +28,6 @@ MAKERS = {
     "webm-live": lambda s: encoded(tone(s, 48_000), 48_000, "webm", "libopus", live="1"),
     "video": lambda s: encoded(tone(s, 48_000), 48_000, "mp4", "aac", video_seconds=9),
 }
-
-
-def decode(content, **options):
-    with tempfile.TemporaryFile() as file:
-        file.write(content)
-        file.flush()
-        with closing(AudioReader(file, 16_000, **options)) as reader:
-            pieces = []
-            while (piece := reader.read()) is not None:
-                pieces.append(piece)
-    assert all(len(piece) <= 32_000 and piece.dtype == np.float32 for piece in pieces)
-    return np.concatenate(pieces), reader
 
 
 @pytest.mark.parametrize("kind", MAKERS)

@@ -15,12 +15,13 @@ from openai.types.audio import (
 from antiphon.speech import messages as m
 from antiphon.speech.types import Segment, Word
 from antiphon_client import Client
-from tests.service.gateway.media import pitch_of, sndfile, tone
+from tests.service.gateway.media import pitch_of, sndfile, tone, with_tracks
 from tests.service.running import wait_for
 from tests.service.scripted import ScriptedWorker
 
 ROUTE = "/v1/audio/transcriptions"
 TWO_TONES = sndfile(np.concatenate([tone(2, pitch=300), tone(2, pitch=500)]))
+DUBBED = with_tracks((tone(1, pitch=300), "fre", "Québec"), (tone(1, pitch=500), "eng", ""))
 
 
 async def names_pitches(job, inputs):
@@ -94,6 +95,33 @@ def test_separate_channels_are_merged_in_time_order(gateway, worker):
     assert [word.channel for word in done.result.words] == [0, 1, 1, 0]
 
 
+def test_an_audio_track_is_picked_by_number_or_by_language(gateway, worker):
+    client = Client(gateway.url)
+    for options, text in [({"audio_track": 0}, "300"), ({"language": "English"}, "500")]:
+        result = client.transcribe(DUBBED, **options)
+        assert (result.text, result.warnings) == (text, None)
+
+
+def test_the_tracks_that_were_left_out_are_named_in_every_format(gateway, transcribe):
+    (warning,) = transcribe(DUBBED).json()["warnings"]
+    assert "track 0 (fre, 'Québec')" in warning
+    assert warning.endswith("1 (eng)")
+    for form in ("verbose_json", "text", "srt", "vtt"):
+        header = transcribe(DUBBED, response_format=form).headers["antiphon-warnings"]
+        assert json.loads(header) == [warning]
+    *_, done = Client(gateway.url).transcribe_stream(DUBBED)
+    assert done.result.warnings == [warning]
+    with pytest.warns(UserWarning, match="only audio track 0"):
+        Client(gateway.url).subtitles(DUBBED)
+
+
+def test_a_warning_too_long_for_the_header_is_shortened(transcribe):
+    film = with_tracks(*[(tone(0.1), "jpn", "語" * 40)] * 12)
+    header = transcribe(film, response_format="text").headers["antiphon-warnings"]
+    assert len(header) <= 2000
+    assert json.loads(header)[0].startswith("only audio track 0")
+
+
 def test_the_sdks_fields_reach_the_worker(gateway, worker):
     OpenAI(base_url=f"{gateway.url}/v1", api_key="none").audio.transcriptions.create(
         model="gpt-4o-transcribe",
@@ -134,6 +162,8 @@ def test_warnings_reach_the_body_and_a_header(transcribe):
         ({"keywords[]": list(map(str, range(51)))}, 400, "keywords", "limits.keywords"),
         ({"prompt": "a, " * 51}, 400, "prompt", "limits.keywords"),
         ({"keywords[]": "x" * 21}, 400, "keywords", "limits.keyword_length"),
+        ({"audio": DUBBED, "audio_track": "2"}, 400, "audio_track", "'Québec'), 1 (eng)"),
+        ({"audio_track": "-1"}, 400, "audio_track", "greater than or equal to 0"),
         ({"audio": b"not audio", "stream": "true"}, 400, "file", "not audio"),
         ({"audio": sndfile(tone(0)), "stream": "true"}, 400, "file", "no audio samples"),
         ({"audio": sndfile(tone(201, 1000), 1000)}, 413, "file", "limits.audio_seconds"),

@@ -32,6 +32,9 @@ def transcribe(
     channels: Annotated[
         Literal["mix", "separate"], option(None, "separate: each side of a call on its own.")
     ] = "mix",
+    audio_track: Annotated[
+        int | None, option("N", "Of a file with several, from 0. By default by --language.", min=0)
+    ] = None,
     keyword: Keywords = None,
     keywords_file: KeywordsFile = None,
     lm: Lm = None,
@@ -47,8 +50,10 @@ def transcribe(
 
     if mic == bool(files):
         raise InvalidRequest("give files to transcribe, or --mic")
-    if mic and (output or form or n_best > 1 or channels != "mix"):
-        raise InvalidRequest("--output, --format, --n-best and --channels are for files, not --mic")
+    if mic and (output or form or n_best > 1 or channels != "mix" or audio_track is not None):
+        raise InvalidRequest(
+            "--output, --format, --n-best, --channels and --audio-track are for files, not --mic"
+        )
     service, names = connect_for_speech(url, model, lm, decoding["language"], api_key)
     keywords = [*(keyword or ()), *(read_keywords(keywords_file) if keywords_file else ())]
     shared = {**names, **decoding, "keywords": keywords}
@@ -57,7 +62,10 @@ def transcribe(
             show_captions(client, audio, cast(LiveOptions, shared | {"sample_rate": rate}))
         return
     chosen, tasks = plan_outputs(files, output, form)
-    options = cast(TranscribeOptions, shared | {"channels": channels, "n_best": n_best})
+    options = cast(
+        TranscribeOptions,
+        shared | {"channels": channels, "n_best": n_best, "audio_track": audio_track},
+    )
     with service as client:
         failures = transcribe_all(client, tasks, chosen, options)
     if failures:

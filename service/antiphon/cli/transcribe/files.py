@@ -134,7 +134,8 @@ def _transcribe(
 
 def _concerns_every_file(error: Exception) -> bool:
     return isinstance(error, ApiError) and (
-        error.status in (401, 403, 404) or error.param not in (None, "file", "channels")
+        error.status in (401, 403, 404)
+        or error.param not in (None, "file", "channels", "audio_track")
     )
 
 

@@ -7,9 +7,9 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 
-from antiphon.audio import AudioReader
+from antiphon.audio import AudioReader, TrackChoice
 from antiphon.errors import InvalidRequest
-from antiphon.gateway.languages import language_name
+from antiphon.gateway.languages import asked_languages, language_name
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription.form import AudioUpload
 from antiphon.gateway.transcription.options import decode_options
@@ -53,18 +53,20 @@ async def recognise(
             seconds_done = min(channel.seconds_done for channel in channels)
             yield transcript.extend(_in_order(channels), seconds_done, reader.stated_duration)
     language = language_name(transcript.language, options, info)
-    yield transcript.finish(reader.duration, language, reader.warnings)
+    warnings = [warning for reader in readers.values() for warning in reader.warnings]
+    yield transcript.finish(reader.duration, language, warnings)
 
 
 async def _open_readers(
     upload: AudioUpload, info: ModelInfo, gateway: GatewayState, stack: AsyncExitStack
 ) -> dict[int | None, AudioReader]:
     limits, loop = gateway.limits, asyncio.get_running_loop()
+    track = TrackChoice(upload.fields.audio_track, asked_languages(upload.fields))
 
     async def open_reader(channel: int | None) -> AudioReader:
         assert info.sample_rate
         reader = await asyncio.to_thread(
-            AudioReader, upload.file, info.sample_rate, channel, limits.audio_seconds
+            AudioReader, upload.file, info.sample_rate, channel, limits.audio_seconds, track
         )
         stack.callback(loop.run_in_executor, None, reader.close)
         return reader

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import aclosing
+from itertools import islice
 from typing import Annotated
 from urllib.parse import quote
 
@@ -52,6 +53,11 @@ def _warning_header(result: Transcription) -> dict[str, str]:
     """Text and subtitles have no field for warnings, so they go in a header, as ASCII JSON."""
     kept: list[str] = []
     for caution in cautions(result):
-        if len(json.dumps([*kept, caution])) <= _LONGEST_HEADER:
-            kept.append(caution)
+        shortened = (caution[:length] + "..." for length in range(1000, 0, -100))
+        fitting = (
+            text
+            for text in (caution, *shortened)
+            if len(json.dumps([*kept, text])) <= _LONGEST_HEADER
+        )
+        kept += islice(fitting, 1)
     return {"Antiphon-Warnings": json.dumps(kept).replace("\x7f", "\\u007f")} if kept else {}
