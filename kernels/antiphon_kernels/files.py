@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from antiphon_kernels.errors import TextError
+from antiphon_kernels.interruption import pause_point
 
 # What editors save. A wider choice would misread short files, in silence.
 _UNICODE = ["utf_8", "utf_16", "utf_32"]
@@ -52,6 +53,7 @@ def read_blocks(path: Path) -> Iterator[tuple[bytes, int]]:
         try:
             stream = raw if _LEFT_AS_IT_IS.match(raw.peek(10)) else xopen(raw, "rb", threads=0)
             while block := stream.read(_BLOCK):
+                pause_point()
                 yield block, raw.tell() if raw.seekable() else 0
         except EOFError:
             raise OSError(0, "the compressed data is cut off") from None

@@ -18,6 +18,7 @@ from antiphon_kernels.fusion.affixes import JOINERS, may_follow_elision
 from antiphon_kernels.fusion.lexicon import NO_WORD, Lexicon
 from antiphon_kernels.fusion.spelling import BOUNDARY, Spelling
 from antiphon_kernels.fusion.trie import NO_NODE, ROOT, Trie, build_trie, children
+from antiphon_kernels.interruption import pause_point
 
 # `fail` is the node of the longest proper suffix that is in the trie.
 KEYWORD_CELL = np.dtype(
@@ -120,6 +121,7 @@ def _failure_links(trie: Trie) -> tuple[NDArray[np.int32], int]:
     chain = np.ones(len(trie.base), np.int32)
     chain[ROOT] = 0
     for level in trie.levels()[1:]:
+        pause_point()
         cell, symbol = level["cell"], level["symbol"]
         suffix = fail[trie.parent[cell]]
         while len(cell):
@@ -140,6 +142,7 @@ def _add_boosts(
 ) -> None:
     earned, pending = cells["earned_boost"], cells["pending_boost"]
     for level in trie.levels()[1:]:
+        pause_point()
         cell, spelled = level["cell"], int(level["depth"][0]) - 1
         fail = cells["fail"][cell]
         earned[cell] = weight[cell] * boosts.earned(spelled - 1) + earned[fail]
@@ -162,6 +165,7 @@ def _lm_deficits(
     letters = np.zeros(len(trie.base), np.int32)
     continued, closed = np.zeros((2, len(trie.base)), np.float32)
     for level in trie.levels()[1:]:
+        pause_point()
         cell, ends_word = level["cell"], level["symbol"] == BOUNDARY
         before = trie.parent[cell]
         letters[cell] = np.where(ends_word, 0, letters[before] + 1)
@@ -188,6 +192,7 @@ def _add_lm_refunds(
     earned, pending = cells["earned_refund"], cells["pending_refund"]
     owed = np.zeros_like(weight)  # for the match's closed words, less what shorter keywords earned
     for level in trie.levels()[1:]:
+        pause_point()
         cell = level["cell"]
         fail, total = cells["fail"][cell], owed[trie.parent[cell]] + closed[cell]
         earned[cell] = np.maximum(total * weight[cell].clip(0, 1), earned[fail])

@@ -1,13 +1,16 @@
 """A caller's phrases, turned into what a model can spell and compiled for the decoder."""
 
 import math
+import sys
 from collections.abc import Collection, Container, Iterable, Mapping
+from functools import cached_property
 from numbers import Real
 
 from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.keyword_automaton import build_automaton, no_keywords
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.fusion.spoken_forms import spoken_forms
+from antiphon_kernels.interruption import pause_point
 from antiphon_kernels.vocabulary import join_bytes
 
 DEFAULT_WEIGHT = 1.0
@@ -29,6 +32,7 @@ class Keywords:
         unspellable, form_weights, boosted = [], {}, 0
         all_forms = spoken_forms(weights.keys(), models.spelling)
         for (phrase, weight), forms in zip(weights.items(), all_forms, strict=True):
+            pause_point()
             if not forms:
                 unspellable.append(phrase)
             elif weight > 0 and forms[0] not in form_weights:
@@ -53,6 +57,13 @@ class Keywords:
             )
         else:
             self.automaton = no_keywords(models.spelling.symbol_count)
+
+    @cached_property
+    def nbytes(self) -> int:
+        """The memory that it takes, without the models'."""
+        texts = (self.written, self.written.values(), self.word_prefixes, self.unspellable)
+        text_bytes = sum(sys.getsizeof(each) + sum(map(sys.getsizeof, each)) for each in texts)
+        return self.automaton.cells.nbytes + text_bytes
 
     def __bool__(self) -> bool:
         return self._size > 0
@@ -85,6 +96,7 @@ def _word_prefixes(phrases: Collection[str]) -> dict[str, bool]:
     """The first words of each phrase, up to all of them, and whether one goes on from there."""
     goes_on = dict.fromkeys(phrases, False)
     for phrase in phrases:
+        pause_point()
         while (phrase := phrase.rpartition(" ")[0]) and not goes_on.get(phrase):
             goes_on[phrase] = True
     return goes_on

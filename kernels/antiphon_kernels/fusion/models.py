@@ -17,6 +17,7 @@ from antiphon_kernels.vocabulary import Vocabulary
 
 _spelling = lru_cache(maxsize=16)(Spelling)
 _DEFAULT_BOOSTS = KeywordBoosts()
+_BYTES_PER_WORD = 150  # as a string, and in an index
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,14 @@ class FusionModels:
         if self.fold_case and self.lm is not None and self.lexicon is None:
             return folded_labels(self.lm)
         return None
+
+    @property
+    def nbytes(self) -> int:
+        """About what the LM, its words and its lexicon take. A mapped file counts in full."""
+        if self.lm is None:
+            return 0
+        arrays = [*self.lm.automaton[:3], *(self.lexicon[:2] if self.lexicon else ())]
+        return sum(array.nbytes for array in arrays) + _BYTES_PER_WORD * len(self.lm.words)
 
 
 def prepare_fusion(

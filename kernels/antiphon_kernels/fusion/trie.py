@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from antiphon_kernels.interruption import pause_point
 from antiphon_kernels.jit import helper, kernel
 
 ROOT = 0
@@ -35,6 +36,7 @@ class Trie(NamedTuple):
         """For each cell, the greatest of `values` there or at any of its descendants."""
         best = values.copy()
         for level in reversed(self.levels()):
+            pause_point()
             np.maximum.at(best, self.parent[level["cell"]], best[level["cell"]])
         return best
 

@@ -1,18 +1,44 @@
 """What holds for a JSON schema on every engine: how deep it may go, and how it is refused."""
 
 import json
-from collections.abc import Iterable
-from typing import Any
+import threading
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 from antiphon.chat.types import JsonSchema
 from antiphon.errors import InvalidRequest
 
-CACHED_SCHEMAS = 64  # that stay compiled
+Compiled = TypeVar("Compiled")
+
+_CACHE_BYTES = 128 << 20
+# Grammar compilers do not say what a result takes. llguidance's take less than this.
+_BYTES_PER_SCHEMA, _BYTES_PER_CHARACTER = 1 << 20, 400
 # Grammar compilers recurse along references. From about 1,500 levels llguidance overflows its
 # stack, which ends the process and everyone's answers with it.
 MOST_LEVELS = 1000
 # As json.dumps writes it. With free white space, a small model can pad an answer without end.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+class SchemaCache(Generic[Compiled]):
+    """Keeps what the latest schemas were compiled to, within a number of bytes. For any thread."""
+
+    def __init__(self, compile_schema: Callable[[str], Compiled]) -> None:
+        self._compile = compile_schema
+
+    def get(self, schema: str) -> Compiled:
+        return self._sized(schema)[0]
+
+    @cached_property
+    def _sized(self) -> Callable[[str], tuple[Compiled, int]]:
+        from cachetools import LRUCache, cached  # only here, so that models run without it
+
+        @cached(LRUCache(_CACHE_BYTES, lambda entry: entry[1]), lock=threading.Lock())
+        def sized(schema: str) -> tuple[Compiled, int]:
+            return self._compile(schema), _BYTES_PER_SCHEMA + _BYTES_PER_CHARACTER * len(schema)
+
+        return sized
 
 
 def check_depth(schemas: Iterable[JsonSchema], param: str) -> None:

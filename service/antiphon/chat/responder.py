@@ -23,6 +23,7 @@ from antiphon.chat.plugins.loop import answer_with_plugins
 from antiphon.chat.prompts.builder import PromptBuilder, load_prompt_builders
 from antiphon.chat.sampling import ModelDefaults, SamplingResolver
 from antiphon.chat.templates.loading import Template
+from antiphon.chat.threads import text_threads
 from antiphon.chat.tools.constraints import OutputConstraints
 from antiphon.chat.types import ChatRequest, ChatSpec, Generation
 from antiphon.errors import InvalidRequest, NotFound, StartupError
@@ -128,17 +129,16 @@ class Responder:
         request, engine = task.request, self.engine.capabilities
         asked = request.generation
         tool_format, extras = builder.renderer.tool_format, task.extras
-        constraints = await asyncio.to_thread(OutputConstraints.of, request, tool_format)
+        in_thread = partial(text_threads.run, _characters(request))
+        constraints = await in_thread(OutputConstraints.of, request, tool_format)
         if constraints.names:
             extras = replace(extras, markers=tool_format.markers)
-        prompt = await asyncio.to_thread(
+        prompt = await in_thread(
             builder.build, request, engine.context_length, engine.image_token, extras
         )
         if asked.ignore_eos:
             prompt = replace(prompt, stops=())
-        samplings = await asyncio.to_thread(
-            self._resolver.resolve, asked, prompt, builder.tokenizer
-        )
+        samplings = await in_thread(self._resolver.resolve, asked, prompt, builder.tokenizer)
         for param, schema in constraints.schemas.items():
             await self._check_schema(schema, param, asked, builder)
         return [
@@ -174,6 +174,13 @@ class Responder:
                 await anext(outputs, None)
         except InvalidRequest as error:
             raise InvalidRequest(error.message, param=param, code="invalid_schema") from error
+
+
+def _characters(request: ChatRequest) -> int:
+    """About how much text there is to prepare, without walking its schemas."""
+    parts = len(request.messages) + 10 * (len(request.tools) + bool(request.json_schema))
+    text = sum(len(message.content) for message in request.messages) + len(request.prompt or "")
+    return text + 4 * len(request.prompt_ids or ()) + 50 * parts
 
 
 async def _interleave(streams: list[Deltas]) -> Deltas:

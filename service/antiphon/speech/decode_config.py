@@ -1,117 +1,76 @@
 """From a request's options to a decoder that is ready for it: its LM compiled, its list built."""
 
-import asyncio
-from collections.abc import Callable, Coroutine, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
-
-from cachetools import LRUCache
 
 from antiphon.errors import InvalidRequest
 from antiphon.link.service import LmFetcher
+from antiphon.speech.keyword_lists import KeywordLists
 from antiphon.speech.recognizer import DecodeConfig, Recognizer
+from antiphon.speech.single_flight import SingleFlightCache
 from antiphon.speech.types import DecodeOptions, LmRef
-from antiphon_kernels import DecodeError, Keywords, LmError, NGramLM
+from antiphon.system.fair_share import FairThreads
+from antiphon_kernels import DecodeError, LmError, NGramLM
 from antiphon_kernels.lm import load_builtin
 
-Value = TypeVar("Value")
-
-_CACHED_LMS = 8  # they are mapped files, so one that is idle costs little
-_CACHED_KEYWORD_LISTS = 16  # for each LM
-
-
-class _SingleFlightCache(Generic[Value]):
-    """Makes each value once, however many wait for it, and keeps the most recently used.
-
-    A waiter that is cancelled does not cancel the making. A failure is not kept.
-    """
-
-    def __init__(self, size: int) -> None:
-        self._made: LRUCache[Hashable, Value] = LRUCache(size)
-        self._making: dict[Hashable, asyncio.Task[Value]] = {}
-
-    async def get(self, key: Hashable, make: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
-        if key in self._made:
-            return self._made[key]
-        if key not in self._making:
-            self._making[key] = asyncio.create_task(make())
-            self._making[key].add_done_callback(lambda _: self._keep(key))
-        return await asyncio.shield(self._making[key])
-
-    def cancel(self) -> None:
-        for task in self._making.values():
-            task.cancel()
-
-    def _keep(self, key: Hashable) -> None:
-        task = self._making.pop(key)
-        if not task.cancelled() and task.exception() is None:
-            self._made[key] = task.result()
-
-
-_KeywordLists = _SingleFlightCache[Keywords]
+_CACHED_LM_BYTES = 4 << 30  # most of which are mapped files, and cost little while idle
+_BYTES_PER_LM = 16 << 20  # for its open file and tables; so at most 256 are kept
+_SMALL_LM_BYTES = 4 << 20
+_FEW_CHARACTERS = 5_000
 
 
 class DecodeConfigBuilder:
-    def __init__(self, recognizer: Recognizer, beam_size: int | None, fetch_lm: LmFetcher) -> None:
-        """`beam_size` is for requests that name none."""
+    def __init__(
+        self,
+        recognizer: Recognizer,
+        beam_size: int | None,
+        fetch_lm: LmFetcher,
+        give_way: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`beam_size` is for requests that name none. Long builds call `give_way` now and then."""
         self._recognizer, self._beam_size, self._fetch_lm = recognizer, beam_size, fetch_lm
-        self._lists_with_no_lm = _KeywordLists(_CACHED_KEYWORD_LISTS)
-        self._lms = _SingleFlightCache[tuple[NGramLM, _KeywordLists]](_CACHED_LMS)
+        self._lms = SingleFlightCache[NGramLM](_CACHED_LM_BYTES)
+        self._lists = KeywordLists(give_way)
         # Threads of their own, so that a large LM or list holds up no one's decoding.
-        self._lm_threads = ThreadPoolExecutor(2, "compile-lm")
-        self._keyword_threads = ThreadPoolExecutor(2, "compile-keywords")
+        self._lm_threads = FairThreads("compile-lm", 2, size_classes=(_SMALL_LM_BYTES,))
+        self._decoder_threads = FairThreads("make-decoder", 1, size_classes=(_FEW_CHARACTERS,))
 
     async def build(self, options: DecodeOptions) -> DecodeConfig:
-        lm, lists = await self._load(options.lm) if options.lm else (None, self._lists_with_no_lm)
+        lm = await self.load_lm(options.lm) if options.lm else None
         if options.beam_size is None:
             options = replace(options, beam_size=self._beam_size)
+        characters, make = options.keyword_characters, self._recognizer.make_decoder
         try:
-            decoder = self._recognizer.make_decoder(lm, options)
-            keywords = await self._keywords(decoder, lists, options)
+            if not characters:
+                return DecodeConfig(options, make(lm, options), lm, None)
+            decoder = await self._decoder_threads.run(characters, make, lm, options)
+            return DecodeConfig(options, decoder, lm, await self._lists.get(decoder, options))
         except DecodeError as error:
             raise InvalidRequest(str(error)) from error
-        return DecodeConfig(options, decoder, lm, keywords)
+        finally:
+            if lm:
+                self._lists.keep_only(self._lms.values())
 
     async def load_lm(self, ref: LmRef) -> NGramLM:
-        return (await self._load(ref))[0]
-
-    def close(self) -> None:
-        self._lms.cancel()
-        for threads in (self._lm_threads, self._keyword_threads):
-            threads.shutdown(wait=False, cancel_futures=True)
-
-    async def _load(self, ref: LmRef) -> tuple[NGramLM, _KeywordLists]:
-        async def load() -> tuple[NGramLM, _KeywordLists]:
+        async def load() -> tuple[NGramLM, int]:
             path = None if ref.digest is None else await self._fetch_lm(ref.digest)
-            loop = asyncio.get_running_loop()
-            lm = await loop.run_in_executor(self._lm_threads, self._compile, ref, path)
-            return lm, _KeywordLists(_CACHED_KEYWORD_LISTS)
+            cost = path.stat().st_size if path else 0
+            return await self._lm_threads.run(cost, self._compile, ref, path)
 
         return await self._lms.get((ref.digest, ref.unit), load)
 
-    def _compile(self, ref: LmRef, path: Path | None) -> NGramLM:
+    def close(self) -> None:
+        self._lms.cancel()
+        self._lists.close()
+
+    def _compile(self, ref: LmRef, path: Path | None) -> tuple[NGramLM, int]:
         vocab, name = self._recognizer.description.vocab, ref.filename or ref.name
         try:
             lm = load_builtin() if path is None else NGramLM.load(path, vocab, ref.unit, name=name)
-            self._recognizer.make_decoder(lm, DecodeOptions())  # the first builds the lexicon
+            # The first decoder builds the lexicon.
+            fusion = self._recognizer.make_decoder(lm, DecodeOptions()).fusion
         except (LmError, DecodeError) as error:
             message = f"the LM {ref.name!r} cannot be used: {error}"
             raise InvalidRequest(message, param="lm", code="invalid_lm") from error
-        return lm
-
-    async def _keywords(
-        self, decoder: Any, lists: _KeywordLists, options: DecodeOptions
-    ) -> Keywords | None:
-        phrases, weights, prompt = options.keywords, options.keyword_weights, options.prompt
-        if not (phrases or weights or prompt):
-            return None
-
-        async def build() -> Keywords:
-            compiling: Future[Keywords] = self._keyword_threads.submit(
-                decoder.compile_keywords, phrases, weights, prompt
-            )
-            return await asyncio.wrap_future(compiling)
-
-        return await lists.get((phrases, tuple(weights.items()), prompt), build)
+        return lm, fusion.nbytes + _BYTES_PER_LM

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -31,6 +32,8 @@ async def open_service(name: str, spec: SpeechSpec, fetch_lm: LmFetcher) -> "Spe
     # makes a batch three times slower on a busy machine. torch reads this as it is imported.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # A batch takes the GIL back after each of hundreds of kernels, and would wait 5 ms each time.
+    sys.setswitchinterval(0.0005)
     thread = ThreadPoolExecutor(1, "speech-model")
     try:
         recognizer = await asyncio.get_running_loop().run_in_executor(thread, load_recognizer, spec)
@@ -63,8 +66,11 @@ class SpeechService:
             description.sample_rate,
             recognizer.probe_clip(),
             thread,
+            may_pause=recognizer.device == "cpu",
         )
-        self._configs = DecodeConfigBuilder(recognizer, spec.beam_size, fetch_lm)
+        self._configs = DecodeConfigBuilder(
+            recognizer, spec.beam_size, fetch_lm, self._batcher.give_way
+        )
         self._threads = ModelThreads(thread)
         self._vad = load_vad()
         self._language = TextLanguageDetector(description.languages)
@@ -78,7 +84,7 @@ class SpeechService:
         config = await self._configs.build(options)
         await asyncio.to_thread(config.decoder.warm_up)
         clip, on_device = self._recognizer.probe_clip(), self._recognizer.decodes_on_device
-        encoding = await self._batcher.submit(clip, 0.0, config if on_device else None)
+        encoding = await self._batcher.submit(clip, config=config if on_device else None)
         decode = self._recognizer.window_decoder(0.0).decode
         await asyncio.to_thread(decode, Window(clip, 0, len(clip), None), encoding, config)
 

@@ -6,11 +6,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from antiphon.speech.arrays import NO_SAMPLES, Samples
-from antiphon.speech.batcher import LIVE_FINAL_SLACK, Batcher, file_slack
+from antiphon.speech.batcher import LIVE_FINAL_SIZE, Batcher, file_size
 from antiphon.speech.language_id import SAMPLE_CHARACTERS
 from antiphon.speech.missed_speech import FRAMINGS, Gap, GapFinder, with_words
-from antiphon.speech.recognizer import DecodeConfig, Encoding, Hypothesis, Recognizer, Window
+from antiphon.speech.recognizer import (
+    DecodeConfig,
+    DecodedWords,
+    Encoding,
+    Hypothesis,
+    Recognizer,
+    Window,
+    WindowDecoder,
+)
 from antiphon.speech.segments import Segmenter, SentenceCaser
+from antiphon.speech.threads import decoding_threads, vad_threads
 from antiphon.speech.types import Alternative, Segment, Word
 
 
@@ -50,13 +59,14 @@ class RecognitionStream:
 
     async def feed(self, samples: Samples) -> list[Segment]:
         """Take more audio, and return the segments that can no longer change."""
-        segments = await self._submit(await asyncio.to_thread(self._windower.feed, samples))
+        seconds = len(samples) / self._rate
+        segments = await self._submit(await vad_threads.run(seconds, self._windower.feed, samples))
         while self._encoding and self._encoding[0][1].done():
             segments += await self._decode_oldest()
         return segments
 
     async def finish(self) -> list[Segment]:
-        segments = await self._submit(await asyncio.to_thread(self._windower.finish))
+        segments = await self._submit(await vad_threads.run(1, self._windower.finish))
         while self._encoding:
             segments += await self._decode_oldest()
         return segments
@@ -79,15 +89,12 @@ class RecognitionStream:
 
     def _encode(self, window: Window, config: DecodeConfig | None) -> asyncio.Future[Encoding]:
         self._seconds_served += len(window.samples) / self._rate
-        slack = LIVE_FINAL_SLACK if self._is_live else file_slack(self._seconds_served)
-        return self._batcher.submit(window.samples, slack, config)
+        size = LIVE_FINAL_SIZE if self._is_live else file_size(self._seconds_served)
+        return self._batcher.submit(window.samples, size, config)
 
     async def _decode_oldest(self) -> list[Segment]:
         window, future = self._encoding.popleft()
-        encoding = await future
-        words, endings = await asyncio.to_thread(
-            self._decoder.decode, window, encoding, self.config
-        )
+        words, endings = await self._decode(self._decoder, window, await future)
         self._gaps.add(window)
         settled = len(words) - len(endings[0].words) if endings else len(words)
         words = await self._with_missed_words(words[:settled], is_last=False)
@@ -117,8 +124,14 @@ class RecognitionStream:
 
     async def _transcribe(self, gap: Gap) -> list[Word]:
         encoding = await self._encode(gap.window, None)
-        decode = self._recognizer.window_decoder(self._offset).decode
-        return gap.fit((await asyncio.to_thread(decode, gap.window, encoding, self.config)).final)
+        decoder = self._recognizer.window_decoder(self._offset)
+        return gap.fit((await self._decode(decoder, gap.window, encoding)).final)
+
+    async def _decode(
+        self, decoder: WindowDecoder, window: Window, encoding: Encoding
+    ) -> DecodedWords:
+        seconds = len(window.samples) / self._rate
+        return await decoding_threads.run(seconds, decoder.decode, window, encoding, self.config)
 
     def _remembered(self, segments: list[Segment]) -> list[Segment]:
         if len(self.opening) < SAMPLE_CHARACTERS:

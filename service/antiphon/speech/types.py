@@ -65,6 +65,11 @@ class DecodeOptions:
     prompt: str | None = None
     languages: tuple[str, ...] = ()  # that the caller expects, as ISO 639-1
 
+    @property
+    def keyword_characters(self) -> int:
+        """Of all that is compiled into a keyword list."""
+        return sum(map(len, (*self.keywords, *self.keyword_weights, self.prompt or "")))
+
 
 @dataclass(frozen=True)
 class TurnDetection:

@@ -6,7 +6,7 @@ import threading
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -89,19 +89,28 @@ class FairSemaphore:
 class FairThreads:
     """Threads behind a `FairSemaphore`. Work that nobody awaits stops at its next pause point."""
 
-    def __init__(self, name: str, threads: int, size_classes: Sequence[float] = ()) -> None:
+    def __init__(
+        self,
+        name: str,
+        threads: int,
+        size_classes: Sequence[float] = (),
+        give_way: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`give_way` is called at each pause point, and may block for more urgent work."""
+        self._give_way = give_way
         self._turns = FairSemaphore(threads, size_classes)
         self._pool = ThreadPoolExecutor(2 * threads * (len(size_classes) + 1), name)
 
     async def run(self, cost: float, work: Callable[..., Result], *arguments: Any) -> Result:
         abandoned = threading.Event()
 
-        def stop_if_abandoned() -> None:
+        def pause() -> None:
+            self._give_way()
             if abandoned.is_set():
-                raise CancelledError
+                raise asyncio.CancelledError
 
         def call() -> Result:
-            with at_pause_points(stop_if_abandoned):
+            with at_pause_points(pause):
                 return work(*arguments)
 
         release = await self._turns.acquire(cost)

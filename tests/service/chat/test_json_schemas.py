@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from antiphon.chat.json_schemas import MOST_LEVELS, for_llguidance
+from antiphon.chat.json_schemas import MOST_LEVELS, SchemaCache, for_llguidance
 from antiphon.chat.types import Tool
 from antiphon.errors import InvalidRequest
 from tests.service.chat.actor import acting, ask
@@ -53,3 +53,12 @@ def test_many_tools_and_many_uses_of_one_definition_are_not_deep():
 def test_a_schema_cannot_ask_for_free_white_space():
     loose = json.dumps({"type": "object", "x-guidance": {"whitespace_pattern": r"\s*"}})
     assert for_llguidance(loose) == for_llguidance('{"type": "object"}')
+
+
+def test_compiled_schemas_are_kept_by_their_size_and_not_by_their_number():
+    compiled = []
+    cache = SchemaCache(compiled.append)
+    small, large = [str(n) for n in range(100)], [str(n) * 150_000 for n in range(3)]
+    for schema in small * 2 + large * 2:
+        cache.get(schema)
+    assert compiled == small + large * 2

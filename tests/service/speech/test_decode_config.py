@@ -60,7 +60,7 @@ def test_an_lm_is_made_once_for_all_who_wait_and_holds_up_no_one_else(store):
 
 
 def test_a_request_keeps_its_version_after_the_cache_has_dropped_it(store, monkeypatch):
-    monkeypatch.setattr(decode_config, "_CACHED_LMS", 1)
+    monkeypatch.setattr(decode_config, "_CACHED_LM_BYTES", 1)
 
     async def main():
         async with serving(speller_model()[0], store.fetch) as service:

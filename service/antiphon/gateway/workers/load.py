@@ -30,9 +30,8 @@ class Load:
 
     @classmethod
     def of_file(cls, seconds: float, options: DecodeOptions) -> "Load":
-        text = sum(map(len, (*options.keywords, *options.keyword_weights, options.prompt or "")))
         audio = int(min(seconds, _MOST_SECONDS_HELD) * _BYTES_PER_SECOND_HELD)
-        return cls(audio_seconds=seconds, bytes=audio + text)
+        return cls(audio_seconds=seconds, bytes=audio + options.keyword_characters)
 
     @property
     def weight(self) -> float:

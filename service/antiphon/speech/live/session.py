@@ -15,6 +15,7 @@ from antiphon.speech.live.utterance import LiveUtterance
 from antiphon.speech.messages import Input, LiveEvent
 from antiphon.speech.recognizer import Recognizer
 from antiphon.speech.speech_detection import Vad
+from antiphon.speech.threads import vad_threads
 from antiphon.speech.types import DecodeOptions, TurnDetection
 
 # Past either of these, the input is left unread, so that its sender has to wait.
@@ -97,7 +98,8 @@ class LiveSession:
             await self._room()
             piece, probabilities = samples[start : start + self._rate], NO_SAMPLES
             if self._endpointer.detection is not None:
-                probabilities = await asyncio.to_thread(self._voice.feed, piece)
+                seconds = len(piece) / self._rate
+                probabilities = await vad_threads.run(seconds, self._voice.feed, piece)
             self._apply(self._endpointer.feed(piece, probabilities.tolist()))
 
     async def _configure(self, wanted: messages.ConfigureStream) -> None:

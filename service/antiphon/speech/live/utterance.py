@@ -8,7 +8,7 @@ from typing import Literal
 
 from antiphon.errors import AntiphonError
 from antiphon.speech.arrays import NO_SAMPLES, Samples
-from antiphon.speech.batcher import PREVIEW_SLACK, Batcher
+from antiphon.speech.batcher import Batcher
 from antiphon.speech.live.captions import CaptionMerger
 from antiphon.speech.live.endpointing import UtteranceStart
 from antiphon.speech.live.event_queue import LiveEventQueue
@@ -16,6 +16,7 @@ from antiphon.speech.messages import ItemCompleted, ItemFailed, LiveText
 from antiphon.speech.recognizer import DecodeConfig, Recognizer
 from antiphon.speech.segments import SentenceCaser
 from antiphon.speech.stream import RecognitionStream
+from antiphon.speech.threads import decoding_threads, vad_threads
 from antiphon.speech.types import Segment, Word
 
 logger = logging.getLogger(__name__)
@@ -125,11 +126,12 @@ class LiveUtterance:
             samples, resumed = self._previewer.next_clip()
             if resumed is not None:
                 self._captions.skip_to(resumed)
-            if not await asyncio.to_thread(self._recognizer.has_speech, samples):
+            seconds = len(samples) / self._recognizer.description.sample_rate
+            if not await vad_threads.run(seconds, self._recognizer.has_speech, samples):
                 samples = NO_SAMPLES
-            encoding = await self._batcher.submit(samples, PREVIEW_SLACK)
-            stable, tentative = await asyncio.to_thread(
-                self._previewer.decode, encoding, self._final.config, self.partials
+            encoding = await self._batcher.submit(samples)
+            stable, tentative = await decoding_threads.run(
+                seconds, self._previewer.decode, encoding, self._final.config, self.partials
             )
             words = self._caser.apply(stable, last_word)
             last_word = words[-1] if words else last_word

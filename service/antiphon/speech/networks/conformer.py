@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from antiphon.speech.networks.weights import Weights
+from antiphon_kernels.interruption import pause_point
 
 NORM_EPSILON = 1e-5  # torch's, for both kinds of norm
 CACHED_STEPS = 416  # 33 s. The keys for longer clips' distances are computed for each batch.
@@ -36,6 +37,7 @@ class Conformer(nn.Module):
 
     def forward(self, hidden: Tensor, layout: Layout) -> Tensor:
         for layer in self.layers:
+            pause_point()
             hidden = layer(hidden, layout)
         return hidden
 

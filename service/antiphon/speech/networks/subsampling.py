@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from antiphon.speech.networks.base import within
 from antiphon.speech.networks.weights import Weights
+from antiphon_kernels.interruption import pause_point
 
 # Inside, a second of audio takes 3 MB. Tiles keep that near the cache, whatever a clip's length.
 _TILE_STEPS = 16
@@ -52,6 +53,7 @@ class Subsampling(nn.Module):
         return hidden.float()
 
     def _tile(self, clip: Tensor, first: int) -> Tensor:
+        pause_point()
         start = max(first - self._steps_before, 0)
         stop = first + _TILE_STEPS + self._steps_after
         features = clip[None, start * self.factor : stop * self.factor]

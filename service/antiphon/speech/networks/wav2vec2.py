@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from antiphon.speech.networks.base import Network, framed, may_loop, within
 from antiphon.speech.networks.layers import Convolution, Dense, MatmulLayer
+from antiphon_kernels.interruption import pause_point
 
 _MODEL_TYPES = ("wav2vec2", "hubert", "unispeech", "unispeech-sat")
 _NORMALISE_EPSILON = 1e-7  # as in the feature extractor
@@ -82,6 +83,7 @@ class Wav2Vec2(Network):
             )
             attention = partial(functional.scaled_dot_product_attention, attn_mask=mask)
         for layer in self.layers:
+            pause_point()
             hidden = layer(hidden, attention)
         if self.norm_first:
             hidden = self.norm(hidden)
@@ -158,6 +160,7 @@ class FrontEnd(nn.Module):
         return torch.cat(rows)
 
     def _convolve(self, patches: Tensor, weight: Tensor) -> Tensor:
+        pause_point()
         hidden = patches @ weight  # [batch, steps, channels]
         if self.group_norm is not None:
             hidden = functional.gelu(hidden)

@@ -220,11 +220,11 @@ def test_previews_of_different_streams_share_batches_and_finals_pass_them():
     async def main():
         async with serving(model) as service:
             callers = [Caller(service) for _ in range(5)]
-            for count, caller in enumerate(callers[:4], 1):
+            for count, caller in enumerate(callers[:4]):
                 caller.send(manual(), *pieces(spoken(SENTENCE), 3))
                 await until(lambda: len(service._batcher._waiting) == count and speller.batches)  # noqa: B023
             callers[4].send(manual(), *pieces(spoken("DONE")), CommitAudio())
-            await until(lambda: len(service._batcher._waiting) == 5)
+            await until(lambda: len(service._batcher._waiting) == 4)
             speller.gate.set()
             await until(lambda: len(speller.batches) == 3)
             for caller in callers:
@@ -243,7 +243,7 @@ def test_an_aborted_stream_leaves_no_task_and_no_work_behind():
         async with serving(model) as service:
             before, caller = asyncio.all_tasks(), Caller(service)
             caller.send(manual(), *pieces(spoken(SENTENCE * 30)))
-            await until(lambda: len(service._batcher._waiting) == 3)
+            await until(lambda: len(service._batcher._waiting) == 2)
             caller.task.cancel()
             await asyncio.wait([caller.task])
             assert asyncio.all_tasks() == before

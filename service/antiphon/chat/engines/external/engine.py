@@ -6,6 +6,7 @@ loop that sends the worker's heartbeats.
 
 import asyncio
 import logging
+import math
 import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -14,7 +15,9 @@ from contextlib import aclosing, suppress
 from typing import Protocol, Self
 
 from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRequest
+from antiphon.chat.types import ChatSpec
 from antiphon.errors import AntiphonError, InvalidRequest, StartupError, Unavailable
+from antiphon.system.fair_share import FairSemaphore
 from antiphon.system.rank_status import RankStatus
 
 logger = logging.getLogger(__name__)
@@ -44,9 +47,16 @@ class ExternalBackend(Protocol):
 
 
 class ExternalEngine:
-    """Requests may come from any event loop."""
+    """Requests may come from any event loop.
 
-    def __init__(self, name: str, load: Callable[[], Awaitable[ExternalBackend]]) -> None:
+    Such an engine serves in order of arrival, and no slot can be taken back. So requests wait here,
+    and an eighth of the `slots` is kept for callers who have less than their share.
+    """
+
+    def __init__(
+        self, name: str, load: Callable[[], Awaitable[ExternalBackend]], slots: int
+    ) -> None:
+        self._slots = FairSemaphore(slots - (math.ceil(slots / 8) if slots > 2 else 0))
         self._name = name
         self._loop = asyncio.new_event_loop()
         self._backend: Future[ExternalBackend] = Future()
@@ -59,8 +69,13 @@ class ExternalEngine:
         self._thread.start()
 
     @classmethod
-    async def start(cls, name: str, load: Callable[[], Awaitable[ExternalBackend]]) -> Self:
-        engine = cls(name, load)
+    async def start(
+        cls,
+        name: str,
+        load: Callable[[], Awaitable[ExternalBackend]],
+        slots: int = ChatSpec.max_batch_size,
+    ) -> Self:
+        engine = cls(name, load, slots)
         try:
             await asyncio.wrap_future(engine._backend)
         except asyncio.CancelledError:
@@ -175,6 +190,10 @@ class ExternalEngine:
         return failure
 
     async def _relay(self, request: EngineRequest, deliver: Callable[[Result], None]) -> None:
+        async with self._slots.hold(len(request.prompt_ids) + request.sampling.max_tokens):
+            await self._stream(request, deliver)
+
+    async def _stream(self, request: EngineRequest, deliver: Callable[[Result], None]) -> None:
         if not self._running:
             self._last_progress = time.monotonic()
         self._running += 1

@@ -17,10 +17,12 @@ from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRe
 from antiphon.chat.engines.prompt_checks import check_placeholders, check_token_ids, room_for_answer
 from antiphon.errors import AntiphonError, InvalidRequest, Unavailable
 from antiphon.system.rank_status import RankStatus
+from antiphon_kernels.interruption import at_pause_points
 
 logger = logging.getLogger(__name__)
 
 _CLOSED = "the engine is closed"
+_MOST_UNREAD = 128  # tokens. Then an answer waits for its reader, and is first to give up its slot.
 
 
 Result = EngineOutput | AntiphonError
@@ -38,7 +40,8 @@ class EngineCore(Protocol):
     failure: Future[str | None]  # given a reason, from any thread, if the core cannot go on
 
     @property
-    def busy(self) -> bool: ...
+    def busy(self) -> bool:
+        """Whether `advance` has anything to do. A paused sequence need not count."""
 
     def add(self, sequence: Sequence) -> None: ...
 
@@ -50,7 +53,7 @@ class EngineCore(Protocol):
 
 class _OutputQueue(NamedTuple):
     loop: asyncio.AbstractEventLoop
-    results: asyncio.Queue[Result]  # never longer than the answer's `max_tokens`
+    results: asyncio.Queue[Result]
 
 
 class ThreadedEngine:
@@ -95,6 +98,7 @@ class ThreadedEngine:
         output = self._outputs[sequence] = _OutputQueue(asyncio.get_running_loop(), asyncio.Queue())
         try:
             self.check()  # after registering, so that no failure can slip between the two
+            sequence.pause_at = sequence.prompt_length + _MOST_UNREAD
             self._arrivals.put(sequence)
             while True:
                 result = await output.results.get()
@@ -103,8 +107,12 @@ class ThreadedEngine:
                 yield result
                 if result.finish_reason:
                     return
+                sequence.pause_at += len(result.token_ids)
+                if sequence.pause_at - len(sequence.tokens) <= len(result.token_ids):
+                    self._arrivals.put(None)  # it was paused, so the thread may be asleep
         finally:
             sequence.ended = True
+            self._arrivals.put(None)
             del self._outputs[sequence]
 
     async def close(self) -> None:
@@ -135,12 +143,19 @@ class ThreadedEngine:
             return
         core.failure.add_done_callback(lambda failure: self._refuse(failure.result() or _CLOSED))
         self._core.set_result(core)
-        try:
-            while self._refusal is None:
-                if core.busy and self._arrivals.empty():
-                    core.advance(self._deliver)
-                elif sequence := self._arrivals.get():
+
+        def take_arrivals(wait: bool = False) -> None:
+            while wait or not self._arrivals.empty():
+                if sequence := self._arrivals.get():
                     core.add(sequence)
+                wait = False
+
+        try:
+            with at_pause_points(take_arrivals):
+                while self._refusal is None:
+                    if is_busy := core.busy:
+                        core.advance(self._deliver)
+                    take_arrivals(wait=not is_busy)
         except Exception as error:
             logger.exception("The model failed")
             self._refuse(f"the model failed: {error}")

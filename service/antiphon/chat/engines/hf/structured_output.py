@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from array import array
-from functools import lru_cache
 from typing import Any
 
-from antiphon.chat.json_schemas import CACHED_SCHEMAS, first_line, for_llguidance, uncompilable
+from antiphon.chat.json_schemas import SchemaCache, first_line, for_llguidance, uncompilable
 from antiphon.chat.model_files.lookup import language_model
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.chat.types import ChatSpec
@@ -41,18 +41,20 @@ class GrammarMatcher:
 
 
 class GrammarCompiler:
-    """Compiles schemas for one model, on one thread. The first also indexes the vocabulary."""
+    """Compiles schemas for one model. The first also indexes the vocabulary."""
 
     def __init__(self, spec: ChatSpec, vocab_size: int) -> None:
         self._spec, self._vocab_size = spec, vocab_size
         self._vocabulary: Any = None
         self._added_tokens: list[str] = []
-        self._compiled = lru_cache(CACHED_SCHEMAS)(self._compile)
+        self._indexing = threading.Lock()
+        self._compiled = SchemaCache(self._compile)
 
     def constraint(self, schema: str, stop_ids: frozenset[int]) -> GrammarMatcher:
         """Blocks. Raises `InvalidRequest` for a schema that cannot be enforced."""
-        self._vocabulary = self._vocabulary or self._index()
-        matcher = self._compiled(schema).deep_copy()
+        with self._indexing:
+            self._vocabulary = self._vocabulary or self._index()
+        matcher = self._compiled.get(schema).deep_copy()
         return GrammarMatcher(matcher, self._vocabulary.eos_token, stop_ids)
 
     def _compile(self, schema: str) -> Any:

@@ -16,4 +16,4 @@ async def open_engine(spec: ChatSpec) -> Engine:
 
         return load_backend(spec)
 
-    return await ExternalEngine.start("LMDeploy", load)
+    return await ExternalEngine.start("LMDeploy", load, spec.max_batch_size)

@@ -1,6 +1,5 @@
 """Requests to a running LMDeploy, through its `AsyncEngine`."""
 
-import asyncio
 import os
 import socket
 from collections.abc import AsyncGenerator
@@ -12,6 +11,7 @@ from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRe
 from antiphon.chat.engines.lmdeploy import json_schemas, settings
 from antiphon.chat.engines.lmdeploy.penalties import PenaltyProcessor
 from antiphon.chat.engines.prompt_checks import check_placeholders
+from antiphon.chat.threads import text_threads
 from antiphon.chat.tokenizer import special_ids
 from antiphon.errors import InvalidRequest
 from antiphon.system.rank_status import RankStatus
@@ -112,7 +112,9 @@ class LmdeployBackend:
             if penalties := PenaltyProcessor.for_request(request, pad_id):
                 config.logits_processors = [penalties]
         if (schema := request.json_schema) is not None:
-            config.response_format = await asyncio.to_thread(json_schemas.response_format, schema)
+            config.response_format = await text_threads.run(
+                len(schema), json_schemas.response_format, schema
+            )
             # XGrammar would let a string hold them, as the text that they are written with.
             banned = self._special_ids - {self._tokenizer.eos_token_id}
             config.bad_token_ids = sorted(token for token in banned if token < vocab_size)

@@ -3,10 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
-from antiphon.chat.json_schemas import CACHED_SCHEMAS, uncompilable
+from antiphon.chat.json_schemas import SchemaCache, uncompilable
 
 # XGrammar passes over these, so an answer could break them.
 _UNENFORCED = (
@@ -26,8 +25,7 @@ _JSON_CHARACTER = r"[^\0-\x1f\"\\]"
 _LOG_PREFIX = re.compile(r"^\[[\d:]+\] \S+:\d+: ")  # a time, and a line of XGrammar's source
 
 
-@lru_cache(CACHED_SCHEMAS)
-def response_format(schema: str) -> dict[str, Any]:
+def _response_format(schema: str) -> dict[str, Any]:
     """Blocks. LMDeploy's own `json_schema` allows white space without end, so it gets a grammar."""
     import xgrammar
 
@@ -47,6 +45,9 @@ def response_format(schema: str) -> dict[str, Any]:
     if not allowed.any():
         raise uncompilable("no value fits it")
     return tag
+
+
+response_format = SchemaCache(_response_format).get
 
 
 def refuse_unenforced(schema: Any) -> None:

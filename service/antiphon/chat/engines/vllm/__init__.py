@@ -16,4 +16,4 @@ async def open_engine(spec: ChatSpec) -> Engine:
 
         return await VllmBackend.load(spec)
 
-    return await ExternalEngine.start("vLLM", load)
+    return await ExternalEngine.start("vLLM", load, spec.max_batch_size)

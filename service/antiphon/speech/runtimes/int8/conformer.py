@@ -20,6 +20,7 @@ from antiphon.speech.runtimes.int8.matmul import SILU, Int8Matrix, new_rows, nor
 from antiphon.speech.runtimes.int8.vectors import LANES, Floats
 from antiphon.speech.runtimes.int8.weights import Int8Weights
 from antiphon.speech.runtimes.threads import kernel_threads
+from antiphon_kernels.interruption import pause_point
 
 
 class Int8Conformer(nn.Module):
@@ -39,6 +40,7 @@ class Int8Conformer(nn.Module):
         edges = np.cumsum([0, *(layout.steps or [count])])
         with kernel_threads() as threads:
             for layer in self._layers:
+                pause_point()
                 layer(rows, inner, edges, threads)
         return torch.from_numpy(rows)[None, :, :width]
 

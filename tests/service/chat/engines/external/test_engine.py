@@ -14,6 +14,7 @@ from antiphon.chat.engines.interface import (
     Sampling,
 )
 from antiphon.errors import AntiphonError, InvalidRequest, StartupError, Unavailable
+from antiphon.system.callers import caller_id
 
 REQUEST = EngineRequest((1,), Sampling(4))
 
@@ -151,3 +152,20 @@ def test_more_than_the_engine_takes_is_refused_by_name(setting, message):
             assert [refusal.value.param] == list(setting)
 
     asyncio.run(scenario())
+
+
+def test_a_flood_leaves_slots_of_the_engine_free_for_another_caller():
+    async def main():
+        async with running(hang) as engine:
+            flood = [engine.generate(REQUEST) for _ in range(128)]
+            firsts = [asyncio.ensure_future(anext(stream)) for stream in flood]
+            await asyncio.wait(firsts[:56])
+            caller_id.set("another")
+            other = engine.generate(REQUEST)
+            await asyncio.wait_for(anext(other), 30)
+            assert engine._running == 57
+            await other.aclose()
+            await flood[0].aclose()
+            await asyncio.wait_for(firsts[56], 30)
+
+    asyncio.run(main())

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from antiphon.chat.engines.interface import EngineRequest, Sampling, open_engine
 from antiphon.chat.types import ChatSpec
+from antiphon.system.callers import caller_id
 
 
 class Answer(NamedTuple):
@@ -32,6 +33,18 @@ async def ask(engine, question):
 
 async def ask_together(engine, questions):
     return await asyncio.gather(*(ask(engine, question) for question in questions))
+
+
+async def ask_beside_an_unread_answer(engine, unread, question):
+    """Both answers, and how far the first had come when another caller had the second."""
+    stream = engine.generate(unread)
+    outputs = [await anext(stream)]
+    (sequence,) = engine._outputs
+    caller_id.set("another")
+    answer = await ask(engine, question)
+    written = len(sequence.tokens) - sequence.prompt_length
+    outputs += [output async for output in stream]
+    return [token for output in outputs for token in output.token_ids], answer, written
 
 
 class Served:

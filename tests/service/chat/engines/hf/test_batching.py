@@ -5,10 +5,11 @@ import threading
 import pytest
 import torch
 
+from antiphon.chat.engines.hf import engine as threaded
 from antiphon.chat.engines.hf.backends.cpu.backend import CpuBackend
 from antiphon.chat.engines.hf.decoder import model as decoder
 from antiphon.errors import AntiphonError, InvalidRequest, Unavailable
-from tests.service.chat.engines.hf.driving import ask, request, serving
+from tests.service.chat.engines.hf.driving import ask, ask_beside_an_unread_answer, request, serving
 from tests.service.chat.engines.hf.models import (
     assert_matches,
     edit_weights,
@@ -166,3 +167,12 @@ def test_the_default_model_keeps_generates_ids_under_pressure():
     model = load_model(DEFAULT_CHAT_MODEL)
     for answer, ids in zip([*answers, *again], [*prompts, prompts[-1]], strict=True):
         assert_matches(answer, model, ids)
+
+
+def test_an_answer_that_is_not_read_gives_way_and_is_the_same_when_it_is(llama, monkeypatch):
+    monkeypatch.setattr(threaded, "_MOST_UNREAD", 8)
+    with serving(llama.folder, max_batch_size=1) as served:
+        questions = request(prompt(4), 60), request(prompt(5))
+        late, answer, written = asyncio.run(ask_beside_an_unread_answer(served.engine, *questions))
+        assert late == served.ask(prompt(4), 60).tokens and written < 60
+    assert_matches(answer, llama.model, prompt(5))

@@ -1,7 +1,8 @@
 """The scheduler against a cache of plain lists, in which a wrong block shows as wrong tokens."""
 
-from collections import deque
+from collections import Counter, deque
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -48,17 +49,24 @@ requests = st.tuples(
     st.integers(1, 6),
     st.integers(2, 100),
     st.integers(1, 3),
+    st.lists(
+        st.tuples(st.sampled_from("aabc"), st.sampled_from("xy"), st.integers(0, 60)),
+        min_size=8,
+        max_size=8,
+    ),
 )
 def test_everyone_finishes_on_the_right_keys_and_no_block_leaks(
-    wanted, blocks, slots, budget, stages
+    wanted, blocks, slots, budget, stages, owners
 ):
     pool, cache, under_way = BlockPool(blocks), {}, deque()
     scheduler = Scheduler(pool, slots, budget, stages)
     sequences = {sequence(*shape): abort for *shape, abort in wanted}
-    for each in sequences:
+    for each, (caller, job, _) in zip(sequences, owners, strict=False):
+        each.caller, each.job = caller, caller + job
         scheduler.add(each)
     for number in range(5000):
-        for each, abort in sequences.items():
+        for (each, abort), (*_, reads_from) in zip(sequences.items(), owners, strict=False):
+            each.pause_at = each.max_length if number >= reads_from else each.prompt_length + 2
             each.ended |= number == abort
         if step := scheduler.schedule():
             assert len(step) <= slots
@@ -69,7 +77,7 @@ def test_everyone_finishes_on_the_right_keys_and_no_block_leaks(
             for owner in under_way.popleft():
                 if not owner.ended:
                     owner.accept(SampledToken(len(owner.tokens) % 2))
-        if not scheduler.busy:
+        if not scheduler.busy and number > 60:
             break
     assert not scheduler.busy and pool.available == blocks
     assert all(len(s.tokens) == s.max_length for s, abort in sequences.items() if abort is None)
@@ -104,3 +112,76 @@ def test_the_least_recently_used_prefix_is_overwritten_from_its_end():
         return asker.cached_tokens // BLOCK_SIZE
 
     assert [cached(fill) for fill in (1, 2, 3, 1, 4, 1, 2)] == [0, 0, 0, 2, 0, 2, 0]
+
+
+def add(scheduler, count, caller, length=2, answer=500, job=None):
+    sequences = [sequence(length, answer, fill=len(caller)) for _ in range(count)]
+    for each in sequences:
+        each.caller, each.job = caller, job or caller
+        scheduler.add(each)
+    return sequences
+
+
+def advance(scheduler, steps=1):
+    """The tokens that each job had in the last step."""
+    for _ in range(steps):
+        tokens = Counter()
+        for owner, chunk in scheduler.schedule():
+            tokens[owner.job] += len(chunk.tokens)
+            if chunk.sampling:
+                owner.accept(SampledToken(0))
+    return tokens
+
+
+def test_a_short_answer_takes_its_usual_steps_and_they_are_small_behind_a_flood_of_choices():
+    scheduler = Scheduler(BlockPool(999), 64, 256)
+    add(scheduler, 128, "flood")
+    assert advance(scheduler, 3) == {"flood": 64}
+    (short,) = add(scheduler, 1, "other", length=20, answer=3)
+    steps = [advance(scheduler) for _ in range(3)]
+    assert short.ended and [step["other"] for step in steps] == [20, 1, 1]
+    assert all(0 < step["flood"] <= 20 for step in steps)
+    assert advance(scheduler, 2) == {"flood": 64}
+
+
+def test_the_requests_of_one_caller_share_its_slots_too():
+    scheduler = Scheduler(BlockPool(999), 8, 256)
+    add(scheduler, 128, "one", job="flood")
+    advance(scheduler, 3)
+    add(scheduler, 20, "one", job="later")
+    assert advance(scheduler, 9) == {"flood": 4, "later": 4}
+    assert scheduler.preemptions == 4
+
+
+@pytest.mark.parametrize("caller", ["long", "other"])
+def test_a_short_prompt_passes_a_long_one_that_is_being_read(caller):
+    scheduler = Scheduler(BlockPool(999), 8, 256)
+    add(scheduler, 3, "long", length=5000)
+    advance(scheduler)
+    add(scheduler, 1, caller, length=20, job="short")
+    step = advance(scheduler)
+    assert step["short"] == 20 and step["long"] > 0
+
+
+def test_a_caller_that_has_the_whole_cache_gives_way_once_and_still_finishes():
+    scheduler = Scheduler(BlockPool(10), 8, 999)
+    (large,) = add(scheduler, 1, "large", length=9 * BLOCK_SIZE + 1, answer=30)
+    advance(scheduler)
+    (short,) = add(scheduler, 1, "short!", answer=3)
+    advance(scheduler, 3)
+    assert short.ended
+    advance(scheduler, 30)
+    assert large.ended and scheduler.preemptions == 1
+
+
+def test_an_unread_answer_costs_nothing_gives_up_its_slot_and_goes_on_when_it_is_read():
+    scheduler = Scheduler(BlockPool(10), 1, 256)
+    (unread,) = add(scheduler, 1, "one", answer=9)
+    unread.pause_at = 5
+    advance(scheduler, 9)
+    assert len(unread.tokens) == 5 and not scheduler.busy
+    add(scheduler, 1, "one", answer=1, job="next")
+    assert advance(scheduler) == {"next": 2}
+    unread.pause_at = 99
+    advance(scheduler, 6)
+    assert unread.ended

@@ -4,8 +4,9 @@ import shutil
 import pytest
 import torch
 
+from antiphon.chat.engines.hf import engine as threaded
 from antiphon.errors import AntiphonError, StartupError
-from tests.service.chat.engines.hf.driving import ask, request, serving
+from tests.service.chat.engines.hf.driving import ask, ask_beside_an_unread_answer, request, serving
 from tests.service.chat.engines.hf.models import (
     assert_matches,
     edit_json,
@@ -126,3 +127,12 @@ def test_a_qlora_adapter_runs_on_its_four_bit_base(tmp_path):
     with serving(tmp_path / "nf4", adapter=str(tmp_path / "adapter")) as served:
         assert "bitsandbytes" in served.engine.ranks()[0].notes[0]
         assert_matches(served.ask(IDS), model, IDS)
+
+
+def test_an_answer_that_is_not_read_gives_way_and_is_the_same_when_it_is(gemma, monkeypatch):
+    monkeypatch.setattr(threaded, "_MOST_UNREAD", 8)
+    with serving(gemma[0]) as served:
+        questions = request(prompt(4), 60), request(IDS)
+        late, answer, written = asyncio.run(ask_beside_an_unread_answer(served.engine, *questions))
+        assert late == served.ask(prompt(4), 60).tokens and written < 60
+    assert_matches(answer, gemma[1], IDS)

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import socket
-from collections import deque
 from concurrent.futures import Future
 from typing import Any
 
@@ -28,9 +27,14 @@ from antiphon.chat.model_files.load_pretrained import load_pretrained
 from antiphon.chat.model_files.lora_adapters import LoraAdapter, open_adapters
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import AntiphonError, StartupError
+from antiphon.system.fair_queue import FairQueue
 from antiphon.system.rank_status import RankStatus
+from antiphon_kernels.interruption import pause_point
 
 logger = logging.getLogger(__name__)
+
+# An answer has this many tokens at least before it gives way. It then reads its text again.
+_TURN_TOKENS = 32
 
 
 class TransformersCore:
@@ -63,7 +67,7 @@ class TransformersCore:
         self.batches = self.batch_items = 0
         self.failure: Future[str | None] = Future()
         self._device = device
-        self._waiting: deque[Sequence] = deque()
+        self._waiting: FairQueue[Sequence] = FairQueue()
         self._peft_names: dict[str | None, str] = {}
         for name, adapter in open_adapters(spec).items():
             self._peft_names[name] = f"adapter_{len(self._peft_names)}"
@@ -82,15 +86,17 @@ class TransformersCore:
 
     @property
     def busy(self) -> bool:
-        return bool(self._waiting)
+        return any(not sequence.is_paused for sequence in self._waiting)
 
     def add(self, sequence: Sequence) -> None:
-        self._waiting.append(sequence)
+        self._waiting.push(sequence, sequence.caller, len(sequence.tokens) + _TURN_TOKENS)
 
     def advance(self, deliver: Deliver) -> None:
-        sequence = self._waiting.popleft()
-        if sequence.ended:
+        sequence = next(each for each in self._waiting if not each.is_paused)
+        if self._waiting.take(sequence).ended:
             return
+        turn_ends = len(sequence.tokens) + max(_TURN_TOKENS, len(sequence.tokens) // 8)
+        gives_way = False
 
         def choose(ids: Tensor, logits: Tensor) -> Tensor:
             self.batches = self.batch_items = self.batches + 1
@@ -104,7 +110,12 @@ class TransformersCore:
             return forced
 
         def has_ended(ids: Tensor, logits: Tensor, **_: object) -> Tensor:
-            return torch.tensor([sequence.ended], device=ids.device)
+            nonlocal gives_way
+            if len(sequence.tokens) >= turn_ends:
+                pause_point()  # at which the engine adds those that have arrived
+                others = (each for each in self._waiting if not each.is_paused)
+                gives_way = sequence.is_paused or any(e.caller != sequence.caller for e in others)
+            return torch.tensor([sequence.ended or gives_way], device=ids.device)
 
         prompt = torch.tensor([list(sequence.tokens)], device=self._device)
         inputs: dict[str, Any] = {"input_ids": prompt}
@@ -115,7 +126,7 @@ class TransformersCore:
                 self._model.generate(
                     **inputs,
                     attention_mask=torch.ones_like(prompt),
-                    max_new_tokens=sequence.max_length - sequence.prompt_length,
+                    max_new_tokens=sequence.max_length - len(sequence.tokens),
                     logits_processor=[choose],
                     stopping_criteria=[has_ended],
                 )
@@ -128,7 +139,9 @@ class TransformersCore:
             logger.exception("generate() failed a request")
             deliver([(sequence, AntiphonError(f"the model failed on this request: {error}"))])
         else:
-            if not sequence.ended:  # the model's own code has stopped it
+            if gives_way:
+                self.add(sequence)
+            elif not sequence.ended:  # the model's own code has stopped it
                 deliver([(sequence, EngineOutput((), finish_reason="stop"))])
 
     def close(self) -> None:

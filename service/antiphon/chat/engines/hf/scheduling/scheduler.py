@@ -7,13 +7,20 @@ step's keys before it attends. So a block may be shared, or freed, as soon as it
 from __future__ import annotations
 
 from array import array
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from antiphon.chat.engines.hf.scheduling.block_pool import BLOCK_SIZE, BlockPool, blocks_for, chain
 from antiphon.chat.engines.hf.scheduling.sequence import SamplingInputs, Sequence
+from antiphon.chat.engines.hf.scheduling.sharing import (
+    Holding,
+    StepBudget,
+    gives_up_blocks,
+    gives_way,
+)
+from antiphon.system.fair_queue import FairQueue
 
 
 class Chunk(NamedTuple):
@@ -38,6 +45,16 @@ class _SequenceState:
     computed: int = 0  # tokens scheduled so far
     sampled_at: int = 0  # the sequence's length when it last sampled
     admitted: bool = False  # ever
+    last_step: int = 0  # that it was part of
+
+    @property
+    def caller(self) -> str:
+        return self.sequence.caller
+
+    @property
+    def holding(self) -> Holding:
+        blocks = blocks_for(len(self.sequence.tokens))
+        return Holding(self.caller, self.sequence.job, blocks, self.sequence.is_paused)
 
     @property
     def remaining(self) -> int:
@@ -56,9 +73,9 @@ class _SequenceState:
 
 
 class Scheduler:
-    """First come, first served. When blocks run out, the youngest gives its own up and waits.
+    """Callers share the batch by the rules of `sharing`. A sequence that gives way waits again.
 
-    The pool must be able to hold the longest sequence, so the oldest always finishes.
+    The pool must be able to hold the longest sequence, so that one can always finish.
     """
 
     def __init__(
@@ -76,71 +93,134 @@ class Scheduler:
         self._prefill_tokens = prefill_tokens
         self._stages = stages
         self._ntk_from = ntk_from
-        self._waiting: deque[_SequenceState] = deque()
+        self._steps = 0
+        self._waiting: FairQueue[_SequenceState] = FairQueue()
         self._running: list[_SequenceState] = []  # oldest first
 
     @property
     def busy(self) -> bool:
-        return bool(self._waiting or self._running)
+        return any(not slot.sequence.is_paused for slot in (*self._running, *self._waiting))
 
     def add(self, sequence: Sequence) -> None:
         # The root covers whatever, besides token ids, shapes a sequence's keys and values.
         stretched = self._ntk_from is not None and sequence.prompt_length > self._ntk_from
         root = repr((sequence.adapter, sequence.prompt_length if stretched else None))
-        self._waiting.append(_SequenceState(sequence, [chain(b"", root.encode())]))
+        self._enqueue(_SequenceState(sequence, [chain(b"", root.encode())]))
 
     def schedule(self) -> Step:
         """The next step. It is empty if everyone waits for a token from an earlier one."""
         self._drop_ended()
-        step: Step = []
-        budget = self._prefill_tokens
+        self._make_room()
+        self._steps += 1
+        active = [slot for slot in (*self._running, *self._waiting) if not slot.sequence.is_paused]
+        wanted: Counter[str] = Counter()
+        for slot in active:
+            wanted[slot.caller] += max(slot.remaining, 1)
+        budget = StepBudget(wanted, self._prefill_tokens)
         # Each stage of a pipeline gets a micro-batch of its own to work on.
-        active = min(len(self._running) + len(self._waiting), self._max_sequences)
-        share = -(-active // self._stages)
-        for slot in self._ready():
-            count = min(slot.remaining, max(budget, 1))
-            if self._reserve(slot, slot.computed + count):
-                step.append((slot.sequence, self._take(slot, count)))
-                budget -= count if count > 1 else 0
-            if len(step) == share:
-                return step
-        while budget > 0 and len(step) < share and (admitted := self._admit()):
-            count = min(admitted.remaining, budget)
-            step.append((admitted.sequence, self._take(admitted, count)))
-            budget -= count
+        share = -(-min(len(active), self._max_sequences) // self._stages)
+        step = [(slot.sequence, self._take(slot, 1)) for slot in self._decoding(budget, share)]
+        if prefilling := [slot for slot in self._ready() if slot.remaining > 1]:
+            self._start(step, budget, share, passing={slot.caller for slot in prefilling})
+        for slot in prefilling:
+            if len(step) < share and budget.prefill_room(slot.caller) > 0:
+                self._prefill(slot, step, budget)
+        self._start(step, budget, share)
         return step
+
+    def _enqueue(self, slot: _SequenceState) -> None:
+        self._waiting.push(slot, slot.caller, len(slot.sequence.tokens))
 
     def _drop_ended(self) -> None:
         for slot in [slot for slot in self._running if slot.sequence.ended]:
             self._running.remove(slot)
             self._release(slot)
-        self._waiting = deque(slot for slot in self._waiting if not slot.sequence.ended)
+        for slot in self._waiting:
+            if slot.sequence.ended:
+                self._waiting.discard(slot)
 
-    def _ready(self) -> Iterator[_SequenceState]:
-        """Running sequences with work to do. Pre-emption shortens the list from its far end."""
-        return (slot for slot in self._running if slot.remaining)
+    def _ready(self) -> list[_SequenceState]:
+        """Running sequences with work to do, those first that have gone longest without a step."""
+        ready = (slot for slot in self._running if slot.remaining and not slot.sequence.is_paused)
+        return sorted(ready, key=lambda slot: slot.last_step)
 
-    def _reserve(self, slot: _SequenceState, length: int) -> bool:
-        """Give `slot` blocks for `length` tokens. False if it had to give way itself."""
-        while len(slot.blocks) < blocks_for(length):
-            if self._pool.available:
-                slot.blocks.append(self._pool.allocate())
-                continue
-            youngest = self._running.pop()
-            self._release(youngest)
-            self._waiting.appendleft(youngest)
-            self.preemptions += 1
-            if youngest is slot:
-                return False
-        return True
+    def _decoding(self, budget: StepBudget, share: int) -> list[_SequenceState]:
+        """Those that get their next token in this step, each with a block for it."""
+        chosen: list[_SequenceState] = []
+        for slot in self._ready():
+            if slot.remaining == 1 and len(chosen) < share and budget.may_decode(slot.caller):
+                budget.decode(slot.caller)
+                chosen.append(slot)
+        for slot in chosen:
+            while 0 < len(slot.blocks) < blocks_for(slot.computed + 1):
+                if self._pool.available:
+                    slot.blocks.append(self._pool.allocate())
+                else:
+                    self._preempt(gives_up_blocks([each.holding for each in self._running]))
+        return [slot for slot in chosen if slot.blocks]
 
-    def _admit(self) -> _SequenceState | None:
-        """Start the first in line, on its cached prefix, if all its tokens fit."""
-        if not self._waiting or len(self._running) >= self._max_sequences:
-            return None
-        slot = self._waiting[0]
-        if slot.awaits_token:  # it was pre-empted with a step still in the pipeline
-            return None
+    def _prefill(self, slot: _SequenceState, step: Step, budget: StepBudget) -> None:
+        count = min(slot.remaining, budget.prefill_room(slot.caller))
+        budget.prefill(slot.caller, count)
+        step.append((slot.sequence, self._take(slot, count)))
+
+    def _first_in_line(self) -> list[_SequenceState]:
+        """One for each caller. Callers, and then requests, that have least running come first."""
+        if not self._waiting:
+            return []
+        callers = Counter(slot.caller for slot in self._running)
+        jobs = Counter(slot.sequence.job for slot in self._running)
+        first: dict[str, _SequenceState] = {}
+        for slot in sorted(self._waiting, key=lambda slot: jobs.get(slot.sequence.job, 0)):
+            # One that awaits a token was pre-empted with a step still in the pipeline.
+            if not (slot.caller in first or slot.awaits_token or slot.sequence.is_paused):
+                first[slot.caller] = slot
+        return sorted(first.values(), key=lambda slot: callers[slot.caller])
+
+    def _make_room(self) -> None:
+        """Before any of the step is chosen, since a block that it uses cannot be given away."""
+        for slot in self._first_in_line()[:2]:  # the first may be too large to displace anyone
+            while (is_full := self._is_full) or self._cached_prefix(slot) is None:
+                running = [each.holding for each in self._running]
+                if (index := gives_way(running, slot.holding, needs_slot=is_full)) is None:
+                    break
+                self._preempt(index)
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self._running) >= self._max_sequences
+
+    def _preempt(self, index: int) -> None:
+        slot = self._running.pop(index)
+        self._release(slot)
+        self._enqueue(slot)
+        self.preemptions += 1
+
+    def _start(
+        self, step: Step, budget: StepBudget, share: int, passing: Collection[str] = ()
+    ) -> None:
+        """Admit all that fit. With `passing`, the callers whose prompts are being read, it stops
+        at half of the budget, and only a short prompt passes its own caller's.
+        """
+        kept = self._prefill_tokens // 2 if passing else 0
+        while len(step) < share and not self._is_full and budget.prefill_left > kept:
+            is_blocked = False  # blocks then gather for that one, and only newcomers take any
+            for slot in self._first_in_line():
+                room = budget.prefill_room(slot.caller)
+                if room <= 0 or (slot.caller in passing and slot.remaining > room // 2):
+                    continue
+                if is_blocked and any(each.caller == slot.caller for each in self._running):
+                    continue
+                if (cached := self._cached_prefix(slot)) is not None:
+                    self._admit(slot, cached)
+                    self._prefill(slot, step, budget)
+                    break
+                is_blocked = True
+            else:
+                return
+
+    def _cached_prefix(self, slot: _SequenceState) -> list[int] | None:
+        """The blocks that it can start on. None if the rest of its tokens do not fit."""
         length = len(slot.sequence.tokens)
         cached = []
         for index in range((length - 1) // BLOCK_SIZE):  # the last token must run, for its logits
@@ -148,23 +228,23 @@ class Scheduler:
                 break
             cached.append(block)
         in_use = sum(not self._pool.is_idle(block) for block in cached)
-        if blocks_for(length) - in_use > self._pool.available:
-            return None
+        return cached if blocks_for(length) - in_use <= self._pool.available else None
+
+    def _admit(self, slot: _SequenceState, cached: list[int]) -> None:
         for block in cached:
             self._pool.hold(block)
-        slot.blocks.extend(cached)
+        missing = blocks_for(len(slot.sequence.tokens)) - len(cached)
+        slot.blocks.extend([*cached, *(self._pool.allocate() for _ in range(missing))])
         slot.computed = len(cached) * BLOCK_SIZE
         if not slot.admitted:
             slot.sequence.cached_tokens, slot.admitted = slot.computed, True
-        self._running.append(self._waiting.popleft())
-        self._reserve(slot, length)
-        return slot
+        self._running.append(self._waiting.take(slot))
 
     def _take(self, slot: _SequenceState, count: int) -> Chunk:
         sequence, start, end = slot.sequence, slot.computed, slot.computed + count
         for index in range(start // BLOCK_SIZE, end // BLOCK_SIZE):
             self._pool.publish(slot.blocks[index], slot.key(index))
-        slot.computed = end
+        slot.computed, slot.last_step = end, self._steps
         sampling = None
         if not slot.remaining:
             sampling, slot.sampled_at = sequence.next_sampling(), end

@@ -10,6 +10,7 @@ from antiphon.chat.engines.hf.structured_output import GrammarMatcher
 from antiphon.chat.engines.interface import EngineOutput, EngineRequest, Logprobs
 from antiphon.chat.types import FinishReason
 from antiphon.errors import AntiphonError, InvalidRequest
+from antiphon.system.callers import caller_id, job_id
 
 
 class SamplingInputs(NamedTuple):
@@ -45,6 +46,7 @@ class Sequence:
     ) -> None:
         """`images` is for the core: the decoder takes a row from it for each negative token."""
         self.images = images
+        self.caller, self.job = caller_id.get(), job_id.get()
         self._constraint = constraint
         self.sampling = request.sampling
         self.adapter = request.adapter
@@ -53,8 +55,13 @@ class Sequence:
         self.max_length = min(self.prompt_length + self.sampling.max_tokens, context_length)
         self.cached_tokens = 0
         self.ended = False  # any thread may set it, to abort
+        self.pause_at = self.max_length  # a length, which its reader moves on
         seed = self.sampling.seed
         self._random = random.Random(None if seed is None else str(seed))  # an int loses its sign
+
+    @property
+    def is_paused(self) -> bool:
+        return len(self.tokens) >= self.pause_at and not self.ended
 
     def next_sampling(self) -> SamplingInputs:
         """Call once for each token, so that a seed's answer depends on nothing else."""

@@ -1,0 +1,86 @@
+"""How callers share a batch: its tokens at each step, its slots and its cache blocks."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+# A step of this part of the prefill budget takes little longer than a step of one token.
+_CHEAP_PART = 16
+_FEWEST_TOKENS = 4
+
+
+class StepBudget:
+    """The tokens of one step. A step takes as long for everyone as the sum of them makes it.
+
+    So while several callers have work, none gets more than the one who wants least, or than a
+    number that costs little.
+    """
+
+    def __init__(self, wanted: Mapping[str, int], prefill_tokens: int) -> None:
+        self.prefill_left = prefill_tokens
+        self._is_shared = len(wanted) > 1
+        cheap = max(prefill_tokens // _CHEAP_PART, _FEWEST_TOKENS, len(wanted))
+        self._quota = max(cheap, min([*wanted.values(), prefill_tokens // 2]))
+        self._decoded: Counter[str] = Counter()
+        self._prefilled: Counter[str] = Counter()
+
+    def may_decode(self, caller: str) -> bool:
+        return not self._is_shared or self._decoded[caller] < self._quota
+
+    def decode(self, caller: str) -> None:
+        self._decoded[caller] += 1
+
+    def prefill_room(self, caller: str) -> int:
+        """A caller's answers leave some room for its prompts, however many they are."""
+        if not self._is_shared:
+            return self.prefill_left
+        own = max(self._quota - self._decoded[caller], self._quota // 4)
+        return min(own - self._prefilled[caller], self.prefill_left)
+
+    def prefill(self, caller: str, tokens: int) -> None:
+        self._prefilled[caller] += tokens
+        self.prefill_left -= tokens
+
+
+class Holding(NamedTuple):
+    """What one sequence has of the batch, or asks for."""
+
+    caller: str
+    job: str
+    blocks: int
+    is_paused: bool = False  # its reader has fallen behind
+
+
+def gives_up_blocks(running: Sequence[Holding]) -> int:
+    """The index of a paused sequence, or else of the youngest of the caller with most blocks."""
+    blocks = _blocks_by_caller(running)
+    return max(
+        range(len(running)), key=lambda i: (running[i].is_paused, blocks[running[i].caller], i)
+    )
+
+
+def gives_way(running: Sequence[Holding], new: Holding, *, needs_slot: bool) -> int | None:
+    """The index of the sequence that `new` may displace. It could not displace `new` in turn."""
+    victim = running[index := gives_up_blocks(running)]
+    if victim.is_paused:
+        return index
+    if not needs_slot:
+        blocks = _blocks_by_caller(running)
+        return index if blocks[victim.caller] > 2 * (blocks[new.caller] + new.blocks) else None
+    callers = Counter(each.caller for each in running)
+    jobs = Counter((each.caller, each.job) for each in running)
+    caller, most = callers.most_common(1)[0]
+    if most <= callers[new.caller] + 1:
+        caller = new.caller  # whose own requests share its slots in the same way
+    theirs = [
+        (jobs[caller, each.job], i) for i, each in enumerate(running) if each.caller == caller
+    ]
+    most, index = max(theirs, default=(0, 0))
+    return index if caller != new.caller or most > jobs[caller, new.job] + 1 else None
+
+
+def _blocks_by_caller(running: Sequence[Holding]) -> Counter[str]:
+    blocks: Counter[str] = Counter()
+    for each in running:
+        blocks[each.caller] += each.blocks
+    return blocks
