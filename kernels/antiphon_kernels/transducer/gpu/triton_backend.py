@@ -67,7 +67,7 @@ class TritonBackend:
         batch, length = bucket(len(rows)), bucket_frames(frames.shape[1])
         shape = SearchShape(batch, length, slots, search.max_tokens, search.max_durations)
         models, network = self._models, self._network
-        key = (self.name, models.vocab, models.lm, models.spelling.keep_case, network, shape)
+        key = (self.name, models.vocab, models.lm, models.fold_case, network, shape)
         build = partial(DeviceSearch, graphs, models, network, shape, _LOOPS[self.name])
         with graphs.exclusive():
             return graphs.cache.get(key, build).decode(frames, lengths, rows, search)

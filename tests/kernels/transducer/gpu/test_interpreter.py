@@ -36,6 +36,11 @@ def test_a_token_lm_passes_over_capitals_and_punctuation(interpreted):
     interpreted(checks.back_ends_agree, "triton", GREEDY, 1, "token", TDT, [10], 4, True)
 
 
+@pytest.mark.parametrize(("seed", "unit"), [(26, "token"), pytest.param(29, "word", marks=slow)])
+def test_the_beam_agrees_on_written_text(interpreted, seed, unit):
+    interpreted(checks.back_ends_agree, "triton", BEAM, seed, unit, TDT, [10], 4, True)
+
+
 def test_small_blocks_change_nothing(interpreted):
     interpreted(checks.small_blocks_change_nothing, BEAM, 3, "word", TDT, [3, 1], 16)
 
