@@ -42,7 +42,7 @@ class Case(NamedTuple):
     stepwise: bool = False  # whether to time the slow paths too
 
 
-def _milliseconds(calls: Sequence[Callable[[], Any]], warm: bool = True) -> tuple[float, list[Any]]:
+def time_calls(calls: Sequence[Callable[[], Any]], warm: bool = True) -> tuple[float, list[Any]]:
     """The mean time of the calls in their median round, and what they return."""
     for call in calls * warm:
         call()
@@ -93,7 +93,7 @@ def _time_case(case: Case) -> str:
         decoder = CtcDecoder(case.vocab, case.lm, beam_size=case.beam_size, **options)
         decode = partial(decoder.decode, keywords=decoder.compile_keywords(case.keywords))
         calls = [partial(decode, *batch) for batch in case.batches]
-        milliseconds, results = _milliseconds(calls, warm)
+        milliseconds, results = time_calls(calls, warm)
         return milliseconds, [result.tokens for batch in results for result in batch]
 
     one_thread, expected = timed(backend="cpu", threads=1)
@@ -110,7 +110,7 @@ def _time_case(case: Case) -> str:
             same = min(same, sum(map(tuple.__eq__, tokens, expected)))
     del os.environ[FIRST_PATH_VARIABLE]
     cells += [f"{one_thread:.2f}", f"{timed(backend='cpu')[0]:.2f}", f"{same}/{len(expected)}"]
-    return _line(case.name, cells)
+    return table_line(case.name, cells)
 
 
 def _time_model(name: str, network: Any, vocab: Vocabulary, lm: NGramLM | None) -> None:
@@ -138,16 +138,16 @@ def _time_model(name: str, network: Any, vocab: Vocabulary, lm: NGramLM | None) 
     started = time.perf_counter()
     joined([noise(5, 0)] * 3)
     print(f"  a new shape's first batch takes {time.perf_counter() - started:.2f} s", flush=True)
-    fp32 = [_milliseconds([partial(on_cpu, eager, clips)])[0] for clips in batches]
+    fp32 = [time_calls([partial(on_cpu, eager, clips)])[0] for clips in batches]
     eager.set_precision("fp16")
     for clips, first in zip(batches, fp32, strict=True):
         ways = [partial(on_cpu, eager), partial(on_cpu, runtime), joined, runtime.run]
-        times = [first, *(_milliseconds([partial(way, clips)])[0] for way in ways)]
+        times = [first, *(time_calls([partial(way, clips)])[0] for way in ways)]
         cells = [*(f"{each:.2f}" for each in times), f"{len(clips) * 1e4 / times[3]:,.0f}"]
-        print(_line(f"  batch {len(clips)}", cells), flush=True)
+        print(table_line(f"  batch {len(clips)}", cells), flush=True)
 
 
-def _line(name: str, cells: Sequence[str]) -> str:
+def table_line(name: str, cells: Sequence[str]) -> str:
     return f"{name:<34}" + "".join(f"{cell:>13}" for cell in cells)
 
 
@@ -175,14 +175,14 @@ def main() -> None:
         cases = list(_synthetic_cases())
         if arguments.manifest and word_lm:
             cases[:0] = _real_cases(arguments.manifest, word_lm, arguments.token_lm)
-        print(_line("Decoding, ms", [*PATHS[:-1], "cpu, 1 core", "cpu, all", "same tokens"]))
+        print(table_line("Decoding, ms", [*PATHS[:-1], "cpu, 1 core", "cpu, all", "same tokens"]))
         for case in cases:
             print(_time_case(case), flush=True)
     if arguments.only != "decoders":
         from benchmarks.gpu_models import parakeet, wav2vec2_base
 
         ways = ["fp32, cpu", "fp16, cpu", "graph, cpu", "one graph", "model alone", "x real time"]
-        print(_line("Model, decoder; ms", ways))
+        print(table_line("Model, decoder; ms", ways))
         letters, pieces = Vocabulary(WAV2VEC2_TOKENS), synthetic.vocabulary()
         _time_model("wav2vec2-base", wav2vec2_base(letters), letters, word_lm)
         _time_model("parakeet-ctc-0.6b", parakeet(pieces), pieces, synthetic.lm(pieces))
