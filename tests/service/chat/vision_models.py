@@ -7,6 +7,8 @@ import torch
 from PIL import Image, ImageDraw
 from safetensors.torch import save_file
 from transformers import (
+    AutoConfig,
+    AutoModelForImageTextToText,
     CLIPImageProcessorPil,
     CLIPVisionConfig,
     CLIPVisionModel,
@@ -84,6 +86,94 @@ def save_tiny_llava(folder, **text_settings):
         chat_template=TEMPLATE,
     ).save_pretrained(folder)
     return str(folder)
+
+
+_TEXT = {
+    **{"vocab_size": VOCAB, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2},
+    **{"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.3},
+    **{"max_position_embeddings": CONTEXT, "eos_token_id": None, "bos_token_id": 1},
+}
+_VISION = {"hidden_size": 32, "intermediate_size": 32, "initializer_range": 0.3}
+_QWEN_TOKENS = {
+    "vision_start_token": "<|vision_start|>",
+    "image_token": "<|image_pad|>",
+    "vision_end_token": "<|vision_end|>",
+    "video_token": "<|video_pad|>",
+}
+_QWEN_VISION = _VISION | {"depth": 1, "num_heads": 2, "out_hidden_size": 32, "patch_size": 14}
+_QWEN_IMAGES = {"image_processor_type": "Qwen2VLImageProcessorFast", "max_pixels": 112 * 112}
+_MROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]}
+# Each family's special tokens, text and vision settings, processor, and image processor.
+FAMILIES = {
+    "qwen2_5_vl": (
+        _QWEN_TOKENS,
+        {"rope_parameters": _MROPE},
+        _QWEN_VISION,
+        {"processor_class": "Qwen2_5_VLProcessor"},
+        _QWEN_IMAGES,
+    ),
+    "qwen3_5": (
+        _QWEN_TOKENS,
+        {
+            "rope_parameters": _MROPE | {"partial_rotary_factor": 1.0},
+            "layer_types": ["linear_attention", "full_attention"],
+            **{"head_dim": 16, "linear_key_head_dim": 8, "linear_value_head_dim": 8},
+        },
+        _QWEN_VISION,
+        {"processor_class": "Qwen3VLProcessor"},
+        _QWEN_IMAGES,
+    ),
+    "gemma4": (
+        {
+            "image_token": "<|image|>",
+            "boi_token": "<|image>",
+            "eoi_token": "<image|>",
+            **{"audio_token": "<|audio|>", "boa_token": "<|audio>", "eoa_token": "<audio|>"},
+            "pad_token": "<pad>",
+        },
+        {"head_dim": 16, "vocab_size_per_layer_input": VOCAB, "hidden_size_per_layer_input": 8},
+        _VISION | {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2},
+        {
+            "processor_class": "Gemma4Processor",
+            "feature_extractor": {"feature_extractor_type": "Gemma4AudioFeatureExtractor"},
+        },
+        {"image_processor_type": "Gemma4ImageProcessor", "max_soft_tokens": 70},
+    ),
+    "mistral3": (
+        {"image_token": "[IMG]", "break_token": "[IMG_BREAK]", "end_token": "[IMG_END]"},
+        {"model_type": "mistral", "head_dim": 16},
+        _VISION
+        | {
+            "model_type": "pixtral",
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+            "patch_size": 14,
+        },
+        {"processor_class": "PixtralProcessor", "patch_size": 14, "spatial_merge_size": 2},
+        {"image_processor_type": "PixtralImageProcessorFast", "size": {"longest_edge": 112}},
+    ),
+}
+
+
+def save_tiny_family(folder, family):
+    """A model with random weights, and a prompt with an image as its template writes one."""
+    tokens, text, vision, processor, images = FAMILIES[family]
+    tokenizer = byte_tokenizer()
+    tokenizer.add_special_tokens({"additional_special_tokens": list(tokens.values())})
+    tokenizer.save_pretrained(folder)
+    saved = json.loads((folder / "tokenizer_config.json").read_text())
+    (folder / "tokenizer_config.json").write_text(json.dumps(saved | tokens))
+    (folder / "processor_config.json").write_text(json.dumps(processor))
+    (folder / "preprocessor_config.json").write_text(json.dumps(images))
+    ids = {f"{name}_id": tokenizer.convert_tokens_to_ids(token) for name, token in tokens.items()}
+    config = AutoConfig.for_model(
+        family, text_config=_TEXT | text, vision_config=dict(vision), **ids
+    )
+    torch.manual_seed(0)
+    model = AutoModelForImageTextToText.from_config(config).eval()
+    model.save_pretrained(folder)
+    names = ("vision_start_token_id", "image_token_id", "vision_end_token_id")
+    return model, [9, *(ids[name] for name in names if name in ids), 70, 80]
 
 
 def save_tiny_clip(folder):

@@ -86,9 +86,11 @@ def load_image_embedder(
 
             return ImageEmbedder(XtunerEncoder(spec, hidden_size, device, dtype))
         if ModelRepo(spec.model).read_json("config.json").get("model_type") in FAMILIES:
+            from antiphon.chat.engines.hf.vision.image_processor import open_image_processor
             from antiphon.chat.engines.hf.vision.pretrained_encoder import PretrainedEncoder
 
-            return ImageEmbedder(PretrainedEncoder(spec.model, device, dtype))
+            if processor := open_image_processor(spec.model):
+                return ImageEmbedder(PretrainedEncoder(spec.model, processor, device, dtype))
     except StartupError:
         raise
     except Exception as error:  # the hub, the files and transformers each raise their own kinds

@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, BatchFeature
 
 from antiphon.chat.engines.hf.vision.embedder import ImageEmbedder, load_image_embedder
-from antiphon.chat.engines.hf.vision.pretrained_encoder import ImageProcessor
+from antiphon.chat.engines.hf.vision.image_processor import ImageProcessor, open_image_processor
 from antiphon.chat.engines.interface import EngineRequest
 from antiphon.chat.engines.prompt_checks import room_for_answer
 from antiphon.chat.types import ChatSpec
@@ -17,9 +17,9 @@ from antiphon.chat.types import ChatSpec
 class _PixelInputs:
     """An image-text model, which is given the pixels."""
 
-    def __init__(self, spec: ChatSpec, model: Any) -> None:
+    def __init__(self, processor: ImageProcessor, model: Any) -> None:
         self._model = model
-        self._image_processor = ImageProcessor(spec.model, spec.trust_remote_code)
+        self._image_processor = processor
         self.image_token = self._image_processor.image_token
 
     def expand(self, request: EngineRequest, context_length: int) -> tuple[EngineRequest, Any]:
@@ -57,7 +57,8 @@ def takes_images(config: Any) -> bool:
 
 def load_image_inputs(spec: ChatSpec, model: Any) -> _PixelInputs | _EmbeddingInputs | None:
     if takes_images(model.config):
-        return _PixelInputs(spec, model)
+        processor = open_image_processor(spec.model, spec.trust_remote_code)
+        return _PixelInputs(processor, model) if processor else None
     if not spec.llava:
         return None
     hidden_size = model.get_input_embeddings().weight.shape[1]
