@@ -3,16 +3,18 @@
 from unittest.mock import MagicMock
 
 import pytest
-from transformers import AutoConfig
+from transformers import AutoConfig, AutoProcessor
 
 from antiphon.chat.engines.external.model_info import ModelInfo
 from antiphon.chat.engines.external.startup_checks import configure
+from antiphon.chat.engines.hf.vision.image_processor import ImageProcessor, _PixtralProcessor
 from antiphon.chat.engines.lmdeploy import settings
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError, Unavailable
 from tests.service.chat.engines import test_contract as contract
 from tests.service.chat.engines.test_contract import random_prompt, serving
 from tests.service.chat.models import CONTEXT
+from tests.service.chat.vision_models import drawing, save_tiny_family
 
 pytestmark = pytest.mark.engines
 
@@ -75,3 +77,14 @@ def test_turbomind_without_a_driver_names_the_missing_library(tiny_llama, monkey
     monkeypatch.setitem(contract.OVERRIDES, "engine_args", {"backend": "turbomind"})
     with pytest.raises(StartupError, match=r"TurboMind .*libcuda"), serving(model=tiny_llama):
         pass
+
+
+def test_the_hf_engines_pixtral_processor_gives_what_transformers_own_does(tmp_path):
+    """Here, because this environment has the torchvision that the latter needs."""
+    save_tiny_family(tmp_path, "mistral3")
+    images = [drawing("red"), drawing("blue", "square", (50, 300))]
+    processors = (_PixtralProcessor(str(tmp_path)), AutoProcessor.from_pretrained(tmp_path))
+    (ids, pixels, _), (their_ids, theirs, _) = (ImageProcessor(each)(images) for each in processors)
+    assert (ids, pixels.keys()) == (their_ids, theirs.keys())
+    assert pixels["image_sizes"].tolist() == theirs["image_sizes"].tolist()
+    assert (pixels["pixel_values"] - theirs["pixel_values"]).abs().mean() < 0.01

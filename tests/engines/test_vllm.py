@@ -1,15 +1,25 @@
 """vLLM's processes. Runs under its own Python."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 
 import psutil
 import pytest
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
 
+from antiphon.chat.engines.external.model_info import ModelInfo
+from antiphon.chat.engines.external.startup_checks import configure
+from antiphon.chat.engines.vllm import settings
+from antiphon.chat.tokenizer import Tokenizer
+from antiphon.chat.types import ChatSpec
 from antiphon.errors import Unavailable
 from tests.engines.processes import survivors
 from tests.service.chat.engines.test_contract import random_prompt, serving
+from tests.service.chat.models import generate
 
 pytestmark = pytest.mark.engines
 
@@ -46,3 +56,37 @@ def test_its_processes_survive_ctrl_c_but_not_a_killed_owner(tiny_llama):
         owner.kill()
     assert not survivors(processes, 30)
     assert len(processes) >= 2
+
+
+def test_a_repository_in_both_of_mistrals_formats_is_read_as_transformers_reads_it(
+    tiny_llama, tmp_path
+):
+    """Its files of Mistral's own format are empty, so that any use of them fails."""
+    folder = shutil.copytree(tiny_llama, tmp_path / "mistral")
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"model_type": "mistral", "architectures": ["MistralForCausalLM"]}
+    (folder / "config.json").write_text(json.dumps(config | {"sliding_window": None}))
+    shard = (folder / "model.safetensors").rename(folder / "model-00001-of-00001.safetensors")
+    index = {"weight_map": dict.fromkeys(load_file(shard), shard.name)}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    for name in ("tekken.json", "params.json", "consolidated.safetensors"):
+        (folder / name).touch()
+
+    assert "<|im_end|>" in Tokenizer.load(str(folder), False).added_ids
+    prompt = random_prompt(8)
+    with serving(model=str(folder)) as served:
+        found = served.ids(prompt, max_tokens=4)
+    assert found == generate(AutoModelForCausalLM.from_pretrained(tiny_llama), prompt, 4)
+
+
+def test_its_arguments_for_a_card_with_no_nvcc_are_vllms_own(tiny_llama):
+    from vllm import envs
+    from vllm.engine.arg_utils import AsyncEngineArgs
+    from vllm.v1.attention.backends.registry import AttentionBackendEnum
+
+    spec = ChatSpec(tiny_llama, "vllm")
+    given = (spec, ModelInfo.read(spec), ["cuda:0"], settings.Cards(10, 0.5, has_nvcc=False))
+    arguments = configure(AsyncEngineArgs, settings.engine_arguments(*given))
+    assert arguments.attention_backend in AttentionBackendEnum.__members__
+    variables = settings.VARIABLES | settings.rank_variables(*given)
+    assert {name for name in variables if "VLLM" in name} <= envs.environment_variables.keys()

@@ -45,10 +45,6 @@ class Checkpoint:
                     alias = new + key.removeprefix(old)
                     self._files[alias], self._stored_as[alias] = filename, key
 
-    def files(self) -> list[Path]:
-        """Those that hold its tensors, fetched if need be."""
-        return [self._repository.require(name) for name in sorted(set(self._files.values()))]
-
     def __contains__(self, key: str) -> bool:
         return key in self._files
 

@@ -24,6 +24,7 @@ class ModelInfo:
     image_token: int | None  # what its template writes for an image
     layers: int
     has_experts: bool
+    has_latent_attention: bool
     trained_length: int
     context_length: int
     rope_parameters: dict[str, Any] | None  # if they must stretch the context
@@ -52,6 +53,7 @@ class ModelInfo:
             image_token=_image_token(whole),
             layers=sizes.stated(config, _LAYER_COUNTS),
             has_experts=sizes.stated(config, _EXPERT_COUNTS) > 0,
+            has_latent_attention=sizes.stated(config, ["kv_lora_rank"]) > 0,
             trained_length=trained,
             context_length=length,
             rope_parameters=_scaled_rope(spec, own_rope)

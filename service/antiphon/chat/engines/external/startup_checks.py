@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+import sysconfig
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
@@ -28,6 +29,10 @@ def prepare_environment(package: str, variables: Mapping[str, str]) -> None:
         )
     for name, value in variables.items():
         os.environ.setdefault(name, value)
+    # The environment is not activated, and both engines run programs of it, such as ninja.
+    programs, path = sysconfig.get_path("scripts"), os.get_exec_path()
+    if programs not in path:
+        os.environ["PATH"] = os.pathsep.join([programs, *path])
 
 
 def check_spec(spec: ChatSpec, reserved: Mapping[str, str]) -> None:

@@ -33,6 +33,9 @@ class LmdeployBackend:
         self._main_task = self._pytorch and self._pytorch.req_manager.create_loop_task()
         self._tokenizer = engine.tokenizer.model.model  # transformers', inside two wrappers
         self._special_ids = special_ids(self._tokenizer)
+        control_ids = sorted(self._special_ids - {self._tokenizer.eos_token_id})
+        texts = self._tokenizer.convert_ids_to_tokens(control_ids)
+        self._control_tokens = dict(zip(control_ids, texts, strict=True))
         self.capabilities = Capabilities(
             name="lmdeploy",
             context_length=self._pytorch.max_session_len if self._pytorch else engine.session_len,
@@ -116,8 +119,10 @@ class LmdeployBackend:
                 len(schema), json_schemas.response_format, schema
             )
             # XGrammar would let a string hold them, as the text that they are written with.
-            banned = self._special_ids - {self._tokenizer.eos_token_id}
-            config.bad_token_ids = sorted(token for token in banned if token < vocab_size)
+            banned = {id_: text for id_, text in self._control_tokens.items() if id_ < vocab_size}
+            config.bad_token_ids = settings.banned_ids(
+                banned, request.sampling.stop_ids, self._engine.backend
+            )
         return config
 
     def fault(self) -> str | None:

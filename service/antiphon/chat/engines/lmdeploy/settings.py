@@ -1,5 +1,6 @@
 """Antiphon's settings in LMDeploy's terms. Plain values only, so LMDeploy need not be installed."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from antiphon.chat.engines.external.startup_checks import (
@@ -33,6 +34,7 @@ MAXIMUMS: dict[str, dict[str, float]] = {
 
 _LOWEST_TEMPERATURE = 0.01  # as in vLLM: below it, 16-bit logits overflow
 _LARGEST_CACHE_SHARE = 0.95
+_MOST_TURBOMIND_BANS = 32
 # Given ids, LMDeploy only repeats an image's token. Other families need markers around those.
 _IMAGE_MODEL_TYPES = (
     "llava",
@@ -161,3 +163,15 @@ def generation_config(sampling: Sampling, backend: str) -> dict[str, Any]:
         "repetition_penalty": sampling.repetition_penalty if backend == "turbomind" else 1.0,
         "logprobs": None if sampling.logprobs is None else max(sampling.logprobs, 1),  # 0 is off
     }
+
+
+def banned_ids(tokens: Mapping[int, str], stop_ids: frozenset[int], backend: str) -> list[int]:
+    """As many of `tokens` as the engine can ban.
+
+    First come those that would end the answer, and last the numbered spares that no model is
+    trained to write, such as Llama 3's <|reserved_special_token_7|>.
+    """
+    ranked = sorted(
+        tokens, key=lambda id_: (id_ not in stop_ids, any(map(str.isdigit, tokens[id_])))
+    )
+    return ranked[: _MOST_TURBOMIND_BANS if backend == "turbomind" else None]

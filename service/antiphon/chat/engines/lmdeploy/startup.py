@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
@@ -16,12 +17,13 @@ from antiphon.chat.engines.external.startup_checks import configure
 from antiphon.chat.engines.lmdeploy import settings
 from antiphon.chat.engines.lmdeploy.adapters import write_plain_adapter
 from antiphon.chat.engines.lmdeploy.backend import LmdeployBackend
+from antiphon.chat.model_files.repository import read_json_object
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
 from antiphon.parallel.devices import rank_devices
 
 _SMALL_FILES = ["*.json", "*.model", "*.txt", "*.tiktoken", "*.jinja", "*.py"]
-_WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")  # the first kind that the model has
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "*.safetensors")  # the first that it has
 
 
 def load_backend(spec: ChatSpec) -> LmdeployBackend:
@@ -96,12 +98,18 @@ def _claim_devices(spec: ChatSpec) -> list[str]:
 
 def _fetch(source: str) -> tuple[Path, int]:
     """The model's folder and the size of its weights. LMDeploy would download every format."""
-    folder = Path(source)
-    local = folder.is_dir()
-    for pattern in _WEIGHT_FILES:
-        if not local:
-            folder = Path(snapshot_download(source, allow_patterns=[*_SMALL_FILES, pattern]))
-        if size := sum(file.stat().st_size for file in folder.glob(pattern)):
+
+    def with_files(patterns: Iterable[str]) -> Path:
+        if Path(source).is_dir():
+            return Path(source)
+        return Path(snapshot_download(source, allow_patterns=[*_SMALL_FILES, *patterns]))
+
+    folder = with_files(())
+    for name in _WEIGHT_FILES:
+        index = folder / f"{name}.index.json"
+        names = set(read_json_object(index)["weight_map"].values()) if index.exists() else {name}
+        folder = with_files(names)
+        if size := sum(file.stat().st_size for each in names for file in folder.glob(each)):
             return folder, size
     raise StartupError(f"{source} has no weights: expected {' or '.join(_WEIGHT_FILES)}")
 

@@ -20,6 +20,7 @@ from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.utils.flashinfer import has_flashinfer
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from antiphon.chat.engines.external import conversion
@@ -34,6 +35,7 @@ from antiphon.chat.tokenizer import special_ids
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import InvalidRequest, StartupError
 from antiphon.parallel.devices import rank_devices
+from antiphon.system.memory import free_gpu_memory
 from antiphon.system.rank_status import RankStatus
 
 _STATIC_NTK = "vLLM applies dynamic_ntk at the full context length to short prompts too"
@@ -69,13 +71,20 @@ class VllmBackend:
     async def load(cls, spec: ChatSpec) -> Self:
         devices = _devices(spec)
         model = ModelInfo.read(spec)
-        arguments = configure(AsyncEngineArgs, settings.engine_arguments(spec, model, devices))
+        cards = _cards(devices)
+        fields = settings.engine_arguments(spec, model, devices, cards)
+        arguments = configure(AsyncEngineArgs, fields)
         if isinstance(grammars := arguments.structured_outputs_config, dict):
             arguments.structured_outputs_config = StructuredOutputsConfig(**grammars)
         _keep_interrupts_from_children()
         owner = {OWNER_VARIABLE: str(os.getpid())}
-        with _variables(settings.rank_variables(spec, model, devices) | owner):
-            backend = cls(AsyncLLM.from_engine_args(arguments), model)
+        with _variables(settings.rank_variables(spec, model, devices, cards) | owner):
+            engine = AsyncLLM.from_engine_args(arguments)
+        try:
+            backend = cls(engine, model)
+        except BaseException:
+            engine.shutdown()
+            raise
         try:
             await backend._find_ranks(devices)
             await backend._load_adapters()
@@ -191,6 +200,20 @@ def _devices(spec: ChatSpec) -> list[str]:
             'On a CPU, use engine = "hf", or install vLLM\'s CPU build'
         )
     return devices
+
+
+def _cards(devices: list[str]) -> settings.Cards:
+    """Without starting CUDA in this process, which would take memory of its own."""
+    if devices[0] == "cpu" or not current_platform.is_cuda():
+        return settings.Cards()
+    indices = {device: int(device.removeprefix("cuda:")) for device in devices}
+    shares = [
+        free / current_platform.get_device_total_memory(indices[device])
+        for device, free in free_gpu_memory().items()
+        if device in indices
+    ]
+    capability = current_platform.get_device_capability(indices[devices[0]])
+    return settings.Cards(getattr(capability, "major", 0), min(shares, default=1), has_flashinfer())
 
 
 def _keep_interrupts_from_children() -> None:

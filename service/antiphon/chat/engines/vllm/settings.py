@@ -1,7 +1,7 @@
 """Antiphon's settings in vLLM's terms. Plain values only, so vLLM need not be installed."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from antiphon.chat.engines.external.startup_checks import (
     GPU_MEMORY_FRACTION,
@@ -23,6 +23,7 @@ VARIABLES = LOOPBACK | {
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # a fork would inherit the link to the gateway
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # or every replica pins itself to the same cores
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",  # which is compiled at start-up, and so needs nvcc
 }
 MAXIMUMS = {"temperature": 2.0, "logit_bias": 1024}
 
@@ -30,6 +31,8 @@ _CPU_CACHE_BYTES = 2 << 30
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that its kernels take
 _LORAS_IN_A_BATCH = 8
 _FIT_TO_CACHE = -1
+_OF_FREE_MEMORY = 0.9  # the rest is for its CUDA context, which comes before its own look
+_NO_DEMAND = 0.01
 _RESERVED = {
     "model": "model",
     "dtype": "dtype",
@@ -46,19 +49,34 @@ _RESERVED = {
 }
 
 
+class Cards(NamedTuple):
+    """What the replica's GPUs have, before it loads."""
+
+    generation: int = 8  # the compute capability's first number
+    free_share: float = 1.0  # of the memory of the fullest
+    has_nvcc: bool = True  # or FlashInfer's kernels, ready made
+
+
+_ANY_CARDS = Cards()
+
+
 def refuse_unsupported(spec: ChatSpec) -> None:
     if spec.logn_attn:
         raise StartupError('vLLM has no logn_attn: leave it out, or use engine = "hf"')
     check_spec(spec, _RESERVED)
 
 
-def engine_arguments(spec: ChatSpec, model: "ModelInfo", devices: list[str]) -> dict[str, Any]:
+def engine_arguments(
+    spec: ChatSpec, model: "ModelInfo", devices: list[str], cards: Cards = _ANY_CARDS
+) -> dict[str, Any]:
     """The fields of `AsyncEngineArgs`. `devices` has one entry for each rank."""
     mapping = spec.mapping()
     settings: dict[str, Any] = {
         "model": model.source,
         "dtype": spec.dtype,
         "trust_remote_code": spec.trust_remote_code,
+        # Mistral's repositories hold a second tokenizer, config and checkpoint, which it prefers.
+        **dict.fromkeys(("tokenizer_mode", "config_format", "load_format"), "hf"),
         "tensor_parallel_size": mapping.tp_size,
         "pipeline_parallel_size": mapping.pp_size,
         "max_model_len": spec.context_length or _FIT_TO_CACHE,
@@ -79,7 +97,9 @@ def engine_arguments(spec: ChatSpec, model: "ModelInfo", devices: list[str]) -> 
         settings["kv_cache_memory_bytes"] = spec.kv_cache_bytes or _CPU_CACHE_BYTES
     else:
         settings["device_ids"] = [int(device.removeprefix("cuda:")) for device in devices]
-        settings["gpu_memory_utilization"] = spec.gpu_memory_fraction or GPU_MEMORY_FRACTION
+        settings["gpu_memory_utilization"] = _memory_share(spec, cards)
+        if not cards.has_nvcc:
+            settings |= _triton_kernels(spec, model, cards)
         # Its CPU kernel crashes on whole experts, so there each expert is split by columns.
         settings["enable_expert_parallel"] = mapping.has_tp() and model.has_experts
     if model.adapters:
@@ -87,6 +107,25 @@ def engine_arguments(spec: ChatSpec, model: "ModelInfo", devices: list[str]) -> 
     if model.rope_parameters:
         settings["hf_overrides"] = _rope_overrides(model)
     return with_engine_args(settings, spec.engine_args)
+
+
+def _memory_share(spec: ChatSpec, cards: Cards) -> float:
+    """vLLM demands that this much of each card be free, even if it will never take it."""
+    if spec.gpu_memory_fraction:
+        return spec.gpu_memory_fraction
+    if spec.kv_cache_bytes:
+        return _NO_DEMAND
+    return max(_NO_DEMAND, min(GPU_MEMORY_FRACTION, _OF_FREE_MEMORY * cards.free_share))
+
+
+def _triton_kernels(spec: ChatSpec, model: "ModelInfo", cards: Cards) -> dict[str, Any]:
+    """For where vLLM would choose FlashInfer without asking whether that can compile."""
+    kernels = {"gdn_prefill_backend": "triton"}  # of Qwen3.5's linear attention
+    fp8_cache = str(spec.engine_args.get("kv_cache_dtype")).startswith("fp8")
+    prefers_flashinfer = cards.generation == 10 or (fp8_cache and cards.generation != 9)
+    if prefers_flashinfer and "attention_config" not in spec.engine_args:
+        kernels["attention_backend"] = "TRITON_MLA" if model.has_latent_attention else "TRITON_ATTN"
+    return kernels
 
 
 def _refuse_on_cpu(spec: ChatSpec) -> None:
@@ -121,9 +160,12 @@ def _rope_overrides(model: "ModelInfo") -> dict[str, Any]:
     }
 
 
-def rank_variables(spec: ChatSpec, model: "ModelInfo", devices: list[str]) -> dict[str, str]:
+def rank_variables(
+    spec: ChatSpec, model: "ModelInfo", devices: list[str], cards: Cards = _ANY_CARDS
+) -> dict[str, str]:
     """What vLLM's ranks take from their environment alone."""
-    variables = {}
+    compiled = () if cards.has_nvcc else ("VLLM_ALLREDUCE_USE_FLASHINFER", "VLLM_USE_DEEP_GEMM")
+    variables = {name: "0" for name in compiled if name not in os.environ}
     mapping = spec.mapping()
     if mapping.has_pp():  # its own split leaves the remainder on other stages than ours
         try:

@@ -2,16 +2,20 @@
 
 import asyncio
 import json
+import os
 import re
 import sys
+import sysconfig
 from dataclasses import dataclass
 
 import pytest
+from huggingface_hub.utils import filter_repo_objects
 
 from antiphon.chat.engines.external.model_info import ModelInfo
-from antiphon.chat.engines.external.startup_checks import configure
+from antiphon.chat.engines.external.startup_checks import configure, prepare_environment
 from antiphon.chat.engines.interface import Sampling, open_engine
 from antiphon.chat.engines.lmdeploy import settings as lmdeploy
+from antiphon.chat.engines.lmdeploy import startup
 from antiphon.chat.engines.vllm import settings as vllm
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
@@ -196,3 +200,74 @@ def test_the_users_config_overrides_join_ours_but_cannot_undo_them(read):
 def test_turbomind_keeps_the_repetition_penalty_when_greedy():
     config = lmdeploy.generation_config(Sampling(8, repetition_penalty=1.2), "turbomind")
     assert (config["do_sample"], config["top_k"], config["repetition_penalty"]) == (True, 1, 1.2)
+
+
+def test_an_engine_finds_its_own_programs_and_vllm_compiles_no_sampler(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"PATH": "/usr/bin"})
+    prepare_environment("json", vllm.VARIABLES)
+    assert os.get_exec_path() == [sysconfig.get_path("scripts"), "/usr/bin"]
+    assert os.environ["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
+
+
+@pytest.mark.parametrize(
+    ("generation", "has_nvcc", "config", "engine_args", "attention"),
+    [
+        (10, False, {}, {}, "TRITON_ATTN"),
+        (10, False, {"kv_lora_rank": 512}, {}, "TRITON_MLA"),
+        (10, False, {}, {"attention_backend": "FLASH_ATTN"}, "FLASH_ATTN"),
+        (8, False, {}, {"kv_cache_dtype": "fp8"}, "TRITON_ATTN"),
+        (9, False, {}, {}, None),
+        (10, True, {}, {}, None),
+    ],
+)
+def test_without_nvcc_vllm_gets_kernels_that_need_none(
+    read, generation, has_nvcc, config, engine_args, attention
+):
+    given = (
+        *read(config, engine_args=engine_args),
+        ["cuda:0"],
+        vllm.Cards(generation, 1, has_nvcc),
+    )
+    arguments = vllm.engine_arguments(*given)
+    assert arguments.get("attention_backend") == attention
+    assert ("gdn_prefill_backend" in arguments) != has_nvcc
+    assert ("VLLM_USE_DEEP_GEMM" in vllm.rank_variables(*given)) != has_nvcc
+
+
+@pytest.mark.parametrize(
+    ("fields", "free", "demanded"),
+    [
+        ({"kv_cache_bytes": GIB}, 0.3, 0.01),
+        ({}, 0.5, 0.45),
+        ({"gpu_memory_fraction": 0.7}, 0.5, 0.7),
+    ],
+)
+def test_vllm_starts_on_a_card_that_others_use(read, fields, free, demanded):
+    arguments = vllm.engine_arguments(*read(**fields), ["cuda:0"], vllm.Cards(free_share=free))
+    assert arguments["gpu_memory_utilization"] == pytest.approx(demanded)
+
+
+def test_lmdeploy_downloads_and_counts_only_the_shards_in_the_index(tmp_path, monkeypatch):
+    shards = {"a": "model-1.safetensors", "b": "model-2.safetensors", "c": "model-2.safetensors"}
+    files = dict.fromkeys(
+        [*shards.values(), "consolidated.safetensors", "pytorch_model.bin"], "xxx"
+    )
+    files["model.safetensors.index.json"] = json.dumps({"weight_map": shards})
+
+    def download(source, allow_patterns):
+        for name in filter_repo_objects(files, allow_patterns=allow_patterns):
+            (tmp_path / name).write_text(files[name])
+        return tmp_path
+
+    monkeypatch.setattr(startup, "snapshot_download", download)
+    assert startup._fetch("some/model") == (tmp_path, 6)
+    assert len(list(tmp_path.iterdir())) == 3
+    assert startup._fetch(str(download("some/model", ["*"]))) == (tmp_path, 6)
+
+
+def test_turbomind_spends_its_32_bans_on_the_tokens_that_a_model_writes():
+    tokens = {id_: f"<|reserved_special_token_{id_}|>" for id_ in range(256)}
+    tokens |= {100: "<|start_header_id|>", 200: "<|python_tag|>"}
+    banned = lmdeploy.banned_ids(tokens, frozenset({250}), "turbomind")
+    assert (banned[:3], len(banned)) == ([250, 100, 200], 32)
+    assert len(lmdeploy.banned_ids(tokens, frozenset(), "pytorch")) == 256
