@@ -90,6 +90,16 @@ def test_graphs_outlast_an_emptied_allocator(device, path):
         del litter
 
 
+def test_capturing_takes_the_working_memory_once(device):
+    graphs, size = graphs_on(device), 1 << 30
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved(device)
+    with graphs.exclusive():
+        graph = graphs.capture(lambda: torch.ones(size, dtype=torch.uint8, device=device))
+        graph.replay()
+    assert torch.cuda.memory_reserved(device) - before < 1.5 * size
+
+
 def test_threads_can_capture_and_replay_at_once(device, cache):
     cases = [random_case(0, "token", [20 + 60 * n] * n, keywords=n % 2) for n in range(1, 7)]
 
@@ -130,9 +140,11 @@ def test_a_path_that_gives_wrong_results_is_passed_over(device, monkeypatch):
     assert "decoder triton+graph was passed over" in notes[0]
 
 
-def test_without_triton_greedy_is_stepwise_and_the_beam_is_on_the_cpu(device, monkeypatch, caplog):
+def test_without_triton_the_cpu_decodes_unless_steps_are_asked_for(device, monkeypatch, caplog):
     monkeypatch.setattr(GraphProgram, "run", lambda program: 1 / 0)
     models, log_probs, lengths, _ = random_case(0, "token", [30, 9])
+    assert choose_path(models, device).path == "cpu"
+    monkeypatch.setenv(FIRST_PATH_VARIABLE, "steps+while")
     assert choose_path(models, device).path == "steps+while"
     for beam_size in (1, 8):
         decoder = CtcDecoder(models.vocab, models.lm, beam_size=beam_size)

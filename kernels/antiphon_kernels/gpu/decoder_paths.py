@@ -21,13 +21,17 @@ class PathChoice(NamedTuple):
     notes: tuple[str, ...]  # why each one before it was passed over
 
 
-def allowed_paths(paths: Sequence[str]) -> tuple[str, ...]:
-    """Those of a decoder's paths that run on the device, from where the environment starts them."""
+def allowed_paths(paths: Sequence[str], stepwise: Sequence[str]) -> tuple[str, ...]:
+    """Those of a decoder's paths that run on the device, from where the environment starts them.
+
+    Its `stepwise` ones are slower than the CPU, so they are tried only if one of them is named.
+    """
     first = os.environ.get(FIRST_PATH_VARIABLE, "").strip().lower() or _ORDER[0]
     if first not in _ORDER:
         names = ", ".join(_ORDER)
         raise DecodeError(f"{FIRST_PATH_VARIABLE} must be one of {names}, not {first!r}")
-    return tuple(path for path in _ORDER[_ORDER.index(first) : -1] if path in paths)
+    allowed = set(paths) if first in stepwise else set(paths) - set(stepwise)
+    return tuple(path for path in _ORDER[_ORDER.index(first) : -1] if path in allowed)
 
 
 def first_path(paths: Sequence[str], check: Callable[[str], None]) -> PathChoice:

@@ -81,6 +81,8 @@ class DeviceGraphs:
         if neighbour is None:  # of another priority, as PyTorch hands out each stream many times
             self._recording_stream = torch.cuda.Stream(self.device, priority=-1)
         with _capture_lock, torch.cuda.stream(self._recording_stream):
+            # The pool cannot use what the run above has left cached, nor free it while recording.
+            torch.cuda.empty_cache()
             # In a stricter mode, memory that any thread frees meanwhile can break the capture.
             graph.capture_begin(pool=pool, capture_error_mode="relaxed")
             try:

@@ -40,11 +40,12 @@ def test_batches_that_share_buffers_do_not_touch_each_other(network):
             np.testing.assert_allclose(found, alone, atol=1e-4)
 
 
-def test_it_reports_the_paths_that_run_and_why_no_faster_one_does(network):
+def test_it_reports_the_paths_that_run_and_why_no_faster_one_does(network, monkeypatch):
+    monkeypatch.setenv("ANTIPHON_GPU_DECODER", "steps+graph")
     runtime = GpuRuntime(network, VOCAB, "cpu")
     assert runtime.paths == {"acoustic": "torch-fp16", "decoder": "steps"}
     assert runtime.notes[0].startswith("acoustic model torch-fp16+graph was passed over: ")
-    assert runtime.notes[1].startswith("decoder triton+graph was passed over: ")
+    assert runtime.notes[1].startswith("decoder steps+graph was passed over: ")
 
     results = recognise(runtime, beam_size=1)
     for found, frames, bonus in zip(results, runtime.run(CLIPS), (0, 1, -1), strict=True):

@@ -93,7 +93,8 @@ def open_path(path: str, models: FusionModels) -> DeviceBackend:
 
 def choose_path(models: FusionModels, device: torch.device) -> PathChoice:
     """The first path that agrees with the reference. Each LM is checked once on each device."""
-    return _try_paths(models.lm or models.spelling, models.vocab, device, allowed_paths(PATHS))
+    paths = allowed_paths(PATHS, stepwise=get_args(StepMode))
+    return _try_paths(models.lm or models.spelling, models.vocab, device, paths)
 
 
 def check_device(device: torch.device | str) -> PathChoice:

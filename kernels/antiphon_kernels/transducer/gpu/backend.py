@@ -77,7 +77,8 @@ def choose_path(
     def check(path: str) -> None:
         check_backend(open_path(path, models, network), models, network, device)
 
-    paths, owner = allowed_paths(PATHS), models.lm or models.spelling
+    # With no graph, Python launches each of a step's kernels and torch calls for every token.
+    paths, owner = allowed_paths(PATHS, stepwise=["triton"]), models.lm or models.spelling
     choices = _choices(network, models.vocab, device, paths)
     if owner not in choices:
         choices[owner] = first_path(paths, check)

@@ -24,10 +24,16 @@ CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="relies on there being no GPU")
 
 
-def test_each_path_that_fails_is_logged_and_noted(caplog):
+@pytest.mark.parametrize(
+    ("first", "failed", "chosen"), [("", PATHS[:2], "cpu"), ("steps+while", PATHS[2:4], "steps")]
+)
+def test_each_path_that_fails_is_noted_and_stepwise_ones_are_tried_only_by_name(
+    monkeypatch, caplog, first, failed, chosen
+):
+    monkeypatch.setenv(FIRST_PATH_VARIABLE, first)
     path, notes = choose_path(random_case(0, "token", [1]).models, CPU)
-    assert path == "steps"
-    assert [note.split()[1] for note in notes] == list(PATHS[:4])
+    assert path == chosen
+    assert [note.split()[1] for note in notes] == list(failed)
     assert [record.message for record in caplog.records] == list(notes)
 
 
@@ -63,7 +69,8 @@ def test_an_lm_is_checked_once_and_is_not_kept_alive_by_that(monkeypatch):
     assert lm() is None
 
 
-def test_a_search_that_the_path_cannot_do_goes_to_the_cpu(caplog):
+def test_a_search_that_the_path_cannot_do_goes_to_the_cpu(monkeypatch, caplog):
+    monkeypatch.setenv(FIRST_PATH_VARIABLE, "steps")
     gpu = GpuBackend(random_case(0, "token", [1]).models)
     assert gpu.backend_for(CPU, checks.GREEDY).name == "steps"
     assert gpu.backend_for(CPU, SearchOptions(8, 1, 4)).name == "cpu"
@@ -93,11 +100,11 @@ def test_asking_for_triton_without_a_gpu_says_what_to_do():
         CtcDecoder(models.vocab, backend="triton").decode(log_probs, lengths)
 
 
-def test_the_stepwise_paths_need_no_triton():
+def test_without_triton_the_cpu_decodes():
     script = (
         "import sys; sys.modules['triton'] = None;"
         "from antiphon_kernels.ctc.gpu import check_device; print(check_device('cpu').path)"
     )
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert run.stdout == "steps\n"
+    assert run.stdout == "cpu\n"
     assert "triton+graph was passed over: ModuleNotFoundError" in run.stderr

@@ -24,7 +24,7 @@ def test_each_path_that_fails_is_logged_and_noted_and_the_cpu_decodes(caplog):
     models, network, *batch = random_case(0, "token", TDT, [9])
     path, notes = choose_path(models, network, CPU)
     assert path == "cpu"
-    assert [note.split()[1] for note in notes] == list(PATHS[:-1])
+    assert [note.split()[1] for note in notes] == ["triton+while", "triton+graph"]
     assert [record.message for record in caplog.records] == list(notes)
     found = GpuBackend(models, network).decode(*batch, BEAM)
     assert_same_paths(found, ReferenceBackend(models, network).decode(*batch, BEAM), 5e-3)
