@@ -11,6 +11,7 @@ from antiphon import __version__
 from antiphon.cli.flags.chat_model import CHAT_FLAGS
 from antiphon.cli.flags.groups import takes
 from antiphon.cli.flags.service import FILE_FLAGS, MODEL_FLAGS, ApiKey, Url, settings_from
+from antiphon.system.gpus import find_gpus
 from antiphon.system.memory import gigabytes
 from antiphon.system.resources import usable_cores
 from antiphon_kernels.files import cache_dir
@@ -47,15 +48,19 @@ def _report_machine() -> None:
     _line("libraries", ", ".join(map(_version, _LIBRARIES)))
     cores = f"{usable_cores()} of {os.cpu_count()} cores"
     _line("cpu", f"{cores}, {torch.backends.cpu.get_cpu_capability()}")
-    cards = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    gpus = find_gpus()
     why_none = "none found" if torch.version.cuda else "none: this torch is built without CUDA"
-    _line("gpu", ", ".join(cards) or why_none)
-    for index in range(len(cards)):
-        from antiphon_kernels.ctc.gpu import check_device
-
-        path, notes = check_device(f"cuda:{index}")
-        _line(f"  cuda:{index}", "; ".join([f"decodes with {path}", *notes]))
+    _line("gpu", ", ".join(gpu.name for gpu in gpus) or why_none)
+    for gpu in gpus:
+        _line(f"  {gpu.device}", f"not used: {gpu.fault}" if gpu.fault else _decoder(gpu.device))
     _line("cache", cache_dir())
+
+
+def _decoder(device: str) -> str:
+    from antiphon_kernels.ctc.gpu import check_device
+
+    path, notes = check_device(device)
+    return "; ".join([f"decodes with {path}", *notes])
 
 
 def _report_models(status: "Status") -> None:

@@ -22,6 +22,7 @@ class CachingEncoder:
     def __init__(self, recognizer: Recognizer, spec: SpeechSpec) -> None:
         self._recognizer = recognizer
         identity = f"{__version__} {spec.runtime} {_model_version(spec.model)}"
+        identity += spec.target_language or ""
         model_digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
         self._folder = cache_dir() / "encodings" / model_digest
         self._writable = True

@@ -6,6 +6,7 @@ from babel import Locale
 
 from antiphon.errors import InvalidRequest
 from antiphon.link.messages import ModelInfo
+from antiphon.speech.language_codes import short_code
 from antiphon.speech.types import DecodeOptions
 from antiphon_client.types.transcription import DecodingFields
 
@@ -19,9 +20,7 @@ _LANGUAGE_CODES = {name: code for code, name in _LANGUAGE_NAMES.items()}
 def asked_languages(fields: DecodingFields) -> list[str]:
     named = [name.strip().lower() for name in (fields.language or "", *fields.languages)]
     return [
-        _LANGUAGE_CODES.get(name) or name.replace("_", "-").partition("-")[0]
-        for name in named
-        if name not in ("", "auto")
+        _LANGUAGE_CODES.get(name) or short_code(name) for name in named if name not in ("", "auto")
     ]
 
 

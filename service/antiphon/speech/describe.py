@@ -8,7 +8,8 @@ from antiphon.speech.types import SpeechSpec
 
 def describe(name: str, spec: SpeechSpec) -> ModelInfo:
     """From its small files. Raises `StartupError`."""
-    return model_info(name, spec, describe_model(spec.model, spec.trust_remote_code))
+    description = describe_model(spec.model, spec.trust_remote_code, spec.target_language)
+    return model_info(name, spec, description)
 
 
 def model_info(name: str, spec: SpeechSpec, description: ModelDescription) -> ModelInfo:

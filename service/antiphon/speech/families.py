@@ -1,5 +1,7 @@
 """The table of speech model families, and loading a model through it."""
 
+import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -8,12 +10,18 @@ from typing import Any, Protocol
 
 from antiphon.errors import StartupError
 from antiphon.speech.ctc import family as ctc
+from antiphon.speech.language_adapters import choose_adapter
+from antiphon.speech.language_codes import short_code
 from antiphon.speech.recognizer import ModelDescription, Recognizer
 from antiphon.speech.transducer import family as transducer
 from antiphon.speech.types import DEFAULT_SPEECH_MODEL, SpeechSpec
 from antiphon.system.checkpoints import why_not_a_model
+from antiphon.system.gpus import find_gpus, require_usable, usable_devices
+from antiphon.system.model_hub import hub_file
 from antiphon_kernels import Vocabulary
 from antiphon_kernels.files import read_text
+
+log = logging.getLogger(__name__)
 
 
 class SpeechFamily(Protocol):
@@ -35,17 +43,18 @@ def load_recognizer(spec: SpeechSpec) -> Recognizer:
     """Load a model on its first device, or raise `StartupError`."""
     import torch
 
-    gpu_count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    device = _checked_device(spec.devices[0], gpu_count)
+    device = _checked_device(spec.devices[0])
     if spec.threads:
         torch.set_num_threads(spec.threads)
-    description = describe_model(spec.model, spec.trust_remote_code)
+    description = describe_model(spec.model, spec.trust_remote_code, spec.target_language)
     description = replace(description, languages=spec.languages or description.languages)
     with _loading(spec.model):
         return _family_of(spec.model, spec.trust_remote_code)[0].load(spec, description, device)
 
 
-def describe_model(source: str, trust_remote_code: bool = False) -> ModelDescription:
+def describe_model(
+    source: str, trust_remote_code: bool = False, target_language: str | None = None
+) -> ModelDescription:
     """Describe the model at a hub id or in a folder. Loads no weights."""
     from transformers import AutoFeatureExtractor, AutoTokenizer
 
@@ -55,9 +64,13 @@ def describe_model(source: str, trust_remote_code: bool = False) -> ModelDescrip
             part.from_pretrained(source, trust_remote_code=trust_remote_code)
             for part in (AutoTokenizer, AutoFeatureExtractor)
         )
+        adapter = target_language and choose_adapter(source, config, tokenizer, target_language)
         vocab = family.vocabulary(config, tokenizer)
     rate = int(extractor.sampling_rate)
-    return ModelDescription(vocab, rate, _card_languages(source), family.NAME)
+    # MMS's card lists the languages of all its adapters, and only one of those is loaded.
+    loaded = getattr(tokenizer, "target_lang", None)
+    languages = (short_code(loaded),) if loaded else _card_languages(source)
+    return ModelDescription(vocab, rate, languages, family.NAME, language_adapter=adapter or None)
 
 
 def _family_of(source: str, trust_remote_code: bool) -> tuple[SpeechFamily, Any]:
@@ -80,6 +93,10 @@ def _loading(source: str) -> Iterator[None]:
         yield
     except Exception as error:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        if isinstance(error, ImportError) and (
+            needs := re.search(r"requires the (\S+) lib", cause)
+        ):
+            cause = f"it needs a package that is missing: pip install {needs[1].lower()}"
         raise StartupError(f"cannot load the speech model {source!r}: {cause}") from error
 
 
@@ -88,29 +105,34 @@ def _card_languages(source: str) -> tuple[str, ...]:
     if source == DEFAULT_SPEECH_MODEL:
         return ("en",)
     from huggingface_hub import RepoCard
-    from transformers.utils.hub import cached_file
 
     listed: Any = []
+    try:
+        card = Path(source, "README.md") if Path(source).is_dir() else hub_file(source, "README.md")
+    except StartupError as error:
+        log.warning("%s. Set `languages`, or any language is accepted.", error)
+        return ()
     with suppress(Exception):  # a model needs no card, and its header may be any YAML or none
-        if (text := read_text(Path(cached_file(source, "README.md") or ""))).startswith("---"):
+        if card and (text := read_text(card)).startswith("---"):
             listed = RepoCard(text).data.get("language", [])
     names = listed if isinstance(listed, list) else [listed]
     codes = [  # YAML reads Norwegian's `no` as false
-        "no" if name is False else str(name).lower().replace("_", "-").partition("-")[0]
-        for name in names
+        "no" if name is False else short_code(str(name)) for name in names
     ]
     # A list that cannot be read in full must not make a request's language an error.
     return tuple(dict.fromkeys(codes)) if all(len(code) == 2 for code in codes) else ()
 
 
-def _checked_device(name: str, gpu_count: int) -> str:
+def _checked_device(name: str) -> str:
     if name == "auto":
-        return "cuda:0" if gpu_count else "cpu"
+        return next(iter(usable_devices(find_gpus())), "cpu")
     kind, _, index = name.partition(":")
     if kind == "cpu":
         return "cpu"
     if kind != "cuda" or not (index or "0").isdecimal():
         raise StartupError(f"a speech model's device is auto, cpu or cuda:N, not {name!r}")
-    if int(index or 0) >= gpu_count:
-        raise StartupError(f"there is no device {name}: torch finds {gpu_count} CUDA devices here")
-    return f"cuda:{int(index or 0)}"
+    device, gpus = f"cuda:{int(index or 0)}", find_gpus()
+    if int(index or 0) >= len(gpus):
+        raise StartupError(f"there is no device {name}: torch finds {len(gpus)} CUDA devices here")
+    require_usable(device, gpus)
+    return device

@@ -23,6 +23,7 @@ class ModelDescription:
     sample_rate: int
     languages: tuple[str, ...]  # ISO 639-1; empty if the model does not say
     family: str = ""  # its `NAME`
+    language_adapter: str | None = None  # to load in place of the checkpoint's own
 
 
 @dataclass(frozen=True, eq=False)

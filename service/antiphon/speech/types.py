@@ -29,6 +29,7 @@ class SpeechSpec:
     python: str | None = None
     load: Literal["at_start", "on_demand"] = "at_start"
     unload_after_seconds: float | None = None  # of being idle
+    target_language: str | None = None  # whose adapter an MMS model loads; None: its own default
 
     @property
     def default_lm(self) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,11 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import save_file
 
 from antiphon.errors import StartupError
 from antiphon.speech import messages
+from antiphon.speech.describe import describe
 from antiphon.speech.families import describe_model
 from antiphon.speech.service import open_service
 from antiphon.speech.types import SpeechSpec
@@ -127,6 +130,66 @@ def test_byte_level_tokens_are_read_as_text_and_a_named_blank_beats_the_padding_
     transformers.ParakeetFeatureExtractor().save_pretrained(tmp_path)
     vocab = describe_model(str(tmp_path)).vocab
     assert (vocab.spellings, vocab.blank) == (("", "", " the", "é", " "), 0)
+
+
+@pytest.fixture(scope="module")
+def mms(tmp_path_factory):
+    """As facebook/mms-1b-all is laid out: English is built in, and the card lists all languages."""
+    folder = tmp_path_factory.mktemp("mms")
+    settings = {"adapter_attn_dim": 4, "do_stable_layer_norm": True, "feat_extract_norm": "layer"}
+    save_wav2vec2(folder, **settings)
+    letters = {"eng": LETTERS, "fra": [*LETTERS[:5], *"éèçaeiou"]}
+    letters |= dict.fromkeys(["srp-script_latin", "srp-script_cyrillic"], LETTERS)
+    vocabs = {name: {token: i for i, token in enumerate(each)} for name, each in letters.items()}
+    (folder / "vocab.json").write_text(json.dumps(vocabs))
+    tokenizer = transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"), target_lang="eng")
+    tokenizer.save_pretrained(folder)
+    config = transformers.AutoConfig.from_pretrained(folder, vocab_size=len(letters["fra"]))
+    french = transformers.Wav2Vec2ForCTC(config)._get_adapters()
+    weights = {name: torch.randn_like(weight) for name, weight in french.items()}
+    save_file(weights, folder / "adapter.fra.safetensors")
+    (folder / "README.md").write_text("---\nlanguage: [en, fr, sr]\n---\n")
+    return str(folder)
+
+
+def test_mms_knows_only_the_language_whose_adapter_it_loads(mms, noises):
+    assert describe_model(mms).languages == ("en",)
+    spec = SpeechSpec(mms, runtime="torch", vad_filter=False, target_language="fr")
+    service, [events] = served(spec, noises[3:4])
+    assert service.info == describe("tiny", replace(spec, target_language="fra"))
+    assert service.info.languages == ("fr",)
+
+    processor = transformers.Wav2Vec2Processor.from_pretrained(mms)
+    processor.tokenizer.set_target_lang("fra")
+    model = transformers.Wav2Vec2ForCTC.from_pretrained(mms)
+    model.load_adapter("fra")
+    logits = model(**processor(noises[3], sampling_rate=16_000, return_tensors="pt")).logits
+    expected = re.sub("<.*?>", "", processor.decode(logits[0].argmax(-1)))
+    assert text_of(events).lower().split() == expected.split() != []
+
+
+@pytest.mark.parametrize(
+    ("language", "cause"),
+    [("frx", "Did you mean `fra`"), ("sr", "srp-script_cyrillic")],
+)
+def test_a_target_language_that_is_unknown_or_ambiguous_is_refused(mms, language, cause):
+    with pytest.raises(StartupError, match=cause):
+        describe_model(mms, target_language=language)
+
+
+def test_target_language_is_refused_for_a_model_without_adapters(tmp_path):
+    with pytest.raises(StartupError, match="target_language is for models with an adapter"):
+        describe_model(save_wav2vec2(tmp_path), target_language="fr")
+
+
+@pytest.mark.skipif(transformers.utils.is_torchaudio_available(), reason="relies on its absence")
+def test_a_model_that_needs_another_package_names_it(tmp_path):
+    save_parakeet(tmp_path)
+    transformers.AutoConfig.for_model("granite_speech5_ctc").save_pretrained(tmp_path)
+    extractor = {"feature_extractor_type": "GraniteSpeech5FeatureExtractor"}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(extractor))
+    with pytest.raises(StartupError, match=r"pip install torchaudio$"):
+        describe_model(str(tmp_path))
 
 
 def without_head(folder):

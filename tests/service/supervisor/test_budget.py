@@ -59,7 +59,11 @@ def test_a_models_own_processes_divide_the_cores(monkeypatch):
 
 
 def test_cards_are_numbered_as_cuda_sees_them():
-    report = "0, GPU-aaaa, 100\n1, GPU-bbbb, 200\n2, GPU-cccc, [N/A]\n"
+    report = (
+        "0, GPU-aaaa, 100, 580.65.06, 7.5\n1, GPU-bbbb, 200, 580.65.06, 12.0\n"
+        "2, GPU-cccc, [N/A], 580.65.06, 9.0\n3, GPU-dddd, 400, 580.65.06, 6.1\n"
+    )
+    assert visible_cards(report.replace("580.", "550."), None) == {}
     assert visible_cards(report, None) == {"cuda:0": 100 << 20, "cuda:1": 200 << 20}
     assert visible_cards(report, "1,GPU-aa") == {"cuda:0": 200 << 20, "cuda:1": 100 << 20}
     assert visible_cards(report, "") == {}

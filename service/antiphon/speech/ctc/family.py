@@ -39,6 +39,6 @@ def load(spec: SpeechSpec, description: ModelDescription, device: str) -> Recogn
     from antiphon.speech.networks import load_network
     from antiphon.speech.vad import load_vad
 
-    network = load_network(spec.model, spec.trust_remote_code)
+    network = load_network(spec.model, spec.trust_remote_code, description.language_adapter)
     vad = load_vad() if spec.vad_filter else None
     return CtcRecognizer(network, description, spec, device, vad)

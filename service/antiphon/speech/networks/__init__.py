@@ -19,7 +19,9 @@ __all__ = ["Network", "load_network", "wrap"]
 _ONLY_FOR_TRAINING = "masked_spec_embed"
 
 
-def load_network(source: str, trust_remote_code: bool = False) -> Network:
+def load_network(
+    source: str, trust_remote_code: bool = False, language_adapter: str | None = None
+) -> Network:
     """Load a hub id or a folder, in fp32 on the CPU."""
     from transformers import AutoFeatureExtractor, AutoModelForCTC  # takes seconds
 
@@ -31,6 +33,8 @@ def load_network(source: str, trust_remote_code: bool = False) -> Network:
         raise ValueError(
             f"it has no weights for {', '.join(missing[:3])}, so it was not fine-tuned for CTC"
         )
+    if language_adapter:
+        model.load_adapter(language_adapter, use_safetensors=True)
     extractor = AutoFeatureExtractor.from_pretrained(source, trust_remote_code=trust_remote_code)
     return wrap(model, extractor)
 

@@ -24,6 +24,7 @@ from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError, Unavailable
 from antiphon.parallel import Mapping
 from antiphon.parallel.devices import launched_mapping, rank_device
+from antiphon.system.gpus import find_gpus, require_usable, usable_devices
 
 _ALL_THREADS = torch.get_num_threads()  # before any engine has changed it
 
@@ -115,9 +116,20 @@ def _prepare(spec: ChatSpec) -> tuple[RankConfig, ModelWeights]:
 
 
 def _claim_device(spec: ChatSpec, mapping: Mapping) -> torch.device:
-    device = torch.device(rank_device(mapping, spec.devices, torch.cuda.device_count()))
+    device = torch.device(_choose_device(spec.devices, mapping))
     if device.type == "cuda":
         torch.cuda.set_device(device)
     neighbours = min(mapping.gpus_per_node, mapping.world_size)
     torch.set_num_threads(spec.threads or max(_ALL_THREADS // neighbours, 1))
     return device
+
+
+def _choose_device(devices: tuple[str, ...], mapping: Mapping) -> str:
+    gpus = [] if devices == ("cpu",) else find_gpus()
+    if devices:
+        device = rank_device(mapping, devices, len(gpus))
+        require_usable(device, gpus)
+        return device
+    usable = usable_devices(gpus)
+    device = rank_device(mapping, (), len(usable))
+    return device if device == "cpu" else usable[int(device.removeprefix("cuda:"))]
