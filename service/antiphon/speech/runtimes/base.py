@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -21,6 +21,12 @@ class Runtime(Protocol):
 
     def run(self, clips: Sequence[Samples]) -> list[Frames]:
         """Run one batch. No clip is shorter than the network's `min_samples`."""
+
+
+@runtime_checkable
+class DeviceRuntime(Protocol):
+    def run_on_device(self, clips: Sequence[Samples]) -> tuple[torch.Tensor, list[int]]:
+        """[clips, frames, width], padded and left on the device, and each clip's frames."""
 
 
 def padded(clips: Sequence[Samples], multiple: int = 1) -> tuple[Samples, NDArray[np.int64]]:

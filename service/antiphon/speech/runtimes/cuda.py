@@ -181,11 +181,11 @@ class CudaRuntime:
         self._leave_fp16()
         return self.model.run(clips)
 
-    def run_on_device(self, clips: Sequence[Samples]) -> torch.Tensor:
-        """[clips, frames, width], padded. The host reads one flag: whether it is finite."""
+    def run_on_device(self, clips: Sequence[Samples]) -> tuple[torch.Tensor, list[int]]:
+        """The host reads one flag: whether the output is finite."""
         output = self.model.run_on_device(clips)
         if output.isfinite().all():
-            return output
+            return output, self.model.frame_counts(clips).tolist()
         if self.model.precision != "fp16" or not all(np.isfinite(clip).all() for clip in clips):
             raise FloatingPointError("its output holds NaN")
         self._leave_fp16()

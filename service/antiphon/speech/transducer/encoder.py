@@ -11,12 +11,16 @@ from antiphon.speech.networks import Network, parakeet
 from antiphon.speech.networks.weights import Checkpoint, PlainWeights
 from antiphon.speech.recognizer import BatchLimits
 from antiphon.speech.runtimes import Runtime, TorchRuntime, open_cpu_runtime, passed_over
+from antiphon.speech.runtimes.base import DeviceRuntime
+from antiphon.speech.runtimes.heap import trim_heap
 from antiphon.speech.types import SpeechSpec
 
 # On a CPU clips are packed, so padding costs nothing. Short clips gain by sharing one pass over the
 # weights, and past these seconds there is no more to gain.
 _CPU_BATCHES = BatchLimits(rows=8, padded_seconds=24.0, waste=1.0)
 _GPU_BATCHES = BatchLimits(rows=32, padded_seconds=320.0, waste=0.6)
+# Not ONNX, whose export would need several times the model's size in memory.
+_AFTER_INT8 = ("bf16", "int16")
 
 
 class Encoder:
@@ -28,7 +32,6 @@ class Encoder:
         self.hop = network.hop  # samples from one step to the next
         self.min_samples = network.min_samples
         self.batch_limits = batch_limits
-        self._frame_count = network.frame_count
         self._runtime, self._notes = runtime, notes
 
     @property
@@ -53,15 +56,21 @@ class Encoder:
 
         A GPU's runtime leaves the batch on its device, unless it is plain `torch`.
         """
-        steps = [self._frame_count(len(clip)) for clip in clips]
-        if run := getattr(self._runtime, "run_on_device", None):
-            return run(clips), steps
+        if isinstance(self._runtime, DeviceRuntime):
+            return self._runtime.run_on_device(clips)
         encodings = [torch.from_numpy(encoding) for encoding in self.encode(clips)]
+        steps = [len(encoding) for encoding in encodings]
         return torch.nn.utils.rnn.pad_sequence(encodings, batch_first=True), steps
 
 
 def load_encoder(spec: SpeechSpec, device: str) -> Encoder:
     """Load the encoder of a Parakeet TDT or RNN-T model, on the runtime that `spec` asks for."""
+    encoder = _load(spec, device)
+    trim_heap()
+    return encoder
+
+
+def _load(spec: SpeechSpec, device: str) -> Encoder:
     config, extractor = (
         part.from_pretrained(spec.model, trust_remote_code=spec.trust_remote_code)
         for part in (AutoConfig, AutoFeatureExtractor)
@@ -80,8 +89,7 @@ def load_encoder(spec: SpeechSpec, device: str) -> Encoder:
             notes = [passed_over("int8", error, spec.runtime)]
     network = parakeet.Parakeet(config, extractor, PlainWeights(checkpoint.read))
     if device == "cpu":
-        # Not ONNX, whose export would need several times the model's size in memory.
-        runtime, more = open_cpu_runtime(network, "auto" if notes else spec.runtime, auto=["bf16"])
+        runtime, more = open_cpu_runtime(network, "auto" if notes else spec.runtime, _AFTER_INT8)
         return Encoder(network, runtime, notes + more, _CPU_BATCHES)
     if spec.runtime == "torch":
         return Encoder(network, TorchRuntime(network, device), [], _GPU_BATCHES)

@@ -1,8 +1,13 @@
+import gc
+import logging
+
 import numpy as np
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from antiphon.speech.networks import parakeet
+from antiphon.speech.networks.weights import Checkpoint
 from antiphon.speech.runtimes.int8 import matmul
 from antiphon.speech.transducer.encoder import load_encoder
 from antiphon.speech.types import SpeechSpec
@@ -89,6 +94,30 @@ def test_a_device_runs_padded_batches_in_half_precision(folder, noises, monkeypa
     assert encoder.notes[1] == "int16 is not used: it is a runtime for the CPU"
     for found, plain in zip(encoder.encode(noises[:3]), expected, strict=True):
         assert error(found, plain) < 5e-3
+    batch, steps = encoder.encode_on_device(noises[:3])
+    assert (len(batch), steps) == (3, [len(plain) for plain in expected])
+    for row, plain in zip(batch.numpy(), expected, strict=True):
+        assert error(row[: len(plain)], plain) < 5e-3
+    with pytest.raises(FloatingPointError):
+        encoder.encode_on_device([noises[1] * np.nan])
+
+
+@pytest.mark.parametrize(("runtime", "device"), [("bf16", "cpu"), ("auto", "cpu:0")])
+def test_the_fp32_weights_do_not_outlive_a_rounded_copy(runtime, device, folder, monkeypatch):
+    read, matrices = Checkpoint.read, []
+
+    def watched(checkpoint, name):
+        tensor = read(checkpoint, name)
+        if name.endswith("linear1.weight"):
+            matrices.append(StorageWeakRef(tensor.untyped_storage()))
+        return tensor
+
+    monkeypatch.setattr(Checkpoint, "read", watched)
+    monkeypatch.setattr(logging.root.manager, "disable", logging.CRITICAL)  # records hold frames
+    encoder = load(folder, runtime, device)
+    gc.collect()
+    assert "16" in encoder.paths["acoustic"]
+    assert [matrix.expired() for matrix in matrices] == [True] * 4
 
 
 def test_a_checkpoint_in_shards_gives_the_same(folder, tmp_path, noises):

@@ -2,10 +2,15 @@
 
 import logging
 import os
+import subprocess
+import sys
+from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from antiphon.audio import read_audio
 from antiphon.speech.networks import wrap
 from antiphon.speech.runtimes import int8, open_cpu_runtime
 from antiphon.speech.runtimes.int8 import conformer, tile
@@ -86,7 +91,7 @@ def test_a_processor_without_avx2_takes_the_next_runtime(folder, empty_cache, mo
     monkeypatch.setattr(tile, "AVAILABLE", [])
     encoder = load(folder)
     assert encoder.notes[0] == "int8 is not used: the processor has no AVX2 instructions"
-    assert encoder.paths["acoustic"] in ("torch-bf16", "torch-fp32")
+    assert encoder.paths["acoustic"] in ("torch-bf16", "torch-int16", "torch-fp32")
     assert not empty_cache.exists()
 
 
@@ -94,3 +99,31 @@ def test_a_ctc_model_is_told_that_int8_is_not_for_it():
     runtime, notes = open_cpu_runtime(wrap(*tiny_wav2vec2()), "int8")
     assert runtime.paths == {"acoustic": "torch-fp32"}
     assert notes == ["int8 is not used: it is a runtime for transducers"]
+
+
+ENCODE_ELSEWHERE = """
+import sys, numpy
+from antiphon.speech.transducer.encoder import load_encoder
+from antiphon.speech.types import SpeechSpec
+encoder = load_encoder(SpeechSpec(sys.argv[1]), "cpu")
+numpy.save(sys.argv[2], encoder.encode([numpy.load(sys.argv[2])])[0])
+print(encoder.paths["acoustic"])
+"""
+
+
+@pytest.mark.slow
+def test_kernels_compiled_for_avx2_alone_run_this_processors_cache(folder, tmp_path, noises):
+    [expected] = load_int8(folder).encode(noises[:1])
+    np.save(clip := tmp_path / "clip.npy", noises[0])
+    haswell = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    command = [sys.executable, "-c", ENCODE_ELSEWHERE, folder, clip]
+    done = subprocess.run(command, env=os.environ | haswell, capture_output=True, text=True)
+    assert (done.stdout, "of no use" in done.stderr) == ("int8-avx2\n", False), done.stderr
+    assert error(np.load(clip), expected) < 0.03
+
+
+@pytest.mark.slow
+def test_the_real_model_is_within_rounding_on_speech():
+    clips = [read_audio(Path(str(files("antiphon") / "clips" / "walk.flac")), 16_000)]
+    [found] = load_int8("nvidia/parakeet-tdt-0.6b-v3").encode(clips)
+    assert error(found, load("nvidia/parakeet-tdt-0.6b-v3", "torch").encode(clips)[0]) < 0.06

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from antiphon.speech.runtimes.memory import ArrayMemory
+from antiphon.speech.runtimes.array_memory import ArrayMemory
 from antiphon_kernels.llvm import I32, I64, declare, prefetch
 
 HAS_AVX2 = bool(binding.get_host_cpu_features().get("avx2"))

@@ -9,6 +9,7 @@ from antiphon.speech.networks.parakeet import Parakeet
 from antiphon.speech.networks.weights import Checkpoint, PlainWeights, StreamedWeights
 from antiphon.speech.runtimes.base import check_output, probe_clips
 from antiphon.speech.runtimes.eager import TorchRuntime
+from antiphon.speech.runtimes.heap import trim_heap
 from antiphon.speech.runtimes.int8 import matmul, tile
 from antiphon.speech.runtimes.int8.cache import Tensors, open_cached
 from antiphon.speech.runtimes.int8.conformer import Int8Conformer
@@ -16,7 +17,7 @@ from antiphon.speech.runtimes.int8.weights import Int8Weights
 
 logger = logging.getLogger(__name__)
 
-_TOLERANCE = 0.1  # for `check_output`
+_TOLERANCE = 0.15  # for `check_output`. Rounding alone moves Parakeet TDT's by 0.02 to 0.05.
 _REPORTS = 5  # of progress, over one conversion
 
 
@@ -36,6 +37,7 @@ def open_int8(config: Any, extractor: Any, checkpoint: Checkpoint) -> tuple[Int8
         logger.info("converting the encoder's weights to int8")
         tensors: Tensors = {}
         Int8Runtime(config, extractor, Int8Weights(_reporting(checkpoint), tensors))
+        trim_heap()
         plain = TorchRuntime(Parakeet(config, extractor, StreamedWeights(checkpoint.read)))
         for index, output in enumerate(plain.run(probe_clips(plain.network.hop))):
             tensors[f"probe:{index}"] = torch.tensor(output)
@@ -73,6 +75,7 @@ def _reporting(checkpoint: Checkpoint) -> PlainWeights:
         before = _REPORTS * len(waiting) // count
         waiting.discard(name)
         if (after := _REPORTS * len(waiting) // count) < before < _REPORTS:
+            trim_heap()
             logger.info(
                 "converted %d%% of the encoder's weights", 100 - 100 * (after + 1) // _REPORTS
             )

@@ -14,9 +14,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from antiphon.speech.runtimes.array_memory import ArrayMemory
 from antiphon.speech.runtimes.int8.quantize import HEADER_WORDS
 from antiphon.speech.runtimes.int8.tile import FEATURES, PANEL, write_sums
-from antiphon.speech.runtimes.memory import ArrayMemory
 from antiphon_kernels.llvm import I32, I64, declare
 
 _HEIGHT, DEPTH = 16, 64  # of a register, in rows and in bytes

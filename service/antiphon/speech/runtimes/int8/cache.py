@@ -12,6 +12,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
+from antiphon.speech.runtimes.heap import trim_heap
 from antiphon_kernels.files import atomic_write, cache_dir
 
 logger = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ def open_cached(
             return use(tensors), [note]
         logger.info("later starts will read the int8 weights from %s", path)
         tensors.clear()
+        trim_heap()
         return use(_read(path, stamp)), []
 
 

@@ -22,8 +22,8 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from antiphon.speech.runtimes.array_memory import ArrayMemory
 from antiphon.speech.runtimes.int8.quantize import GROUP, HEADER_WORDS
-from antiphon.speech.runtimes.memory import ArrayMemory
 from antiphon_kernels.llvm import I32, I64, declare
 
 ROWS, PANEL = 6, 16
