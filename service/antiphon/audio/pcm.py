@@ -34,6 +34,17 @@ def _a_law() -> Samples:
 _G711 = {"audio/pcmu": _mu_law(), "audio/pcma": _a_law()}
 
 
+def check_is_raw(data: bytes) -> None:
+    for name, (offset, signature) in _CONTAINERS.items():
+        if data.startswith(signature, offset):
+            raise InvalidRequest(
+                f"this is the start of a {name} file, but a live stream takes raw samples: "
+                "audio/pcm (16-bit, mono, little-endian), audio/pcmu or audio/pcma",
+                param="audio",
+                code="invalid_audio_format",
+            )
+
+
 class PcmDecoder:
     """Fed slices of any size, even ones that split a sample, and flushed at a commit."""
 
@@ -42,14 +53,6 @@ class PcmDecoder:
         self._half_sample = b""
 
     def feed(self, data: bytes, audio_format: AudioFormat) -> Samples:
-        for name, (offset, signature) in _CONTAINERS.items():
-            if data.startswith(signature, offset):
-                raise InvalidRequest(
-                    f"this is the start of a {name} file, but a live stream takes raw samples: "
-                    "audio/pcm (16-bit, mono, little-endian), audio/pcmu or audio/pcma",
-                    param="audio",
-                    code="invalid_audio_format",
-                )
         if audio_format.type in _G711:
             return self._resampler.feed(_G711[audio_format.type][np.frombuffer(data, "u1")], 8000)
         data = self._half_sample + data

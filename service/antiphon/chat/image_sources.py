@@ -3,6 +3,7 @@
 import asyncio
 import binascii
 import os
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from antiphon.chat.types import MOST_IMAGE_PIXELS
 from antiphon.errors import InvalidRequest, TooLarge
 
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
+# Unquoting takes 50 bytes for each escape, so it goes by pieces that split none.
+_URL_PIECE = re.compile(r".{1,65536}[^%]{0,2}", re.DOTALL)
 _HEADERS = {"Accept": "image/*", "Accept-Encoding": "identity", "User-Agent": "antiphon"}
 
 
@@ -64,7 +67,7 @@ def from_data_url(url: str) -> bytes:
     header, comma, payload = url.partition(",")
     if not comma:
         raise InvalidRequest("A data URL has the form data:image/png;base64,DATA.")
-    data = unquote_to_bytes(payload)
+    data = b"".join(unquote_to_bytes(piece[0]) for piece in _URL_PIECE.finditer(payload))
     return from_base64(data) if header.lower().endswith(";base64") else data
 
 

@@ -95,6 +95,12 @@ class Limits(_SettingsTable, env_prefix="ANTIPHON_LIMITS_"):
     json_bytes: Size = ByteSize(32 * MIB)
     json_depth: int = Field(default=64, ge=8, le=190)
     json_values: PositiveInt = 2_000_000
+    json_objects: PositiveInt = 200_000
+    list_items: PositiveInt = 50_000
+    messages: PositiveInt = 10_000
+    buffer_bytes: Size | None = None  # for the bodies of all requests together, in memory
+    spool_bytes: Size | None = None  # likewise on disk
+    connections: int = Field(default=2048, ge=16)
     socket_message_bytes: Size = ByteSize(24 * MIB)
     keywords: PositiveInt = 20_000
     keyword_length: PositiveInt = 200
@@ -114,6 +120,14 @@ class Limits(_SettingsTable, env_prefix="ANTIPHON_LIMITS_"):
     requests_per_minute: PositiveInt | None = None  # for each key
     idle_stream_seconds: PositiveFloat = 300
     stall_seconds: PositiveFloat = 60
+
+    @property
+    def buffer_total(self) -> int:
+        return self.buffer_bytes or max(GIB, 16 * self.json_bytes, 16 * self.socket_message_bytes)
+
+    @property
+    def spool_total(self) -> int:
+        return self.spool_bytes or max(16 * GIB, 4 * self.audio_bytes, 4 * self.lm_bytes)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,10 @@ from antiphon.gateway import status_routes as overview
 from antiphon.gateway.chat import routes as chat
 from antiphon.gateway.chat import socket as chat_socket
 from antiphon.gateway.http.access import AccessControl
+from antiphon.gateway.http.accounting import ResourceAccounting
 from antiphon.gateway.http.disconnects import CancelOnDisconnect
 from antiphon.gateway.http.error_responses import handle_error
+from antiphon.gateway.http.redirects import RelativeRedirects
 from antiphon.gateway.http.request_tracking import RequestTracker
 from antiphon.gateway.lms import routes as lms
 from antiphon.gateway.realtime import socket as realtime
@@ -38,7 +40,9 @@ def create_app(gateway: GatewayState) -> FastAPI:
         metrics.declare_routes(path for path in paths if path.startswith("/v1/"))
     for kind in (AntiphonError, HTTPException):
         app.add_exception_handler(kind, handle_error)
-    app.add_middleware(CancelOnDisconnect, stall_seconds=gateway.limits.stall_seconds)
+    app.add_middleware(RelativeRedirects)
+    app.add_middleware(CancelOnDisconnect)
+    app.add_middleware(ResourceAccounting, resources=gateway.resources)
     app.add_middleware(AccessControl, settings=gateway.settings)
     if origins := gateway.settings.http.allowed_origins:
         app.add_middleware(

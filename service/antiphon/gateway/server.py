@@ -5,15 +5,14 @@ import ipaddress
 import logging
 import secrets
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
-
-import uvicorn
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing, suppress
 
 from antiphon.config import Settings
 from antiphon.errors import AntiphonError, StartupError, Unavailable
 from antiphon.gateway import metrics
 from antiphon.gateway.app import create_app
+from antiphon.gateway.http.server import BACKLOG, HttpServer
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.workers.listener import WorkerListener
 from antiphon.gateway.workers.served_model import ServedModel
@@ -26,12 +25,6 @@ from antiphon_client.types.transcription import DecodingFields
 log = logging.getLogger(__name__)
 
 
-class _HttpServer(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # signals belong to the command, which also has workers to stop
-
-
 class GatewayServer:
     """The gateway and, with `supervise`, the workers of every configured model."""
 
@@ -42,21 +35,8 @@ class GatewayServer:
         host, port = self._http_socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self._impatient = asyncio.Event()
-        self._http = _HttpServer(
-            uvicorn.Config(
-                create_app(self._gateway),
-                lifespan="off",
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                ws_max_size=settings.limits.socket_message_bytes,
-                ws_per_message_deflate=False,
-                # A live stream that is held back cannot answer pings; idle ones have a limit.
-                ws_ping_timeout=None,
-                timeout_keep_alive=75,  # longer than clients keep an idle connection
-                timeout_graceful_shutdown=1,
-            )
-        )
+        connections = self._gateway.resources.connections
+        self._http = HttpServer(create_app(self._gateway), settings.limits, connections)
 
     async def run(self, once_started: Callable[[], Awaitable[None]] | None = None) -> None:
         """Serve until `stop`. Raises `StartupError` if a model or an LM cannot be loaded.
@@ -208,7 +188,7 @@ def _listen(settings: Settings) -> socket.socket:
                 f"{host} can be reached from other machines, and no API key is set: "
                 "set ANTIPHON_API_KEY, or pass --allow-unauthenticated"
             )
-        listener = socket.create_server(address, family=family, backlog=2048)
+        listener = socket.create_server(address, family=family, backlog=BACKLOG)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (while")[0]
         raise StartupError(f"cannot listen on {host}:{port}: {cause}") from error

@@ -11,6 +11,7 @@ from starlette.requests import HTTPConnection
 from antiphon.config import Settings
 from antiphon.gateway.http.request_tracking import DrainState
 from antiphon.gateway.languages import asked_languages
+from antiphon.gateway.resources.accounts import GatewayResources
 from antiphon.gateway.workers.catalog import ModelCatalog, Route
 from antiphon.gateway.workers.load import Quota
 from antiphon.gateway.workers.replica import Replica
@@ -18,7 +19,8 @@ from antiphon.gateway.workers.speech_router import SpeechRouter
 from antiphon.speech.messages import LmInfo, PrepareLm
 from antiphon.speech.types import NO_LM
 from antiphon.stored_lms.registry import LmRegistry, LmVersion
-from antiphon.system.fair_share import FairSemaphore
+from antiphon.system.fair_share import FairSemaphore, FairThreads
+from antiphon.system.resources import usable_cores
 from antiphon_client.types.transcription import DecodingFields
 
 
@@ -26,10 +28,12 @@ class GatewayState:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.limits = settings.limits
+        self.resources = GatewayResources(settings.limits)
         self.catalog = ModelCatalog(settings)
         self.lms = LmRegistry(settings)
         self.router = SpeechRouter(self.lms)
         self.drain = DrainState()
+        self.audio_threads = FairThreads("audio", usable_cores() + 2)  # that decode files
         self._bodies_arriving = Quota("requests are being uploaded (limits.queued_requests)")
         # One large build at a time, for the memory that each takes, and one small one beside it.
         self.lm_builds = FairSemaphore(1, size_classes=(4 << 20,))

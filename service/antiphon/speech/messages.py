@@ -40,7 +40,7 @@ class ConfigureStream(LinkMessage, frozen=True):
 
 
 class CommitAudio(LinkMessage, frozen=True):
-    pass
+    event_id: str | None = None  # the caller's, which a rejection gives back
 
 
 class ClearAudio(LinkMessage, frozen=True):
@@ -84,6 +84,7 @@ class InputRejected(LinkMessage, frozen=True):
 
     message: str
     code: str
+    event_id: str | None = None
 
 
 class TurnEvent(LinkMessage, frozen=True):

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import time
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
@@ -19,8 +20,8 @@ class _TextFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         request = f" [{request_id.get()}]" if request_id.get() else ""
-        time = self.formatTime(record, "%H:%M:%S")
-        return f"{time} {record.levelname:<7} {self._process}{request}: {super().format(record)}"
+        clock = self.formatTime(record, "%H:%M:%S")
+        return f"{clock} {record.levelname:<7} {self._process}{request}: {super().format(record)}"
 
 
 class _JsonFormatter(_TextFormatter):
@@ -46,6 +47,25 @@ class _LibraryLogger(logging.Logger):
 
     def addHandler(self, hdlr: logging.Handler) -> None:
         pass
+
+
+class RepeatFilter(logging.Filter):
+    """Lets each line that begins in one of these ways through once a minute, with no traceback."""
+
+    def __init__(self, *beginnings: str) -> None:
+        super().__init__()
+        self._beginnings = beginnings
+        self._quiet_until: dict[str, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        line = str(record.msg).partition("\n")[0]
+        if not line.startswith(self._beginnings):
+            return True
+        if (now := time.monotonic()) < self._quiet_until.get(line, now):
+            return False
+        self._quiet_until[line] = now + 60
+        record.msg, record.exc_info = line, None
+        return True
 
 
 def configure_logging(process: str, level: str = "info", form: str = "text") -> None:

@@ -88,7 +88,8 @@ def _words_by_segment(result: VerboseTranscription) -> Iterator[list[Word]]:
 def _split(words: Phrase) -> Iterator[Phrase]:
     """Halve at the longest pause near the middle until each part fits."""
     brief = words[-1].end - words[0].start <= LONGEST_SECONDS
-    if len(words) == 1 or (brief and max(map(len, _lines(words))) <= LINE_LENGTH):
+    may_fit = brief and sum(len(word.word.strip()) for word in words) <= 4 * LINE_LENGTH
+    if len(words) == 1 or (may_fit and max(map(len, _lines(words))) <= LINE_LENGTH):
         yield words
         return
     pauses = [after.start - before.end for before, after in pairwise(words)]

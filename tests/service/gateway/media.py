@@ -1,6 +1,8 @@
 """Makes small audio files."""
 
+import base64
 import io
+import json
 from importlib.resources import files
 
 import av
@@ -61,3 +63,9 @@ def with_tracks(*tracks, container="matroska", default=0):
             frame.sample_rate, frame.pts = 16_000, 0
             output.mux(stream.encode(frame) + stream.encode(None))
     return file.getvalue()
+
+
+def send_silence(live, seconds):
+    audio = base64.b64encode(bytes(48_000)).decode()
+    for _ in range(seconds):
+        live.send(json.dumps({"type": "input_audio_buffer.append", "audio": audio}))

@@ -17,7 +17,7 @@ from antiphon.chat.types import ChatDelta
 from antiphon.speech import messages as m
 from antiphon_client import ApiError, Client
 from tests.service.gateway.chat_scripts import DONE, QUESTION, says, stalls_after_a_word
-from tests.service.gateway.media import sndfile, tone
+from tests.service.gateway.media import send_silence, sndfile, tone
 from tests.service.running import wait_for
 from tests.service.scripted import ScriptedWorker, start_gateway
 
@@ -124,11 +124,18 @@ def test_a_draining_worker_finishes_its_work_and_gets_no_more(gateway):
         assert leaving.outcome.result(30) is None
 
 
-def test_sigterm_finishes_what_is_in_flight_and_gives_up_on_the_rest_with_an_error():
+def test_sigterm_finishes_requests_and_accepted_audio_and_gives_up_on_the_rest_with_an_error():
     async def finishes_the_utterance(job, inputs):
-        async for _ in inputs:
-            yield m.StreamConfigured()
-        yield m.ItemCompleted(0, (), 1)
+        await anext(inputs)
+        yield m.StreamConfigured()
+        await asyncio.to_thread(release.wait, 60)
+        samples = sum([len(piece.samples) // 4 async for piece in inputs])
+        yield m.ItemCompleted(0, (), samples / 16_000)
+
+    async def falls_behind(job, inputs):
+        await anext(inputs)
+        yield m.StreamConfigured()
+        await asyncio.Future()
 
     release = threading.Event()
     with start_gateway("drain_seconds = 3") as server:
@@ -136,17 +143,28 @@ def test_sigterm_finishes_what_is_in_flight_and_gives_up_on_the_rest_with_an_err
             ScriptedWorker(server, "slow", "chat", waits_for(release)).__enter__(),
             ScriptedWorker(server, "stuck", "chat", stalls_after_a_word).__enter__(),
             ScriptedWorker(server, "ear", "speech", finishes_the_utterance).__enter__(),
+            ScriptedWorker(server, "behind", "speech", falls_behind).__enter__(),
         ]
         slow, stuck = (Client(server.url).chat_stream("Hi", model=m) for m in ("slow", "stuck"))
-        with connect(f"{server.socket_url}/v1/realtime", proxy=None) as live:
-            next(slow), next(stuck), live.recv(30)
+        with (
+            connect(f"{server.socket_url}/v1/realtime?model=ear", proxy=None) as live,
+            connect(f"{server.socket_url}/v1/realtime?model=behind", proxy=None) as late,
+        ):
+            next(slow), next(stuck)
+            for stream in (live, late):
+                stream.recv(30)
+                send_silence(stream, 100)
+                assert stream.ping().wait(10)
             server.process.send_signal(signal.SIGTERM)
             wait_for(lambda: server.http.get("/ready").status_code == 503)
             refusal = server.http.post("/v1/chat/completions", json=QUESTION).json()
             release.set()
-            kinds = [json.loads(live.recv(30))["type"].rpartition(".")[2] for _ in range(3)]
-        assert refusal["error"]["code"] == "shutting_down"
-        assert kinds == ["completed", "done", "error"]
+            completed, _, ending = [json.loads(live.recv(30)) for _ in range(3)]
+            cut_off = json.loads(late.recv(30))["error"]
+        assert refusal["error"]["code"] == cut_off["code"] == "shutting_down"
+        assert completed["usage"]["seconds"] == 100
+        assert ending["error"]["message"] == "the service is shutting down"
+        assert "100.0 seconds of audio were not transcribed" in cut_off["message"]
         assert list(slow)[-1].usage
         with pytest.raises(ApiError, match="shutting down"):
             list(stuck)

@@ -14,7 +14,7 @@ import soundfile
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from tests.service.gateway.chat_scripts import says
+from tests.service.gateway.chat_scripts import never_answers, says
 from tests.service.gateway.media import sndfile, tone
 from tests.service.scripted import ScriptedWorker, start_gateway
 
@@ -84,9 +84,50 @@ def test_json_that_would_swell_in_memory_is_refused(capped, field, setting):
     assert f"limits.{setting}" in refusal(capped.http.post(CHAT, content=b'{"a":%b}' % field))
 
 
-def test_a_million_bad_items_are_refused_at_the_first(capped):
-    body = json.dumps({"messages": [1] * 1_500_000})
+def test_many_bad_items_are_refused_at_the_first(capped):
+    body = json.dumps({"messages": [1] * 10_000})
     assert refusal(capped.http.post(CHAT, content=body)).startswith("messages[0]")
+
+
+HI, WORD = {"role": "user", "content": "Hi"}, {"word": "a", "start": 0, "end": 1}
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "words"),
+    [
+        (CHAT, {"messages": [HI] * 500_000}, "(limits.json_objects)"),
+        ("/v1/subtitles", {"phrases": [[WORD] * 100] * 3000}, "(limits.json_objects)"),
+        ("/v1/subtitles", {"phrases": [[WORD | {"word": "a " * 501}]]}, "1,000 characters"),
+        (CHAT, {"messages": [HI] * 10_001}, "10,000 allowed (limits.messages)"),
+        (CHAT, {"messages": [HI | {"content": [0] * 50_001}]}, "messages[0].content: 50,001 items"),
+        (CHAT, {"logit_bias": dict.fromkeys(range(50_001), 1)}, "(limits.list_items)"),
+        (CHAT, {"transcription": {"keywords": ["a"] * 50_001}}, "(limits.keywords)"),
+        ("/v1/completions", {"prompt": ["a"] * 50_001}, "(limits.list_items)"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_long_lists_are_refused_by_their_limit(capped, route, body, words):
+    assert words in refusal(capped.http.post(route, json=body))
+
+
+def test_a_long_list_on_a_socket_is_refused_under_its_own_id(capped):
+    with connect(f"{capped.socket_url}/v1/chat/ws", proxy=None) as chat:
+        chat.send(json.dumps({"type": "request", "id": "a", "body": {"messages": [HI] * 10_001}}))
+        answer = json.loads(chat.recv(30))
+    assert (answer["id"], answer["error"]["param"]) == ("a", "messages")
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        (CHAT, {"messages": [HI] * 10_000}),
+        (CHAT, {"messages": [HI | {"content": '[{"a",\\' * 700_000}]}),
+        ("/v1/completions", {"prompt": [7] * 200_000}),
+    ],
+    ids=["messages", "marks in a text", "token ids"],
+)
+def test_large_requests_that_people_send_are_answered(capped, route, body):
+    assert capped.http.post(route, json=body).status_code == 200
 
 
 @pytest.mark.parametrize(
@@ -122,10 +163,14 @@ def test_a_compressed_lm_that_unpacks_beyond_memory_is_refused(capped):
     assert "limits.lm_bytes" in refusal(capped.http.put("/v1/lms/bomb", content=member * 500))
 
 
-def test_a_socket_message_beyond_the_limit_closes_the_socket_with_the_reason(capped):
-    with connect(f"{capped.socket_url}/v1/chat/ws", proxy=None) as chat:
+@pytest.mark.parametrize("route", ["/v1/chat/ws", "/v1/realtime"])
+@pytest.mark.parametrize("pieces", [1, 40])
+def test_a_socket_message_beyond_the_limit_closes_the_socket_with_1009(gateway, route, pieces):
+    with (
+        ScriptedWorker(gateway, "deaf", "speech", never_answers),
+        connect(f"{gateway.socket_url}{route}", proxy=None) as connection,
+    ):
         with pytest.raises(ConnectionClosed) as closed:
-            chat.send("x" * 25 * MIB)
-            chat.recv(30)
-        assert closed.value.rcvd is None or closed.value.rcvd.code == 1009
-    assert capped.http.get("/health").is_success
+            connection.send(["x" * (20 * MIB // pieces)] * pieces)
+            connection.recv(30)
+        assert closed.value.rcvd.code == 1009

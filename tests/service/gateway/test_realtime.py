@@ -12,8 +12,11 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from antiphon.config import Limits
 from antiphon.gateway.realtime.backlog import MessageBacklog
+from antiphon.gateway.resources.accounts import Account, GatewayResources
 from antiphon.speech import messages as m
+from tests.service.gateway.media import send_silence
 from tests.service.running import wait_for
 from tests.service.scripted import ScriptedWorker
 
@@ -37,7 +40,7 @@ def receive(socket):
 
 def update(socket, **transcription):
     session = {"audio": {"input": {"transcription": transcription}}}
-    socket.send(json.dumps({"type": "session.update", "session": session}))
+    socket.send(json.dumps({"type": "session.update", "session": session, "event_id": "update"}))
     return receive(socket)
 
 
@@ -107,11 +110,16 @@ def test_pings_are_answered_while_the_worker_holds_audio_back_and_none_is_lost(g
     assert np.concatenate(heard).astype("<i2").tobytes() == pcm
 
 
-@pytest.mark.parametrize("disk_is_full", [False, True])
-def test_a_full_backlog_makes_its_sender_wait_and_keeps_the_order(monkeypatch, disk_is_full):
-    if disk_is_full:
+def new_backlog(most_bytes, resources=None):
+    return MessageBacklog(most_bytes, Account(resources or GatewayResources(Limits()), "caller"))
+
+
+@pytest.mark.parametrize("full", ["stream", "disk", "budget"])
+def test_a_full_backlog_makes_its_sender_wait_and_keeps_the_order(monkeypatch, full):
+    if full == "disk":
         monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: open("/dev/full", "r+b", 0))  # noqa: PTH123, SIM115
-    messages, sent = [bytes([n]) * (n % 3 << 18) for n in range(40)], []
+    resources = GatewayResources(Limits(spool_bytes=3 << 20 if full == "budget" else None))
+    messages, sent = [bytes([n]) * (n % 3 << 18) for n in range(40)] + [bytes(5 << 20)], []
 
     async def main():
         async def send():
@@ -119,15 +127,72 @@ def test_a_full_backlog_makes_its_sender_wait_and_keeps_the_order(monkeypatch, d
                 await backlog.put(message)
                 sent.append(message)
 
-        backlog = MessageBacklog(2 << 20)
+        backlog = new_backlog(2 << 20 if full == "stream" else 1 << 30, resources)
         sending = asyncio.create_task(send())
         await asyncio.sleep(0)
-        assert 1 << 20 <= sum(map(len, sent)) <= (2 << 20 if disk_is_full else 4 << 20)
+        assert 1 << 19 <= sum(map(len, sent)) <= (1 << 20 if full == "disk" else 4 << 20)
         assert [await backlog.get() for _ in messages] == messages
         await sending
         backlog.close()
 
     asyncio.run(main())
+    assert (resources.memory.used, resources.disk.used) == (0, 0)
+
+
+def test_a_stream_that_stays_behind_never_waits_and_holds_little_of_the_disk():
+    resources = GatewayResources(Limits())
+
+    async def main():
+        backlog = new_backlog(8 << 20, resources)
+        for number in range(250):
+            await asyncio.wait_for(backlog.put(bytes([number]) * (1 << 17)), 5)
+            if number >= 16:
+                assert await backlog.get() == bytes([number - 16]) * (1 << 17)
+            assert resources.disk.used < 5 << 20
+        backlog.close()
+
+    asyncio.run(main())
+
+
+def test_an_error_carries_the_id_of_its_own_event(gateway):
+    async def answers_late(job, inputs):
+        await anext(inputs)
+        yield m.StreamConfigured()
+        empty, _, _ = [await anext(inputs) for _ in range(3)]
+        yield m.InputRejected("empty", "input_audio_buffer_commit_empty", empty.event_id)
+        await asyncio.Future()
+
+    with (
+        ScriptedWorker(gateway, "late", "speech", answers_late, sample_rate=24_000),
+        live(gateway, "late") as socket,
+    ):
+        for kind, name in (("commit", "empty"), ("append", "audio"), ("commit", "good")):
+            event = {"type": f"input_audio_buffer.{kind}", "event_id": name, "audio": "AAAA"}
+            socket.send(json.dumps(event))
+        assert receive(socket)["error"]["event_id"] == "empty"
+
+
+def test_a_stream_that_loses_its_worker_says_what_was_not_transcribed(gateway):
+    async def hears_one_utterance(job, inputs):
+        await anext(inputs)
+        yield m.StreamConfigured()
+        await anext(inputs)
+        yield m.TurnEvent(0, "committed", 1.0)
+        yield m.ItemCompleted(0, (), 1)
+        await asyncio.Future()
+
+    with (
+        ScriptedWorker(gateway, "brief", "speech", hears_one_utterance) as worker,
+        live(gateway, "brief") as socket,
+    ):
+        send_silence(socket, 60)
+        assert socket.ping().wait(10)
+        while receive(socket)["type"] != "conversation.item.done":
+            pass
+        worker.leave()
+        assert receive(socket)["error"]["message"].endswith(
+            "59.0 seconds of audio were not transcribed: all that came after the first 1.0 seconds"
+        )
 
 
 def test_an_update_applies_whole_or_not_at_all(gateway, ear):
@@ -156,7 +221,8 @@ def test_a_url_with_a_model_that_clients_commit_for_detects_no_turns(gateway, ea
 def test_naming_another_model_moves_the_stream_to_its_worker(gateway, ear):
     with ScriptedWorker(gateway, "other", "speech", agrees) as other, live(gateway) as socket:
         assert update(socket, model="nobody")["error"]["code"] == "model_not_found"
-        assert update(socket, model="other", prompt="decline this")["error"]["code"] == "refused"
+        error = update(socket, model="other", prompt="decline this")["error"]
+        assert (error["code"], error["event_id"]) == ("refused", "update")
         session = update(socket, beam_size=2)["session"]["audio"]["input"]["transcription"]
         assert (session["model"], session["prompt"], session["beam_size"]) == ("ear", None, 2)
         assert update(socket, model="other")["type"] == "session.updated"

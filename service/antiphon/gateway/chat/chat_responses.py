@@ -9,6 +9,7 @@ from antiphon.chat.types import ChatDelta, ToolCallDelta
 from antiphon.gateway.chat.generation import ChatGeneration
 from antiphon.gateway.chat.message_parts import MessageConverter
 from antiphon.gateway.chat.requests import chat_request
+from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
 from antiphon_client.types import answer as wire
 from antiphon_client.types.chat import ChatCompletionRequest, FunctionCall, ToolCall
@@ -18,15 +19,14 @@ async def chat_completion(
     body: ChatCompletionRequest, gateway: GatewayState
 ) -> wire.ChatCompletion:
     answer, transcripts = await _begin(body, gateway)
-    choices = [
-        wire.Choice(
+    choices = await answer.collected(
+        lambda whole: wire.Choice(
             index=whole.index,
             message=_message(whole),
             logprobs=_logprobs(whole) if answer.wants_logprobs else None,
             finish_reason=whole.finish_reason or "stop",
         )
-        for whole in await answer.collected()
-    ]
+    )
     return wire.ChatCompletion(
         **answer.header, choices=choices, usage=answer.usage, transcripts=transcripts
     )
@@ -55,7 +55,8 @@ async def chat_chunks(
 async def _begin(
     body: ChatCompletionRequest, gateway: GatewayState
 ) -> tuple[ChatGeneration, list[wire.Heard] | None]:
-    request, converter = chat_request(body), MessageConverter(body, gateway)
+    request = await current_account().run(lambda: chat_request(body))
+    converter = MessageConverter(body, gateway)
     request = replace(request, messages=await converter.messages())
     return ChatGeneration(
         body, [request], gateway.catalog, "chatcmpl"

@@ -9,6 +9,7 @@ from antiphon.chat.types import ChatDelta
 from antiphon.gateway.chat.chat_responses import token_text
 from antiphon.gateway.chat.generation import ChatGeneration
 from antiphon.gateway.chat.requests import completion_requests
+from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.workers.catalog import ModelCatalog
 from antiphon_client.types import completion as wire
 
@@ -27,15 +28,15 @@ class _TextOffsets:
 
 
 async def completion(body: wire.CompletionRequest, catalog: ModelCatalog) -> wire.Completion:
-    answer = ChatGeneration(body, completion_requests(body), catalog, "cmpl")
-    choices = [_choice(whole, answer, _TextOffsets()) for whole in await answer.collected()]
+    answer = await _begin(body, catalog)
+    choices = await answer.collected(lambda whole: _choice(whole, answer, _TextOffsets()))
     return wire.Completion(**answer.header, choices=choices, usage=answer.usage)
 
 
 async def completion_chunks(
     body: wire.CompletionRequest, catalog: ModelCatalog
 ) -> AsyncGenerator[wire.Completion, None]:
-    answer = ChatGeneration(body, completion_requests(body), catalog, "cmpl")
+    answer = await _begin(body, catalog)
     offsets: dict[int, _TextOffsets] = defaultdict(_TextOffsets)
     async with aclosing(answer.deltas()) as deltas:
         async for delta in deltas:
@@ -43,6 +44,11 @@ async def completion_chunks(
             yield wire.Completion(**answer.header, choices=[choice])
     if answer.wants_usage_chunk:
         yield wire.Completion(**answer.header, choices=[], usage=answer.usage)
+
+
+async def _begin(body: wire.CompletionRequest, catalog: ModelCatalog) -> ChatGeneration:
+    requests = await current_account().run(lambda: completion_requests(body))
+    return ChatGeneration(body, requests, catalog, "cmpl")
 
 
 def _choice(

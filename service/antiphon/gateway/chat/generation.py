@@ -3,10 +3,10 @@
 import secrets
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AsyncExitStack
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -15,9 +15,15 @@ from antiphon.chat.types import ChatDelta, ChatRequest, join_deltas
 from antiphon.errors import InvalidRequest
 from antiphon.gateway import metrics
 from antiphon.gateway.identity import caller_label
+from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.workers.catalog import ModelCatalog
 from antiphon.gateway.workers.load import Load
 from antiphon_client.types.generation import GenerationFields, PromptTokensDetails, Usage
+
+Choice = TypeVar("Choice")
+
+# The memory that a plain response takes for each delta, and for each token that it gives odds for.
+_DELTA_BYTES, _LOGPROB_BYTES = 300, 1100
 
 
 class ChatGeneration:
@@ -60,7 +66,7 @@ class ChatGeneration:
     async def deltas(self) -> AsyncGenerator[ChatDelta, None]:
         """All requests start at once, and their deltas are taken in turn."""
         async with AsyncExitStack() as stack:
-            content = _encoded(self._requests)
+            content = await current_account().run(lambda: _encoded(self._requests))
             serving = self._catalog.serving("chat", self._asked_for)
             self._model = await stack.enter_async_context(serving)
             self.header["model"] = self._adapter or self._model.name
@@ -80,12 +86,18 @@ class ChatGeneration:
                     else:
                         del running[first_index]
 
-    async def collected(self) -> list[ChatDelta]:
-        """The stream joined up: one delta for each choice, in order."""
+    async def collected(self, to_choice: Callable[[ChatDelta], Choice]) -> list[Choice]:
+        """The stream joined up: each choice from one whole delta, in order."""
+        account = current_account()
         pieces: dict[int, list[ChatDelta]] = {}
-        async for delta in self.deltas():
-            pieces.setdefault(delta.index, []).append(delta)
-        return [join_deltas(deltas) for _, deltas in sorted(pieces.items())]
+        async with aclosing(self.deltas()) as deltas:
+            async for delta in deltas:
+                odds = sum(1 + len(entry.top) for entry in delta.logprobs)
+                account.memory.add(_DELTA_BYTES + _LOGPROB_BYTES * odds + 4 * len(delta.content))
+                pieces.setdefault(delta.index, []).append(delta)
+        return await account.run(
+            lambda: [to_choice(join_deltas(pieces[n])) for n in sorted(pieces)]
+        )
 
     def _charge_key(self) -> None:
         """An answer that was cut off has no usage, but each delta was a token at least."""

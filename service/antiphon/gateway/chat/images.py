@@ -10,16 +10,21 @@ from antiphon.chat.image_sources import FetchLimits, fetch, from_data_url, is_da
 from antiphon.chat.images.decoding import check_image
 from antiphon.config import Settings
 from antiphon.errors import InvalidRequest, TooLarge
+from antiphon.gateway.resources.accounts import current_account
+
+_COPIES = 3  # of a fetched image, on its way to the worker
 
 
 async def load_image(url: str, settings: Settings) -> bytes:
     """The file, judged by its header. The worker decodes it."""
-    limits = settings.limits
+    limits, account = settings.limits, current_account()
     if is_data_url(url):
-        data = await asyncio.to_thread(from_data_url, url)
+        data = await account.run(lambda: from_data_url(url), len(url))
     elif url[:8].lower().startswith(("http://", "https://")):
         bounds = FetchLimits(limits.image_bytes, limits.image_seconds, limits.image_redirects)
+        account.memory.add(limits.image_bytes)
         data = await fetch(url, bounds, partial(check_host, allowed=settings.http.image_hosts))
+        account.memory.add(_COPIES * len(data) - limits.image_bytes)
     else:
         raise InvalidRequest("An image's URL must begin with data:, http:// or https://.")
     if len(data) > limits.image_bytes:

@@ -1,5 +1,6 @@
 """From OpenAI's messages to a worker's: their images fetched, and their audio turned into text."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,10 +9,13 @@ from antiphon.chat.types import Image, Message, ToolCall
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.chat.audio_parts import transcribe_audio_part
 from antiphon.gateway.chat.images import load_image
+from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
 from antiphon.transcripts import cautions
 from antiphon_client.types import chat as wire
 from antiphon_client.types.answer import Heard
+
+_STEPS_AT_ONCE = 100  # messages and parts, before other requests have their turn
 
 
 class MessageConverter:
@@ -19,15 +23,16 @@ class MessageConverter:
         self._body = body
         self._gateway = gateway
         self._texts: list[str] = []  # not the transcripts, or a mistake would be repeated
+        self._steps = 0
         self.transcripts: list[Heard] = []
 
     async def messages(self) -> tuple[Message, ...]:
-        self._check()
+        self._check(await current_account().run(self._count_parts))
         return tuple([await self._message(*each) for each in enumerate(self._body.messages)])
 
-    def _check(self) -> None:
-        """All that can be refused before anything is fetched or transcribed."""
-        gateway, counts = self._gateway, Counter[str]()
+    def _count_parts(self) -> Counter[str]:
+        """Raises if a message holds what its role cannot."""
+        counts = Counter[str]()
         for number, message in enumerate(self._body.messages):
             kinds = [part.type for part in _parts(message)]
             counts.update(kinds)
@@ -43,6 +48,11 @@ class MessageConverter:
                 )
             if message.function_call:
                 raise _fault(number, "function_call", "this older form is not read: use tool_calls")
+        return counts
+
+    def _check(self, counts: Counter[str]) -> None:
+        """All else that can be refused before anything is fetched or transcribed."""
+        gateway = self._gateway
         for kind, setting in (("image_url", "images"), ("input_audio", "audio_parts")):
             if counts[kind] > (most := getattr(gateway.limits, setting)):
                 raise InvalidRequest(
@@ -57,11 +67,13 @@ class MessageConverter:
             raise InvalidRequest(cause, param="messages", code="unsupported_parameter")
 
     async def _message(self, number: int, message: wire.Message) -> Message:
+        await self._give_way()
         parts = _parts(message)
         # Audio is transcribed in the light of what came before it, and so alike in every turn.
         self._texts += (part.text for part in parts if isinstance(part, wire.TextPart))
         text, images, after_text = "", [], False
         for place, part in enumerate(parts):
+            await self._give_way()
             with _attributed_to(f"messages[{number}].content[{place}]"):
                 if isinstance(part, wire.ImagePart):
                     data = await load_image(part.image_url.url, self._gateway.settings)
@@ -78,6 +90,11 @@ class MessageConverter:
         )
         role = "system" if message.role == "developer" else message.role
         return Message(role, text, tuple(images), tuple(calls), message.tool_call_id)
+
+    async def _give_way(self) -> None:
+        self._steps += 1
+        if self._steps % _STEPS_AT_ONCE == 0:
+            await asyncio.sleep(0)
 
     async def _text_of(self, part: wire.TextPart | wire.AudioPart, number: int, place: int) -> str:
         if isinstance(part, wire.TextPart):

@@ -1,11 +1,12 @@
 """The two HTTP routes."""
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 
 from antiphon.gateway.chat.chat_responses import chat_chunks, chat_completion
 from antiphon.gateway.chat.completion_responses import completion, completion_chunks
-from antiphon.gateway.http.bodies import documented, read_json
+from antiphon.gateway.http.bodies import documented, json_response, read_json
 from antiphon.gateway.http.sse import EventStream
+from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import CurrentGateway
 from antiphon_client.types.answer import ChatCompletion
 from antiphon_client.types.chat import ChatCompletionRequest
@@ -19,24 +20,26 @@ router = APIRouter(tags=["chat"])
     response_model=ChatCompletion,
     openapi_extra=documented(ChatCompletionRequest),
 )
-async def create_chat_completion(
-    request: Request, gateway: CurrentGateway
-) -> ChatCompletion | EventStream:
+async def create_chat_completion(request: Request, gateway: CurrentGateway) -> Response:
     """Answer a conversation."""
     with gateway.admitting("chat"):
         body = await read_json(request, ChatCompletionRequest, gateway.limits)
     if body.stream:
         return EventStream(chat_chunks(body, gateway))
-    return await chat_completion(body, gateway)
+    return await _written(await chat_completion(body, gateway))
 
 
 @router.post(
     "/v1/completions", response_model=Completion, openapi_extra=documented(CompletionRequest)
 )
-async def create_completion(request: Request, gateway: CurrentGateway) -> Completion | EventStream:
+async def create_completion(request: Request, gateway: CurrentGateway) -> Response:
     """Continue a text, with no template."""
     with gateway.admitting("chat"):
         body = await read_json(request, CompletionRequest, gateway.limits)
     if body.stream:
         return EventStream(completion_chunks(body, gateway.catalog))
-    return await completion(body, gateway.catalog)
+    return await _written(await completion(body, gateway.catalog))
+
+
+async def _written(answer: ChatCompletion | Completion) -> Response:
+    return await current_account().run(lambda: json_response(answer))

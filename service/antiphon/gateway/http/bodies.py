@@ -1,76 +1,89 @@
 """Reads request bodies within the limits."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-import pydantic_core
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import Message
 
 from antiphon.config import Limits
 from antiphon.errors import InvalidRequest, TooLarge
 from antiphon.gateway.http.error_responses import invalid_fields
+from antiphon.gateway.http.json_limits import check_lengths, parse_object, parsed_size
+from antiphon.gateway.resources.accounts import current_account
 
 Body = TypeVar("Body", bound=BaseModel)
 
+_SLOWEST_BYTES_PER_SECOND = 500  # less than speech takes in any codec, as it is being recorded
+
 
 def limited(request: Request, limits: Limits, setting: str) -> Request:
-    """The same request, with a body that fails if it passes the size `setting` or stalls."""
+    """The same request, with a body that fails if it passes the size `setting` or stalls.
+
+    JSON is charged to the request's memory, and any other body to its disk.
+    """
     most: int = getattr(limits, setting)
-    too_large = TooLarge(f"the body is larger than {most:,} bytes (limits.{setting})")
-    stated = request.headers.get("content-length", "")
-    if stated.isdecimal() and int(stated) > most:
-        raise too_large
-    received = 0
+    held = current_account().memory if setting == "json_bytes" else current_account().disk
+    received, patience = 0, limits.stall_seconds
+
+    def reserve(size: int) -> None:
+        if size > most:
+            raise TooLarge(f"the body is larger than {most:,} bytes (limits.{setting})")
+        held.resize(max(held.size, size))
 
     async def receive() -> Message:
-        nonlocal received
+        nonlocal received, patience
+        began = time.monotonic()
         try:
-            async with asyncio.timeout(limits.stall_seconds):
+            async with asyncio.timeout(patience):
                 message = await request.receive()
         except TimeoutError:
             raise InvalidRequest(
-                f"the upload stalled for {limits.stall_seconds:g} seconds (limits.stall_seconds)"
+                f"the upload stalled for {limits.stall_seconds:g} seconds, or came at under "
+                f"{_SLOWEST_BYTES_PER_SECOND} bytes a second (limits.stall_seconds)"
             ) from None
-        received += len(message.get("body", b""))
-        if received > most:
-            raise too_large
+        size = len(message.get("body", b""))
+        patience += size / _SLOWEST_BYTES_PER_SECOND - (time.monotonic() - began)
+        received, patience = received + size, min(patience, limits.stall_seconds)
+        reserve(received)
         return message
 
+    if (stated := request.headers.get("content-length", "")).isdecimal():
+        reserve(int(stated))
     return Request(request.scope, receive)
 
 
 async def read_json(request: Request, body: type[Body], limits: Limits) -> Body:
-    raw = await limited(request, limits, "json_bytes").body()
-    return validated(body, parse_json(raw, limits))
+    raw = bytearray()
+    async for piece in limited(request, limits, "json_bytes").stream():
+        raw += piece
+    return await checked(body, await parse_json(raw, limits), limits)
 
 
-def parse_json(raw: str | bytes, limits: Limits, what: str = "the body") -> dict[str, Any]:
-    too_deep = InvalidRequest(
-        f"{what} is nested more than {limits.json_depth} levels deep (limits.json_depth)"
-    )
-    encoded = raw.encode() if isinstance(raw, str) else raw
-    # Parsed, a value takes up to 30 times its bytes. This also counts such marks inside strings.
-    if sum(map(encoded.count, (b",", b"[", b"{"))) > limits.json_values:
-        raise TooLarge(f"{what} holds more than {limits.json_values:,} values (limits.json_values)")
-    try:
-        content = pydantic_core.from_json(
-            encoded.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False
-        )
-    except ValueError as error:
-        if "recursion limit" in str(error):
-            raise too_deep from error
-        raise InvalidRequest(f"{what} is not valid JSON: {error}") from error
-    if not isinstance(content, dict):
-        raise InvalidRequest(f"{what} must be a JSON object")
-    level: list[Any] = [content]
-    for _ in range(limits.json_depth):
-        children = (item for box in level for item in (box.values() if type(box) is dict else box))
-        if not (level := [item for item in children if type(item) in (dict, list)]):
-            return content
-    raise too_deep
+async def parse_json(
+    raw: bytes | bytearray, limits: Limits, what: str = "the body"
+) -> dict[str, Any]:
+    """The current account is charged for it before it is parsed."""
+    account = current_account()
+    account.memory.add(await account.run(lambda: parsed_size(raw, limits, what), len(raw)))
+    return await account.run(lambda: parse_object(raw, limits, what))
+
+
+async def checked(body: type[Body], content: dict[str, Any], limits: Limits) -> Body:
+    def check() -> Body:
+        check_lengths(content, limits)
+        return validated(body, content)
+
+    return await current_account().run(check)
+
+
+def json_response(body: BaseModel) -> Response:
+    """As FastAPI would write it, but on any thread."""
+    return Response(body.model_dump_json(by_alias=True), media_type="application/json")
 
 
 def validated(body: type[Body], content: Mapping[str, Any], root: str = "") -> Body:

@@ -10,11 +10,10 @@ from antiphon.system.concurrency import first_of
 
 
 class CancelOnDisconnect:
-    """Cancels a request's work once its client has gone, or has stopped reading."""
+    """Cancels a request's work once its client has gone, or its connection has been closed."""
 
-    def __init__(self, app: ASGIApp, stall_seconds: float) -> None:
+    def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._stall_seconds = stall_seconds
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body_read = asyncio.Event()
@@ -26,19 +25,15 @@ class CancelOnDisconnect:
                 body_read.set()
             return message
 
-        async def timed_send(message: Message) -> None:
+        async def watched_send(message: Message) -> None:
             nonlocal started, answered
             started = True
             answered = message["type"] == "http.response.body" and not message.get("more_body")
-            try:
-                async with asyncio.timeout(self._stall_seconds):
-                    await send(message)
-            except TimeoutError:
-                raise ClientDisconnect from None
+            await send(message)
 
         async def work() -> None:
             try:
-                await self._app(scope, watched_receive, timed_send)
+                await self._app(scope, watched_receive, watched_send)
             except ClientDisconnect:
                 pass
             except Exception as error:

@@ -31,6 +31,8 @@ def describe(error: Exception) -> tuple[int, ErrorDetail]:
     else:
         log.error("a request failed", exc_info=error)
         status, known = 500, AntiphonError("the gateway failed; its log has more")
+    # Its frames hold the request's body, in cycles that only a full collection would free.
+    error.__traceback__ = error.__cause__ = error.__context__ = None
     metrics.ERRORS.labels(status).inc()
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
     message = known.message.encode(errors="replace").decode()

@@ -1,5 +1,6 @@
 """A WebSocket that carries JSON objects."""
 
+import asyncio
 from contextlib import suppress
 from typing import Any
 
@@ -11,10 +12,19 @@ from antiphon.config import Limits
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.http.access import KEY_PROTOCOL
 from antiphon.gateway.http.bodies import parse_json
+from antiphon.gateway.resources.accounts import current_account
 
 
 class Disconnected(Exception):
     """The client has gone, or has stopped reading."""
+
+
+class SocketIdle(InvalidRequest):
+    """Unlike other mistakes of a client's, this one closes the socket."""
+
+    def __init__(self, seconds: float) -> None:
+        cause = f"nothing was sent for {seconds:g} seconds (limits.idle_stream_seconds)"
+        super().__init__(cause, code="session_idle")
 
 
 class JsonSocket:
@@ -31,12 +41,9 @@ class JsonSocket:
         """Count one more request against the caller's rate limit."""
         self._websocket.state.spend()
 
-    async def receive(self) -> dict[str, Any]:
-        """The next object. After an `InvalidRequest` the socket can still be used."""
-        return self.parse(await self.receive_frame())
-
     async def receive_frame(self) -> bytes:
         """The text of the next message, or nothing if it is binary."""
+        await asyncio.sleep(0)  # messages that have queued up would never suspend the loop
         try:
             message = await self._websocket.receive()
         except RuntimeError as error:  # Starlette's word for a socket that is already closed
@@ -46,13 +53,15 @@ class JsonSocket:
         text: str = message.get("text") or ""
         return text.encode()
 
-    def parse(self, frame: bytes) -> dict[str, Any]:
+    async def parse(self, frame: bytes) -> dict[str, Any]:
+        """After an error the socket can still be used."""
         if not frame:
             raise InvalidRequest(
                 "this socket takes JSON in text frames; audio goes inside, as base64 of raw "
                 "audio/pcm, audio/pcmu or audio/pcma"
             )
-        return parse_json(frame, self._limits, "the message")
+        current_account().memory.add(len(frame))
+        return await parse_json(frame, self._limits, "the message")
 
     async def send(self, event: dict[str, Any]) -> None:
         text = pydantic_core.to_json(event).decode()

@@ -16,7 +16,7 @@ _HEADERS = [
     (b"x-accel-buffering", b"no"),  # or nginx would hold events back
 ]
 # Legal inside JSON strings, but some clients split lines at them.
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+_LINE_BREAKS = {chr(code): f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 class EventStream(Response):
@@ -32,7 +32,9 @@ class EventStream(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(data: str, more: bool = True) -> None:
-            body = f"data: {data.translate(_LINE_BREAKS)}\n\n".encode()
+            for line_break, escaped in _LINE_BREAKS.items():
+                data = data.replace(line_break, escaped)
+            body = f"data: {data}\n\n".encode()
             await send({"type": "http.response.body", "body": body, "more_body": more})
 
         async with aclosing(self._events) as events:

@@ -2,20 +2,24 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, ExitStack, closing
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, closing
 from typing import Any
 
-from antiphon.audio.pcm import PcmDecoder
+from antiphon.audio.pcm import PcmDecoder, check_is_raw
 from antiphon.audio.reader import PIECE_SECONDS
 from antiphon.audio.source import Samples
 from antiphon.chat.image_sources import from_base64
-from antiphon.errors import AntiphonError, InvalidRequest
+from antiphon.errors import AntiphonError, InvalidRequest, Unavailable
 from antiphon.gateway import metrics
-from antiphon.gateway.http.json_socket import JsonSocket
+from antiphon.gateway.http.json_limits import check_lengths
+from antiphon.gateway.http.json_socket import JsonSocket, SocketIdle
 from antiphon.gateway.realtime.backlog import MessageBacklog
 from antiphon.gateway.realtime.events import UtteranceEvents, error_event, event
+from antiphon.gateway.realtime.progress import StreamProgress
 from antiphon.gateway.realtime.session import opening, turn_detection, updated
+from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription.options import decode_options
 from antiphon.gateway.workers.replica import Replica
@@ -25,11 +29,9 @@ from antiphon.system.concurrency import first_of
 from antiphon_client.types.realtime import Session
 
 _COMMIT_EMPTY = "input_audio_buffer_commit_empty"
-_DRAINING: dict[str, Any] = {}
-
-
-class StreamIdle(InvalidRequest):
-    """Unlike other mistakes of a client's, this one ends the stream."""
+_DECODED_AT_ONCE = 1 << 16  # bytes
+_SESSION_COPIES = 4
+_IN_TRANSIT_SECONDS = 0.25  # for which a draining gateway still takes what a client sends
 
 
 class LiveStream:
@@ -44,39 +46,68 @@ class LiveStream:
         self._session = opening(model_name)
         self._model = gateway.catalog.find("speech", model_name)
         self._previous_session: Session | None = None  # set while it moves to another model
-        self._unread: dict[str, Any] | None = None  # a message that came before its worker
+        self._update_id: str | None = None  # of the update that moves it
+        self._unread: bytes | None = None  # a message that came before its worker
         self._announcement: str | None = "session.created"  # due once a worker has taken it on
-        self._backlog = MessageBacklog(gateway.limits.audio_bytes)
+        self._account = current_account()  # which holds the session's memory
+        self._message_account = self._account.another()
+        self._backlog = MessageBacklog(gateway.limits.audio_bytes, self._account.another())
         self._items = UtteranceEvents()
-        self._seconds = 0.0
+        self._progress = StreamProgress()
+        self._last_call: float | None = None  # for audio, once the gateway drains
+        self._is_drained = False
         self._held_lm = ExitStack()
         self._worker_reply: asyncio.Future[m.StreamConfigured | m.InputRejected] | None = None
-        self._commit_id: str | None = None
 
     async def run(self) -> None:
         """Ends only by an exception: the client's leaving, the worker's or the gateway's."""
-        with closing(self._backlog):
-            await first_of(self._read_ahead(), self._serve())
+        try:
+            with closing(self._backlog):
+                await first_of(self._read_ahead(), self._serve())
+        except Unavailable as error:
+            raise self._with_progress(error) from error
+        finally:
+            self._message_account.release()
+
+    def _charged_for_a_message(self) -> AbstractContextManager[None]:
+        self._message_account = self._account.another()
+        return self._message_account.charged()
+
+    def _with_progress(self, error: Unavailable) -> Unavailable:
+        left = self._progress.untranscribed(self._session.audio.input.format)
+        if left < 0.05:
+            return error
+        return Unavailable(
+            f"{error.message}; {left:.1f} seconds of audio were not transcribed: "
+            f"all that came after the first {self._progress.transcribed:.1f} seconds",
+            param=error.param,
+            code=error.code,
+        )
 
     async def _read_ahead(self) -> None:
         while True:
-            await self._backlog.put(await self._socket.receive_frame())
+            await self._queue(await self._socket.receive_frame())
+
+    async def _queue(self, frame: bytes) -> None:
+        self._progress.note_queued(frame)
+        await self._backlog.put(frame)
 
     async def _serve(self) -> None:
         try:
             if self._model.needs_loading:
                 await self._await_first_message()
-            while not self._gateway.drain.begun.is_set():
+            while not self._is_drained:
                 async with AsyncExitStack() as stack:
                     try:
                         replica = await self._find_replica(stack)
                     except AntiphonError as error:
                         await self._go_back(error)
                         continue
-                    self._items.restart(self._seconds, self._model.name)
+                    self._items.restart(self._progress.sent, self._model.name)
                     async with replica.call(m.TranscribeLive(), self._inputs()) as events:
                         async for message in events:
                             await self._forward(message)
+                    self._progress.note_job_finished()
             raise self._gateway.drain.refusal()
         finally:
             self._held_lm.close()
@@ -86,16 +117,19 @@ class LiveStream:
         await self._announce("session.created")
         self._announcement = None
         while self._unread is None and self._previous_session is None:
+            if (frame := await self._receive()) is None:
+                return
             message: dict[str, Any] = {}
             try:
-                message = await first_of(self._receive(), self._draining())
-                if message.get("type") == "session.update":
-                    self._move_to(updated(self._session, message.get("session")))
-                else:
-                    self._unread = message
-            except StreamIdle:
-                raise
-            except InvalidRequest as error:
+                with self._charged_for_a_message():
+                    message = await self._socket.parse(frame)
+                    if message.get("type") == "session.update":
+                        self._move_to(await self._updated(message), message)
+                    else:
+                        self._account.memory.add(len(frame))
+                        self._unread = frame
+                        self._progress.note_queued(frame)
+            except AntiphonError as error:
                 await self._socket.send(error_event(error, _event_id(message)))
 
     async def _find_replica(self, stack: AsyncExitStack) -> Replica:
@@ -106,9 +140,20 @@ class LiveStream:
         self._model = await stack.enter_async_context(serving)
         return catalog.choose(self._model, live=True)
 
-    def _move_to(self, session: Session) -> None:
+    def _move_to(self, session: Session, update: dict[str, Any]) -> None:
         self._previous_session, self._session = self._session, session
-        self._announcement = "session.updated"
+        self._announcement, self._update_id = "session.updated", _event_id(update)
+
+    async def _updated(self, message: dict[str, Any]) -> Session:
+        def merge() -> tuple[Session, int]:
+            check_lengths(message, self._gateway.limits)
+            session = updated(self._session, message.get("session"))
+            return session, _SESSION_COPIES * len(session.model_dump_json())
+
+        held, account = self._account.memory, current_account()
+        session, size = await account.run(merge, held.size + account.memory.size)
+        held.resize(max(held.size, size))  # the old session stays if this one is refused
+        return session
 
     async def _go_back(self, error: AntiphonError) -> None:
         """An update that the next model cannot serve is refused, and the stream goes on."""
@@ -116,7 +161,7 @@ class LiveStream:
             raise error
         self._session, self._previous_session = self._previous_session, None
         self._announcement = None
-        await self._socket.send(error_event(error))
+        await self._socket.send(error_event(error, self._update_id))
 
     async def _inputs(self) -> AsyncIterator[m.Input]:
         rate = self._model.serving_info().sample_rate or 16_000
@@ -128,52 +173,64 @@ class LiveStream:
             await self._go_back(error)
             return
         self._previous_session = None
-        while self._previous_session is None and not self._gateway.drain.begun.is_set():
+        while self._previous_session is None:
+            if (frame := await self._receive()) is None:
+                break
             message: dict[str, Any] = {}
             try:
-                message = await first_of(self._receive(), self._draining())
-                if message is _DRAINING:
-                    return  # the end of its input makes the worker finish the open utterance
-                async for piece in self._translate(message, decoder, rate):
-                    yield piece
-            except StreamIdle:
-                raise
+                with self._charged_for_a_message():
+                    message = await self._socket.parse(frame)
+                    async for piece in self._translate(message, decoder, rate):
+                        yield piece
             except AntiphonError as error:
                 await self._socket.send(error_event(error, _event_id(message)))
+            del frame, message  # which are no longer accounted for
+        for piece in self._pieces(decoder.flush(), rate):
+            yield piece  # and the end of its input makes the worker finish the open utterance
 
-    async def _receive(self) -> dict[str, Any]:
-        if self._unread is not None:
-            message, self._unread = self._unread, None
-            return message
+    async def _receive(self) -> bytes | None:
+        """The next message, or None once the gateway drains and all that has come is read."""
+        frame, self._unread = self._unread, None
         seconds = self._gateway.limits.idle_stream_seconds
         try:
             async with asyncio.timeout(seconds):
-                return self._socket.parse(await self._backlog.get())
+                frame = frame or await first_of(self._backlog.get(), self._drained())
         except TimeoutError:
-            cause = f"nothing was sent for {seconds:g} seconds (limits.idle_stream_seconds)"
-            raise StreamIdle(cause, code="session_idle") from None
+            raise SocketIdle(seconds) from None
+        self._progress.note_taken(frame or b"")
+        self._is_drained = frame is None
+        return frame
 
-    async def _draining(self) -> dict[str, Any]:
+    async def _drained(self) -> bytes | None:
         await self._gateway.drain.begun.wait()
-        return _DRAINING
+        self._last_call = self._last_call or time.monotonic() + _IN_TRANSIT_SECONDS
+        await asyncio.sleep(self._last_call - time.monotonic())
+        return await asyncio.Future() if self._backlog else None
 
     async def _translate(
         self, message: dict[str, Any], decoder: PcmDecoder, rate: int
     ) -> AsyncIterator[m.Input]:
         match message.get("type"):
             case "input_audio_buffer.append":
-                samples = decoder.feed(_audio_bytes(message), self._session.audio.input.format)
-                for piece in self._pieces(samples, rate):
-                    yield piece
+                data = await current_account().run(lambda: _audio_bytes(message))
+                audio_format = self._session.audio.input.format
+                check_is_raw(data)
+                self._progress.note_appended(len(data), audio_format)
+                for start in range(0, len(data), _DECODED_AT_ONCE):
+                    samples = decoder.feed(data[start : start + _DECODED_AT_ONCE], audio_format)
+                    for piece in self._pieces(samples, rate):
+                        yield piece
+                    await asyncio.sleep(0)
             case "input_audio_buffer.commit" | "input_audio_buffer.clear" as kind:
                 for piece in self._pieces(decoder.flush(), rate):
                     yield piece
-                self._commit_id = _event_id(message)
-                yield m.CommitAudio() if kind.endswith("commit") else m.ClearAudio()
+                yield (
+                    m.CommitAudio(_event_id(message)) if kind.endswith("commit") else m.ClearAudio()
+                )
             case "session.update":
-                session = updated(self._session, message.get("session"))
+                session = await self._updated(message)
                 if await self._needs_another_model(session):
-                    self._move_to(session)
+                    self._move_to(session, message)
                     return
                 async for configure in self._configure(session, "session.updated"):
                     yield configure
@@ -212,11 +269,12 @@ class LiveStream:
     async def _forward(self, message: m.Event) -> None:
         if isinstance(message, m.InputRejected) and message.code == _COMMIT_EMPTY:
             error = InvalidRequest(message.message, code=message.code)
-            await self._socket.send(error_event(error, self._commit_id))
+            await self._socket.send(error_event(error, message.event_id))
         elif isinstance(message, m.StreamConfigured | m.InputRejected) and self._worker_reply:
             self._worker_reply.set_result(message)
         elif isinstance(message, m.AudioCleared):
             await self._socket.send(event("input_audio_buffer.cleared"))
+        self._progress.note_event(message)
         for outgoing in self._items.events(message, self._session):
             await self._socket.send(outgoing)
 
@@ -240,7 +298,7 @@ class LiveStream:
         return True
 
     def _pieces(self, samples: Samples, rate: int) -> Iterator[m.Audio]:
-        self._seconds += len(samples) / rate
+        self._progress.sent += len(samples) / rate
         metrics.AUDIO_SECONDS.labels(self._model.name).inc(len(samples) / rate)
         size = PIECE_SECONDS * rate
         for start in range(0, len(samples), size):

@@ -6,10 +6,12 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 
 from antiphon.audio import AudioReader, TrackChoice
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.languages import asked_languages, language_name
+from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription.form import AudioUpload
 from antiphon.gateway.transcription.options import decode_options
@@ -20,6 +22,8 @@ from antiphon.link.messages import ModelInfo
 from antiphon.speech import messages as m
 from antiphon.speech.types import Segment
 from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone
+
+_WORD_BYTES = 1500  # of memory, in the fullest response
 
 
 @dataclass
@@ -45,7 +49,7 @@ async def recognise(
         for number, reader in readers.items():
             load = Load.of_file(_likely_seconds(reader, upload), options)
             replica = gateway.catalog.choose(model, load)
-            call = replica.call(m.TranscribeFile(options), _audio(reader), load)
+            call = replica.call(m.TranscribeFile(options), _audio(reader, gateway), load)
             channels.append(_Channel(number, await stack.enter_async_context(call)))
         while unfinished := [channel for channel in channels if not channel.finished]:
             # Each channel has its own reader, so waiting for one never blocks another's input.
@@ -54,7 +58,9 @@ async def recognise(
             yield transcript.extend(_in_order(channels), seconds_done, reader.stated_duration)
     language = language_name(transcript.language, options, info)
     warnings = [warning for reader in readers.values() for warning in reader.warnings]
-    yield transcript.finish(reader.duration, language, warnings)
+    yield await current_account().run(
+        partial(transcript.finish, reader.duration, language, warnings)
+    )
 
 
 async def _open_readers(
@@ -65,8 +71,8 @@ async def _open_readers(
 
     async def open_reader(channel: int | None) -> AudioReader:
         assert info.sample_rate
-        reader = await asyncio.to_thread(
-            AudioReader, upload.file, info.sample_rate, channel, limits.audio_seconds, track
+        reader = await gateway.audio_threads.run(
+            1, AudioReader, upload.file, info.sample_rate, channel, limits.audio_seconds, track
         )
         stack.callback(loop.run_in_executor, None, reader.close)
         return reader
@@ -88,14 +94,16 @@ def _likely_seconds(reader: AudioReader, upload: AudioUpload) -> float:
     return reader.stated_duration or os.fstat(upload.file.fileno()).st_size / 8_000
 
 
-async def _audio(reader: AudioReader) -> AsyncIterator[m.Input]:
-    while (piece := await asyncio.to_thread(reader.read)) is not None:
+async def _audio(reader: AudioReader, gateway: GatewayState) -> AsyncIterator[m.Input]:
+    while (piece := await gateway.audio_threads.run(1, reader.read)) is not None:
         yield m.Audio(piece.tobytes())
 
 
 async def _advance(channel: _Channel, transcript: TranscriptionBuilder) -> None:
     event = await anext(channel.events)
     if isinstance(event, m.FinalSegments):
+        words = sum(len(segment.words) for segment in event.segments)
+        current_account().memory.add(_WORD_BYTES * words)
         channel.waiting.extend(event.segments)
         channel.seconds_done = event.seconds_done
     elif isinstance(event, m.FileSummary):

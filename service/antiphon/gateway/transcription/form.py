@@ -1,7 +1,7 @@
 """Reads the multipart form, spooling its file to disk."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -11,7 +11,9 @@ from starlette.requests import Request
 
 from antiphon.config import Limits
 from antiphon.errors import InvalidRequest, TooLarge, Unavailable, suggestion
-from antiphon.gateway.http.bodies import limited, parse_json, validated
+from antiphon.gateway.http.bodies import limited, validated
+from antiphon.gateway.http.json_limits import check_lengths, parse_object, parsed_size
+from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import CurrentGateway
 from antiphon_client.types.transcription import TranscriptionRequest
 
@@ -19,6 +21,8 @@ _LISTS = ("keywords", "languages", "timestamp_granularities", "include")
 _HARMLESS = ("file", "chunking_strategy", "user")  # audio is always cut at its pauses
 _OF_SPEAKERS = ("known_speaker_names", "known_speaker_references")
 _FIELDS_BESIDE_KEYWORDS = 100
+_FIELD_COPIES = 8  # of a field's bytes, with its share of the objects around it
+_PIECE_BYTES = 8 << 10  # of fields, which take a thousand times as long to read as a file does
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,22 @@ class AudioUpload:
 class _BoundedFormParser(MultiPartParser):
     """Holds all the fields together to `max_part_size`, since they are kept in memory."""
 
+    spool_max_size = 128 << 10
     _field_bytes = 0
+
+    async def parse(self) -> FormData:
+        async with aclosing(self._paced(self.stream)) as self.stream:
+            return await super().parse()
+
+    async def _paced(self, body: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
+        """Starlette parses each piece on the event loop, before it asks for the next."""
+        async for rest in body:
+            while rest and self._current_part.file is None:
+                piece, rest = rest[:_PIECE_BYTES], rest[_PIECE_BYTES:]
+                is_long = self._field_bytes > _PIECE_BYTES
+                async with current_account().turn(len(piece)) if is_long else nullcontext():
+                    yield piece
+            yield rest
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
         if self._current_part.file is None:
@@ -46,6 +65,7 @@ class _BoundedFormParser(MultiPartParser):
         self._field_bytes += size
         if self._field_bytes > (most := self.max_part_size):
             raise TooLarge(f"the form's fields are larger than {most:,} bytes (limits.json_bytes)")
+        current_account().memory.add(_FIELD_COPIES * size)
 
 
 @contextmanager
@@ -64,7 +84,7 @@ async def read_upload(request: Request, gateway: CurrentGateway) -> AsyncIterato
         file = form.get("file")
         if not isinstance(file, UploadFile):
             raise InvalidRequest("the form needs a `file` part that holds the audio", param="file")
-        fields, warnings = _fields(form, gateway.limits)
+        fields, warnings = await current_account().run(lambda: _fields(form, gateway.limits))
         with spooling():
             file.file.fileno()  # moves a small upload from memory to disk as well
             file.file.flush()
@@ -103,11 +123,14 @@ def _fields(form: FormData, limits: Limits) -> tuple[TranscriptionRequest, list[
         if name in _LISTS:
             values.setdefault(name, []).append(value)
         elif name == "keyword_weights":
-            weights |= {inner: value} if inner else parse_json(value, limits, name)
+            weights |= {inner: value} if inner else _weights(value.encode(), limits)
+            if len(weights) > max(limits.list_items, limits.keywords):
+                break
         elif name in TranscriptionRequest.model_fields:
             values[name] = value
         else:
             unknown[name[:200]] = None
+    check_lengths(values | {"keyword_weights": weights}, limits)
     warnings = [
         f"the field `{name}` was ignored: speakers are not told apart by their voices."
         if name in _OF_SPEAKERS
@@ -116,3 +139,8 @@ def _fields(form: FormData, limits: Limits) -> tuple[TranscriptionRequest, list[
         for name in list(unknown)[:20]
     ]
     return validated(TranscriptionRequest, values | {"keyword_weights": weights}), warnings
+
+
+def _weights(raw: bytes, limits: Limits) -> dict[str, Any]:
+    parsed_size(raw, limits, "keyword_weights")
+    return parse_object(raw, limits, "keyword_weights")

@@ -70,8 +70,8 @@ class LiveSession:
                     await self._take_audio(read_samples(piece.samples))
                 case messages.ConfigureStream():
                     await self._configure(piece)
-                case messages.CommitAudio():
-                    self._commit()
+                case messages.CommitAudio(event_id):
+                    self._commit(event_id)
                 case messages.ClearAudio():
                     self._clear()
         if self._endpointer.is_open:
@@ -116,12 +116,13 @@ class LiveSession:
         self._endpointer.configure(wanted.turn_detection)
         self._events.put(messages.StreamConfigured(self._config.unspellable))
 
-    def _commit(self) -> None:
+    def _commit(self, event_id: str | None = None) -> None:
         if steps := self._endpointer.commit():
             self._apply(steps)
         else:
             message = "there is nothing to commit: no audio has come since the last commit"
-            self._events.put(messages.InputRejected(message, "input_audio_buffer_commit_empty"))
+            code = "input_audio_buffer_commit_empty"
+            self._events.put(messages.InputRejected(message, code, event_id))
 
     def _clear(self) -> None:
         self._endpointer.clear()

@@ -137,8 +137,9 @@ def test_items_complete_in_order_with_stream_times_and_the_end_of_input_commits(
 def test_an_empty_commit_is_declined_and_cleared_audio_is_never_heard_of_again():
     gone, kept = pieces(spoken(SENTENCE * 2)), pieces(spoken("KEPT"))
     events = listened(
-        [manual(), CommitAudio(), *gone, ClearAudio(), CommitAudio(), *kept, CommitAudio()]
+        [manual(), CommitAudio("a"), *gone, ClearAudio(), CommitAudio("b"), *kept, CommitAudio("c")]
     )
+    assert [e.event_id for e in events if isinstance(e, messages.InputRejected)] == ["a", "b"]
     declined = [event.code for event in events if isinstance(event, messages.InputRejected)]
     assert declined == ["input_audio_buffer_commit_empty"] * 2
     after = events[events.index(messages.AudioCleared()) :]

@@ -1,0 +1,1 @@
+"""The gateway's own memory, disk, connections and processor time, shared out between keys."""
