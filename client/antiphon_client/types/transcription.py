@@ -20,7 +20,7 @@ class DecodingFields(BaseModel):
 
     model: str = "default"
     language: str | None = Field(default=None, description="The spoken language, such as en or de.")
-    languages: Many[str] = []
+    languages: Annotated[Many[str], Field(max_length=256)] = []
     prompt: str | None = Field(default=None, description="Text whose rare words to expect.")
     keywords: Many[str] = []
     keyword_weights: Annotated[dict[str, Weight], Field(fail_fast=True)] = {}

@@ -92,6 +92,12 @@ def test_what_is_not_http_is_logged_once(gateway):
     assert gateway.log.count("Invalid HTTP request") == 1
 
 
+def test_an_early_refusal_reaches_a_client_that_sends_all_before_it_reads(gateway):
+    head = f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length: {20 * MIB}"
+    with dial(gateway, f"{head}\r\n\r\n".encode() + bytes(20 * MIB)) as connection:
+        assert "limits.json_bytes" in connection.makefile().read()
+
+
 def test_an_idle_chat_socket_is_closed_with_the_reason(gateway):
     with connect(f"{gateway.socket_url}/v1/chat/ws", proxy=None) as chat:
         assert json.loads(chat.recv(30))["error"]["code"] == "session_idle"

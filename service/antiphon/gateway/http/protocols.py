@@ -1,6 +1,7 @@
 """uvicorn's HTTP and WebSocket protocols, kept to the gateway's limits."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +23,7 @@ class _Tracked(asyncio.Protocol):
 
     app: Any
     transport: asyncio.Transport
+    _is_discarding = False
 
     def __init__(self, table: ConnectionTable, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -50,6 +52,27 @@ class _Tracked(asyncio.Protocol):
         self._table.note_writing(self._connection)
         super().resume_writing()
 
+    def _close_gently(self) -> None:
+        """Closing with data unread resets a connection, and its client may then lose the reason.
+
+        So this only stops sending, and discards what comes until the client hangs up.
+        """
+
+        def stop_sending() -> None:
+            with suppress(OSError):
+                self.transport.write_eof()
+
+        self._is_discarding = True
+        asyncio.get_running_loop().call_soon(stop_sending)
+        self.transport.resume_reading()
+
+
+class _ResponseTransport:
+    """What uvicorn writes a response to, with another way to close."""
+
+    def __init__(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
+        self.write, self.is_closing, self.close = transport.write, transport.is_closing, close
+
 
 class HttpProtocol(_Tracked, H11Protocol):
     def connection_made(self, transport: Any) -> None:
@@ -60,10 +83,21 @@ class HttpProtocol(_Tracked, H11Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._table.note_data(self._connection)
+        if self._is_discarding:
+            return
         was_answered_early = self.conn.our_state is h11.DONE
         super().data_received(data)
         if was_answered_early and self.conn.their_state is h11.IDLE:  # that body is over
             self._table.note_idle(self._connection)
+        if self.cycle:
+            response: Any = _ResponseTransport(self.transport, self._close_after_response)
+            self.cycle.transport = response
+
+    def _close_after_response(self) -> None:
+        if self.cycle.more_body:
+            self._close_gently()
+        else:
+            self.transport.close()
 
 
 class SocketProtocol(_Tracked, WebSocketsSansIOProtocol):
@@ -71,10 +105,9 @@ class SocketProtocol(_Tracked, WebSocketsSansIOProtocol):
 
     _account: Account | None = None
     _arriving = _arrived = 0
-    _failed = False
 
     def data_received(self, data: bytes) -> None:
-        if self._failed:
+        if self._is_discarding:
             return
         self._arriving += len(data)
         super().data_received(data)
@@ -96,32 +129,22 @@ class SocketProtocol(_Tracked, WebSocketsSansIOProtocol):
         return await super().receive()
 
     def handle_parser_exception(self) -> None:
-        """Closing with data unread resets the connection, and the client may lose the reason.
-
-        So this sends the reason, and discards what comes until the client hangs up.
-        """
-        if self._failed:
+        if self._is_discarding:
             return
-        self._failed = self.close_sent = True
+        self.close_sent = True
         code = self.conn.close_sent.code if self.conn.close_sent else 1006
         self.queue.put_nowait({"type": "websocket.disconnect", "code": code})
         self.transport.write(b"".join(self.conn.data_to_send()))
-        self.loop.call_soon(self._stop_sending)
         self.close_timer = self.close_timer or self.loop.call_later(
             KEEP_ALIVE_SECONDS, self.transport.abort
         )
-        self.read_paused = False
-        self.transport.resume_reading()
+        self._close_gently()
         self._forget_partial_message()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._failed = True
+        self._is_discarding = True
         self._forget_partial_message()
         super().connection_lost(exc)
-
-    def _stop_sending(self) -> None:
-        with suppress(OSError):
-            self.transport.write_eof()
 
     def _forget_partial_message(self) -> None:
         self.frames.clear()
@@ -134,6 +157,6 @@ class SocketProtocol(_Tracked, WebSocketsSansIOProtocol):
         scope = getattr(self, "scope", None)
         if not self._account and scope and (account := scope["state"].get("account")):
             self._account = account.another()
-        if self._account and not self._failed:
+        if self._account and not self._is_discarding:
             unsent = self.transport.get_write_buffer_size()
             self._account.memory.resize(_COPIES * (self._arriving + self._arrived) + unsent)

@@ -26,6 +26,7 @@ async def create_subtitles(request: Request, gateway: CurrentGateway) -> PlainTe
     body = await read_json(request, SubtitlesRequest, gateway.limits)
     longest_word = max(_LONGEST_WORD, gateway.limits.keyword_length)
     text = await current_account().run(lambda: _write(body, longest_word))
+    current_account().memory.add(len(text))
     return PlainTextResponse(text, media_type=MEDIA_TYPES[body.response_format])
 
 
