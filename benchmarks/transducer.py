@@ -199,7 +199,7 @@ def main() -> None:
             device = "cuda" if backend == "triton" else "cpu"
             _report(name, backend, data, _decode(decoder, data, setting.lists, device))
     if arguments.nemo is not None:
-        _compare_with_nemo(arguments.model, vocab, network, data, arguments.nemo or [0, 0.5, 1])
+        _compare_with_nemo(arguments.model, vocab, network, data, arguments.nemo or [0, 1, 2])
 
 
 if __name__ == "__main__":

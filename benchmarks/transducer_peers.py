@@ -1,6 +1,7 @@
 """Runs NeMo's TDT decoders on our encoder output, in the peers' environment.
 
-Building a decoder and its boosting tree (GPU-PB) is not timed.
+Clips with the same keywords are batched, by length. Building a decoder and its boosting tree
+(GPU-PB) is not timed.
 """
 
 import time
@@ -10,6 +11,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.decoding import Timed
+from benchmarks.logits import pad
+
+_BATCH_SIZE = 16
 
 
 def nemo_tdt(inputs: str, lists: list[list[list[int]]], beam: int, weight: float) -> Timed:
@@ -19,16 +23,20 @@ def nemo_tdt(inputs: str, lists: list[list[list[int]]], beam: int, weight: float
     torch.set_num_threads(1)
     with np.load(inputs) as stored:
         clips = np.split(stored["frames"], np.cumsum(stored["lengths"])[:-1])
-    outputs, seconds = [], 0.0
-    for frames, phrases in zip(clips, lists, strict=True):
-        decoder = _decoder(inputs, tuple(map(tuple, phrases)), beam, weight)
-        start = time.process_time()
-        [[hypothesis]] = decoder(
-            encoder_output=torch.from_numpy(frames.T[None]),
-            encoded_lengths=torch.tensor([len(frames)]),
-        )
-        seconds += time.process_time() - start
-        outputs.append([int(token) for token in hypothesis.y_sequence])
+    groups: dict[tuple[tuple[int, ...], ...], list[int]] = {}
+    for index in np.argsort([len(clip) for clip in clips]).tolist():
+        groups.setdefault(tuple(map(tuple, lists[index])), []).append(index)
+    outputs, seconds = [[] for _ in clips], 0.0
+    for phrases, indices in groups.items():
+        decoder = _decoder(inputs, phrases, beam, weight)
+        for first in range(0, len(indices), _BATCH_SIZE):
+            batch = indices[first : first + _BATCH_SIZE]
+            frames, lengths = map(torch.from_numpy, pad([clips[index] for index in batch]))
+            start = time.process_time()
+            [hypotheses] = decoder(encoder_output=frames.transpose(1, 2), encoded_lengths=lengths)
+            seconds += time.process_time() - start
+            for index, hypothesis in zip(batch, hypotheses, strict=True):
+                outputs[index] = [int(token) for token in hypothesis.y_sequence]
     return Timed(outputs, seconds)
 
 
@@ -43,7 +51,7 @@ def _decoder(inputs: str, phrases: tuple[tuple[int, ...], ...], beam: int, weigh
         settings |= {"fusion_models": [_tree(phrases, blank)], "fusion_models_alpha": [weight]}
     if beam == 1:
         return GreedyBatchedTDTInfer(prediction, joint, use_cuda_graph_decoder=False, **settings)
-    # As in NeMo's `BeamRNNTInferConfig`, and its guide to boosting.
+    # The defaults of NeMo's `BeamRNNTInferConfig`.
     modes = {"pruning_mode": "late", "blank_lm_score_mode": "lm_weighted_full"}
     return BeamBatchedTDTInfer(
         prediction, joint, beam_size=beam, allow_cuda_graphs=False, **modes, **settings

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.fusion.affixes import JOINERS
 from antiphon_kernels.text import english
 from antiphon_kernels.vocabulary import Vocabulary, as_bytes
 
@@ -36,7 +35,7 @@ class Spelling:
         self._punctuation = {ord(each): None for each in characters if is_punctuation(each)}
         self.pieces = tuple(self.normalize(spelling) for spelling in vocab.spellings)
         self.special = np.array([not each for each in vocab.spellings])  # the blank, <unk> and such
-        self.opens_word = np.array([each.startswith((" ", *JOINERS)) for each in self.pieces])
+        self.opens_word = np.array([each.startswith((" ", "-")) for each in self.pieces])
         self.letters = frozenset("".join(self.pieces)) - {" "}
         self.has_bytes = as_bytes("é")[0] in self.letters
         self.lacks_final_sigma = "σ" in characters and "ς" not in characters and not self.has_bytes

@@ -14,9 +14,9 @@ DEFAULT_BEAM_SIZE = 8
 # or a hypothesis would gain by making up a next word, whose boundary pays the rest.
 KEYWORD_BOOSTS = KeywordBoosts(
     base=0.0,
-    per_letter=1.9,
+    per_letter=2.0,
     max_letters=6,
-    pending_per_letter=2.2,
+    pending_per_letter=2.4,
     max_pending=math.inf,
     heavy_power=1 / 3,
 )
@@ -42,7 +42,7 @@ def search_options(beam_size: int, n_best: int) -> SearchOptions:
         max_tokens=4,
         max_durations=2,
         duration_threshold=2.0,
-        short_step_cost=4.0,
+        short_step_cost=2.5,
     )
 
 
@@ -59,5 +59,5 @@ def row_options(row: FusionOptions, beam_size: int, n_best: int) -> RowOptions:
         token_threshold=16.0 + max(for_boosts, for_second_choices),
         insertion_threshold=10.0,
         beam_threshold=4.0 + for_second_choices,
-        boost_threshold=8.0,
+        boost_threshold=11.0,
     )
