@@ -143,12 +143,14 @@ class Client:
         weight: float | None = None,
         word_bonus: float | None = None,
         model: str | None = None,
+        sha256: str | None = None,
     ) -> Lm:
         """Change the weights of a stored LM. One that is left out keeps its value.
 
         They are for the speech model `model` or, without it, for the one that `default` means.
+        With `sha256`, they are refused if the LM no longer has that hash.
         """
-        body = given({"weight": weight, "word_bonus": word_bonus, "model": model})
+        body = given({"weight": weight, "word_bonus": word_bonus, "model": model, "sha256": sha256})
         return self._call(Lm, self._endpoint.lm("PATCH", name, json=body))
 
     def delete_lm(self, name: str) -> Lm:

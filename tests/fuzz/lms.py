@@ -173,7 +173,7 @@ def _compiled_parts(folder, text):
     lm = NGramLM.load(folder / "seed", LETTERS, cache=False)
     lm.save(folder / "seed")
     data = (folder / "seed").read_bytes()
-    header = json.loads(data[store._PREFIX.size :][: store._PREFIX.unpack_from(data)[-1]])
+    header = json.loads(data[store.PREFIX.size :][: store.PREFIX.unpack_from(data)[-1]])
     return header, [*lm.automaton[:3], np.frombuffer(lm.compiled.spellings, np.uint8)]
 
 
@@ -193,8 +193,8 @@ def _mutate_array(rng, array):
 
 def _sealed(header, arrays):
     text = json.dumps(header).encode()
-    text = text.ljust(store._padded(store._PREFIX.size + len(text)) - store._PREFIX.size)
+    text = text.ljust(store._padded(store.PREFIX.size + len(text)) - store.PREFIX.size)
     parts = [array.tobytes().ljust(store._padded(array.nbytes), b"\0") for array in arrays]
     digest = store._digest(text, [np.frombuffer(part, np.uint8) for part in parts])
-    prefix = store._PREFIX.pack(store.MAGIC, store.VERSION, digest, len(text))
+    prefix = store.PREFIX.pack(store.MAGIC, store.VERSION, digest, len(text))
     return b"".join([prefix, text, *parts])

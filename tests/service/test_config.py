@@ -240,6 +240,10 @@ def test_a_commands_model_is_a_tables_name_or_else_an_id(load):
         ("[lms.none]\npath = 'x'", "reserved"),
         ("[speech.a]\n[chat.a]", "'a' is used 2 times"),
         ("[http\n", r"antiphon.toml: .*line 1"),
+        ("[http]\nport =\xa08000", "line 2.*non-breaking"),
+        ("[http]\nhost = “::1”", "line 2.*straight quotes"),
+        ("drain_seconds = 1,5\n", "line 1.*decimal point"),
+        ("[limits]\nlm_bytes = 2GiB\n", "line 2.*needs quotes"),
         ("version = 2", "version 2 is unknown"),
     ],
 )

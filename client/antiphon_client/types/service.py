@@ -48,6 +48,10 @@ class LmDefaults(BaseModel):
     model: str | None = None  # the speech model that they are for; None: the default one
 
 
+class LmDefaultsChange(LmDefaults):
+    sha256: str | None = None  # if given, the change is refused unless this is the LM's hash
+
+
 class ModelWeights(BaseModel):
     """An LM's default weights with one speech model."""
 
@@ -63,8 +67,9 @@ class Lm(BaseModel):
     unit: Literal["word", "token"] | None = None  # this and the next two: once it has loaded
     order: int | None = None
     ngrams: int | None = None
-    weight: float | None = None  # this and the next: for CTC models that have none of their own
+    weight: float | None = None  # this and the next: for `weights_model`, or else for CTC models
     word_bonus: float | None = None
+    weights_model: str | None = None
     model_weights: dict[str, ModelWeights] = {}  # by the speech model's id or folder
 
 

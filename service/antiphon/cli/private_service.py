@@ -93,7 +93,7 @@ def private_service(settings: Settings, prepare: Preparation | None = None) -> I
     settings.limits.requests_per_minute = None
     settings.http.host, settings.http.port, settings.workers.listen = "127.0.0.1", 0, None
     configure_logging("antiphon", settings.log_level)
-    server = GatewayServer(settings, supervise=True)
+    server = GatewayServer(settings, supervise=True, is_private=True)
     started: Future[None] = Future()
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=_run, args=(server, prepare, started, loop), daemon=True)

@@ -1,6 +1,7 @@
 """Reads `antiphon.toml`: checks its keys, and makes its paths relative to its own folder."""
 
 import dataclasses
+import re
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
@@ -47,11 +48,20 @@ _NAMES_OR_PATHS = (
     "llava",
     "visual_encoder",
 )
+_TYPING_MISTAKES = {
+    r"^\s*```": "That line is Markdown's; remove it.",
+    r"=\s*\[?[“”„‘’]": "Use straight quotes.",
+    r"[\xa0\u2009\u200b\u202f]": "The line has a non-breaking or invisible space; type it again.",
+    r"=\s*(?i:true|false|yes|no|on|off)\s*$": "Write true or false, in lower case.",
+    r"=\s*-?\d+,\d": "Write a number with a decimal point, and with no commas.",
+    r'=\s*".*\\': "Put text that has backslashes in 'single quotes'.",
+    r"=\s*[^\s\"'\[{]": "Text needs quotes.",
+}
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
     try:
-        content = tomllib.loads(read_text(path))
+        content = _parsed(read_text(path))
         version = content.pop("version", FORMAT_VERSION)
         if version != FORMAT_VERSION:
             raise ValueError(f"version {version!r} is unknown; this release reads {FORMAT_VERSION}")
@@ -63,6 +73,17 @@ def read_config_file(path: Path) -> dict[str, Any]:
     _tidy_values(content)
     _anchor_paths(content, path.absolute().parent)
     return content
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    """The line itself is never shown: it may hold a key."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1 if number else -1]
+        hints = (hint for pattern, hint in _TYPING_MISTAKES.items() if re.search(pattern, line))
+        raise ValueError(f"{error}. {next(hints, '')}".strip()) from error
 
 
 def _check_keys(content: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,9 +12,12 @@ from antiphon import __version__
 from antiphon.speech.arrays import NO_SAMPLES, Samples
 from antiphon.speech.recognizer import Encoding, Recognizer, Window
 from antiphon.speech.types import SpeechSpec
+from antiphon_kernels.disk_cache import mark_used, trim
 from antiphon_kernels.files import atomic_write, cache_dir
 
 logger = logging.getLogger(__name__)
+
+_ROOM_BYTES = 256 << 20  # made at a time, since that looks at every file
 
 EncodedClip = list[tuple[Window, Encoding]]
 
@@ -23,8 +27,9 @@ class CachingEncoder:
         self._recognizer = recognizer
         identity = f"{__version__} {spec.runtime} {_model_version(spec.model)}"
         identity += spec.target_language or ""
-        model_digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
-        self._folder = cache_dir() / "encodings" / model_digest
+        self._model_digest = hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
+        self._folder = cache_dir() / "encodings"
+        self._room = 0
         self._writable = True
 
     def encode(self, samples: Samples) -> EncodedClip:
@@ -38,19 +43,28 @@ class CachingEncoder:
     def _encode(self, samples: Samples) -> Encoding:
         if not len(samples):
             return None
-        path = self._folder / f"{hashlib.sha256(samples.tobytes()).hexdigest()[:32]}.npy"
-        with suppress(OSError, ValueError, EOFError):
-            return np.load(path)
+        digest = hashlib.sha256(samples.tobytes()).hexdigest()[:32]
+        path = self._folder / f"{self._model_digest}-{digest}.npz"  # which has a checksum
+        with suppress(Exception), path.open("rb") as file:  # damage has many kinds of error
+            mark_used(path)
+            return np.load(file)["encoding"]
         [encoding] = self._recognizer.encode([samples])
         try:
             if self._writable:
-                self._folder.mkdir(parents=True, exist_ok=True)
-                with atomic_write(path) as file:
-                    np.save(file, encoding)
+                self._store(path, encoding)
         except OSError as error:
-            logger.warning("the model's output cannot be cached: %s", error)
+            logger.warning("the model's output cannot be cached in %s: %s", self._folder, error)
             self._writable = False
         return encoding
+
+    def _store(self, path: Path, encoding: Encoding) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            np.savez(file, encoding=encoding)
+            self._room -= file.tell()
+        if self._room < 0:
+            trim(path, _ROOM_BYTES)
+            self._room = _ROOM_BYTES
 
 
 def _model_version(source: str) -> str:

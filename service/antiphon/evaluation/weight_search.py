@@ -50,6 +50,11 @@ class WeightSearchResult:
     # With each clip decoded by the setting that is best for the others; None for too few clips.
     held_out_errors: int | None
 
+    @property
+    def is_better(self) -> bool:
+        """Than the start; and on clips left out of the search too, if there are enough."""
+        return max(self.errors[self.best], self.held_out_errors or 0) < self.errors[self.start]
+
 
 def search_weights(
     errors_at: Callable[[TrialWeights], Sequence[int]], start: TrialWeights, usual_weight: float

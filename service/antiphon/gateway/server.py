@@ -16,6 +16,7 @@ from antiphon.gateway.http.server import BACKLOG, HttpServer
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.workers.listener import WorkerListener
 from antiphon.gateway.workers.served_model import ServedModel
+from antiphon.link.service import LmDamaged
 from antiphon.speech.types import NO_LM
 from antiphon.stored_lms.registry import LmVersion
 from antiphon.supervisor.machine import MachineSupervisor
@@ -28,9 +29,10 @@ log = logging.getLogger(__name__)
 class GatewayServer:
     """The gateway and, with `supervise`, the workers of every configured model."""
 
-    def __init__(self, settings: Settings, *, supervise: bool) -> None:
+    def __init__(self, settings: Settings, *, supervise: bool, is_private: bool = False) -> None:
         self._settings, self._supervise = settings, supervise
         self._gateway = GatewayState(settings)
+        self._gateway.lms.is_guest = is_private
         self._http_socket = _listen(settings)
         host, port = self._http_socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -116,7 +118,7 @@ class GatewayServer:
         self._secret = workers.secret.get_secret_value() if workers.secret else secrets.token_hex()
         gateway = self._gateway
         listener = WorkerListener(
-            gateway.catalog, self._secret, workers.timeout_seconds, gateway.lms.read
+            gateway.catalog, self._secret, workers.timeout_seconds, gateway.lms
         )
         if address:
             log.info("waiting for workers at %s", listener.listen(address))
@@ -127,7 +129,7 @@ class GatewayServer:
             if spec.default_lm not in (NO_LM, *(lm.ref.name for lm in self._gateway.lms)):
                 raise StartupError(
                     f"the model {name!r} has lm = {spec.lm!r}, but no such LM is stored "
-                    f"and there is no [lms.{spec.lm}] table"
+                    f"and there is no [lms.{spec.lm}] table; to upload it, start without that `lm`"
                 )
         if not self._settings.models() and not self._settings.workers.listen:
             raise StartupError("there is no model to serve")
@@ -139,6 +141,7 @@ class GatewayServer:
     async def _start(
         self, machine: MachineSupervisor | None, once_started: Callable[[], Awaitable[None]] | None
     ) -> None:
+        await self._gateway.lms.remove_copies()  # of what went while the service was stopped
         has_models = machine is not None and any(machine)
         if machine and has_models:
             await machine.start()
@@ -170,6 +173,9 @@ class GatewayServer:
                     for replica in list(model.replicas):
                         await self._gateway.prepare_lm(lm, replica)
             except AntiphonError as error:
+                if lm.source == "upload" and error.code == LmDamaged.CODE:
+                    log.error("%s", error)  # the service must run, to take that upload
+                    return
                 errors.append(error)
         if not errors or (not users and len(errors) < len(loaded)):
             return

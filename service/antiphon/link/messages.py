@@ -133,9 +133,16 @@ class LmPiece(LinkMessage, frozen=True):
     data: bytes | None  # empty at the end of the file; None if the gateway has no such file
 
 
+class KeptLms(LinkMessage, frozen=True):
+    """Sent to a worker that joins, and whenever an LM goes: it drops all that it has of others."""
+
+    owner: str  # stands for the gateway's data folder, since gateways may share a cache
+    digests: frozenset[str] | None  # None from a command's private service, which removes nothing
+
+
 ToGateway = Hello | Heartbeat | Draining | Goodbye | Credit | JobEvent[Any] | JobFinished | FetchLm
 _Control = Welcome | WorkerRefused | UnknownWorker | ThreadLimit | AbortJob | Credit | LmPiece
-ToWorker = _Control | StartJob[Any] | JobInput[Any]
+ToWorker = _Control | KeptLms | StartJob[Any] | JobInput[Any]
 
 
 class _OfAJob(Struct):

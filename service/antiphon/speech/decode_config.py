@@ -1,11 +1,13 @@
 """From a request's options to a decoder that is ready for it: its LM compiled, its list built."""
 
-from collections.abc import Callable
+import asyncio
+import gc
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
 from antiphon.errors import InvalidRequest
-from antiphon.link.service import LmFetcher
+from antiphon.link.service import LmDamaged, LmFetcher
 from antiphon.speech.keyword_lists import KeywordLists
 from antiphon.speech.recognizer import DecodeConfig, Recognizer
 from antiphon.speech.single_flight import SingleFlightCache
@@ -53,16 +55,30 @@ class DecodeConfigBuilder:
                 self._lists.keep_only(self._lms.values())
 
     async def load_lm(self, ref: LmRef) -> NGramLM:
-        async def load() -> tuple[NGramLM, int]:
-            path = None if ref.digest is None else await self._fetch_lm(ref.digest)
-            cost = path.stat().st_size if path else 0
-            return await self._lm_threads.run(cost, self._compile, ref, path)
+        try:
+            return await self._lms.get((ref.digest, ref.unit), lambda: self._load(ref))
+        except LmDamaged as error:
+            raise error.explained(ref.name, is_upload=ref.is_upload) from error
 
-        return await self._lms.get((ref.digest, ref.unit), load)
+    def keep_lms(self, digests: Collection[str]) -> None:
+        self._lms.drop_keys(lambda key: key[0] is not None and key[0] not in digests)
+        self._lists.keep_only(self._lms.values())
+        # A request that has failed or is ending may hold its LM in a cycle.
+        asyncio.get_running_loop().call_later(0.5, gc.collect)
 
     def close(self) -> None:
         self._lms.cancel()
         self._lists.close()
+
+    async def _load(self, ref: LmRef, *, may_retry: bool = True) -> tuple[NGramLM, int]:
+        path = None if ref.digest is None else await self._fetch_lm(ref.digest)
+        try:
+            cost = path.stat().st_size if path else 0
+            return await self._lm_threads.run(cost, self._compile, ref, path)
+        except (InvalidRequest, FileNotFoundError):
+            if may_retry and path and not path.exists():  # others clear the cache too
+                return await self._load(ref, may_retry=False)
+            raise
 
     def _compile(self, ref: LmRef, path: Path | None) -> tuple[NGramLM, int]:
         vocab, name = self._recognizer.description.vocab, ref.filename or ref.name

@@ -4,7 +4,7 @@ import asyncio
 import os
 import socket
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -114,6 +114,9 @@ class SpeechService:
 
     def limit_threads(self, threads: int | None) -> None:
         self._threads.limit(threads)
+
+    def keep_lms(self, digests: Collection[str]) -> None:
+        self._configs.keep_lms(digests)
 
     def check(self) -> None:
         self._batcher.check()

@@ -55,6 +55,10 @@ class SingleFlightCache(Generic[Value]):
             if is_unwanted(value):
                 del self._made[key]
 
+    def drop_keys(self, is_unwanted: Callable[[Any], bool]) -> None:
+        for key in list(filter(is_unwanted, self._made)):
+            del self._made[key]
+
     def cancel(self) -> None:
         for making in self._making.values():
             making.task.cancel()

@@ -47,6 +47,7 @@ class LmRef:
     digest: str | None = None  # SHA-256 of the file; None for the built-in LM
     unit: Literal["word", "token"] | None = None  # None: detect it
     filename: str | None = None  # only to name the file in messages
+    is_upload: bool = False  # only to say how a damaged one is mended
 
 
 @dataclass(frozen=True)

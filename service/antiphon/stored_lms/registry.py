@@ -1,22 +1,24 @@
 """Every LM by name: the built-in one, those of the configuration, and uploaded ones."""
 
 import asyncio
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from antiphon.config import LmSpec, LmWeights, Settings
 from antiphon.errors import InvalidRequest, NotFound, StartupError, Unavailable, suggestion
-from antiphon.link.messages import ModelInfo
+from antiphon.link.messages import KeptLms, ModelInfo
 from antiphon.speech.messages import LmInfo
 from antiphon.speech.types import BUILTIN_LM, NO_LM, LmRef
 from antiphon.stored_lms.store import LmRecord, LmStore, check_name
 from antiphon.stored_lms.weights import configured_model_weights, weights_for
+from antiphon.worker.lm_copies import file_digest, remove_copies
 from antiphon_client.types.service import Lm, ModelWeights
+
+Result = TypeVar("Result")
 
 _PIECE_BYTES = 1 << 20
 
@@ -30,13 +32,15 @@ class LmVersion:
     word_bonus: float | None = None
     lm_info: LmInfo | None = None
     model_weights: Mapping[str, LmWeights] = field(default_factory=dict)
+    weights_model: str | None = None
 
     @property
     def unit(self) -> Literal["word", "token"] | None:
         return self.lm_info.unit if self.lm_info else self.ref.unit
 
     def weights_for(self, model: ModelInfo) -> LmWeights:
-        return weights_for(model, LmWeights(self.weight, self.word_bonus), self.model_weights)
+        general = LmWeights() if self.weights_model else LmWeights(self.weight, self.word_bonus)
+        return weights_for(model, general, self.model_weights)
 
     def describe(self) -> Lm:
         lm_info = self.lm_info
@@ -49,6 +53,7 @@ class LmVersion:
             ngrams=lm_info.ngrams if lm_info else None,
             weight=self.weight,
             word_bonus=self.word_bonus,
+            weights_model=self.weights_model,
             model_weights={
                 model: ModelWeights(**asdict(weights))
                 for model, weights in self.model_weights.items()
@@ -71,12 +76,18 @@ class LmRegistry:
         self._held: Counter[tuple[str | None, Path | None]] = Counter()
         self._retired: set[Path] = set()
         self._changing = asyncio.Lock()
+        self._removal: asyncio.Future[None] | None = None
+        self.on_removal: Callable[[KeptLms], None] = lambda kept: None
+        self.is_guest = False  # a command's private service, which knows only some of the LMs
 
     def __iter__(self) -> Iterator[LmVersion]:
         return iter(list(self._current.values()))
 
     def get(self, name: str) -> LmVersion:
         if name not in self._current:
+            if cause := self.store.unreadable.get(name):
+                message = f"the LM {name!r} cannot be used: {cause}"
+                raise NotFound(message, param="lm", code="lm_not_found")
             known = [*self._current, NO_LM]
             hint = suggestion(name, known) or f" The choices are: {', '.join(known)}."
             message = f"there is no LM named {name[:200]!r}.{hint}"
@@ -92,12 +103,23 @@ class LmRegistry:
             yield
         finally:
             self._held -= Counter([key])
-            self._delete_retired()
+            if self._delete_retired() or (key[0] and key[0] not in self._digests()):
+                self._announce_removal()
+
+    def kept(self) -> KeptLms:
+        return KeptLms(self.store.owner, None if self.is_guest else self._digests())
+
+    async def remove_copies(self) -> None:
+        """From this machine's cache, which is also that of the workers that are not loaded."""
+        await asyncio.to_thread(remove_copies, self.kept())
+
+    async def removal_ended(self) -> None:
+        if self._removal:
+            await asyncio.wait([self._removal])
 
     def read(self, digest: str, offset: int) -> bytes | None:
         """A piece of an LM's file, for a worker. Safe to call from another thread."""
-        files = [*self._held, *((version.ref.digest, version.path) for version in self)]
-        for path in (path for found, path in files if found == digest and path):
+        for path in (path for found, path in self._files() if found == digest and path):
             with suppress(OSError), path.open("rb") as file:
                 file.seek(offset)
                 return file.read(_PIECE_BYTES)
@@ -123,54 +145,65 @@ class LmRegistry:
             self.check_changeable(name)
             self._retired.discard(self.store.path(name, record.sha256))
             await _on_disk(self.store.put, name, record, file)
-            return self._set(name, self._stored(name, record))
+            replaced = self._files_of(name, self._current.get(name))
+            self._current[name] = version = self._stored(name, record)
+            self._retire(replaced - {version.path})
+            return version
 
-    async def set_defaults(self, name: str, change: Callable[[LmRecord], LmRecord]) -> LmVersion:
+    async def set_defaults(
+        self, name: str, sha256: str | None, change: Callable[[LmRecord], LmRecord]
+    ) -> LmVersion:
+        """With `sha256`, only if that is still the LM's hash."""
         async with self._changing:
-            version = self.get(name)
+            digest = self.get(name).ref.digest
             self.check_changeable(name)
-            assert version.ref.digest and version.lm_info
-            record = LmRecord(
-                sha256=version.ref.digest,
-                unit=version.lm_info.unit,
-                order=version.lm_info.order,
-                ngrams=version.lm_info.ngrams,
-                weight=version.weight,
-                word_bonus=version.word_bonus,
-                model_weights=dict(version.model_weights),
-            )
-            record = change(record)
-            await _on_disk(self.store.put, name, record)
-            return self._set(name, self._stored(name, record))
+            record = await _on_disk(self.store.update, name, sha256 or digest, change)
+            self._current[name] = self._stored(name, record)
+            return self._current[name]
 
     async def delete(self, name: str) -> LmVersion:
         async with self._changing:
             version = self.get(name)
             self.check_changeable(name)
             await _on_disk(self.store.delete, name)
-            self._retire(self._current.pop(name))
-            return version
-
-    def _set(self, name: str, version: LmVersion) -> LmVersion:
-        old = self._current.get(name)
-        self._current[name] = version
-        if old and old.path != version.path:
-            self._retire(old)
+            del self._current[name]
+            self._retire(self._files_of(name, version))
+        await self.removal_ended()
         return version
 
-    def _retire(self, version: LmVersion) -> None:
-        if version.path:
-            self._retired.add(version.path)
-            self._delete_retired()
+    def _files(self) -> list[tuple[str | None, Path | None]]:
+        """The latest held comes first: it may be the upload that mends a damaged file."""
+        held = reversed(list(self._held))
+        return [*held, *((version.ref.digest, version.path) for version in self)]
 
-    def _delete_retired(self) -> None:
-        for path in self._retired - {path for _, path in self._held}:
-            self._retired.remove(path)
+    def _files_of(self, name: str, version: LmVersion | None) -> set[Path]:
+        """With any that a crash or a damaged record has left."""
+        return {*self.store.files(name), *([version.path] if version and version.path else [])}
+
+    def _digests(self) -> frozenset[str]:
+        return frozenset(digest for digest, _ in self._files() if digest)
+
+    def _retire(self, files: set[Path]) -> None:
+        for file in files:
+            self.store.abandon(file)
+        self._retired |= files
+        if self._delete_retired():
+            self._announce_removal()
+
+    def _delete_retired(self) -> bool:
+        unused = self._retired - {path for _, path in self._held}
+        self._retired -= unused
+        for path in unused:
             with suppress(OSError):
                 path.unlink()
+        return bool(unused)
+
+    def _announce_removal(self) -> None:
+        self.on_removal(self.kept())
+        self._removal = asyncio.get_running_loop().run_in_executor(None, remove_copies, self.kept())
 
     def _stored(self, name: str, record: LmRecord) -> LmVersion:
-        ref = LmRef(name, record.sha256, record.unit, filename=name)
+        ref = LmRef(name, record.sha256, record.unit, filename=name, is_upload=True)
         path = self.store.path(name, record.sha256)
         return LmVersion(
             ref,
@@ -180,19 +213,15 @@ class LmRegistry:
             record.word_bonus,
             record.lm_info,
             record.model_weights,
+            record.weights_model,
         )
 
 
-async def _on_disk(change: Callable[..., None], *arguments: object) -> None:
+async def _on_disk(change: Callable[..., Result], *arguments: object) -> Result:
     try:
-        await asyncio.to_thread(change, *arguments)
+        return await asyncio.to_thread(change, *arguments)
     except OSError as error:
         raise Unavailable(f"the change could not be stored: {error.strerror}") from error
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _configured(name: str, spec: LmSpec, settings: Settings) -> LmVersion:

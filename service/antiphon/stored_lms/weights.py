@@ -1,7 +1,8 @@
 """Which of an LM's default weights a speech model gets.
 
-Weights belong to the pair of LM and speech model. An LM also has general ones, which name no
-model. They are on CTC's scale, at which a transducer would drop words, so only CTC takes them.
+Weights belong to the pair of LM and speech model. A configured LM, or a record of version 1, also
+has general ones, which name no model. They are on CTC's scale, at which a transducer would drop
+words, so only CTC takes them.
 """
 
 from collections.abc import Mapping

@@ -14,6 +14,7 @@ from antiphon.link.messages import ModelInfo
 from antiphon.system.checkpoints import local_folder
 from antiphon.system.subprocesses import ask_process
 from antiphon.worker.assignment import WorkerAssignment
+from antiphon_kernels.disk_cache import trim
 from antiphon_kernels.files import atomic_write, cache_dir
 
 log = logging.getLogger(__name__)
@@ -79,6 +80,7 @@ class ModelDescriber:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 with atomic_write(self._file) as file:
                     file.write(msgspec.json.encode(_CacheEntry(self._stamp(), info)))
+                trim(self._file)
 
     def _stamp(self) -> str:
         """Changes with the model's table, its revision on the hub, and the files in its folder."""

@@ -23,7 +23,7 @@ from antiphon.link.flow_control import (
     open_socket,
     send_now,
 )
-from antiphon.link.service import WorkerService
+from antiphon.link.service import LmHolder, WorkerService
 from antiphon.system.callers import caller_id, job_id
 from antiphon.system.concurrency import first_of
 from antiphon.system.logs import request_id
@@ -152,6 +152,10 @@ class GatewayConnection:
                 service.limit_threads(threads)
             case m.StartJob():
                 self._start(message, service)
+            case m.KeptLms(digests=digests):
+                self.lms.keep(message)
+                if digests is not None and isinstance(service, LmHolder):
+                    service.keep_lms(digests)
             case m.LmPiece():
                 self.lms.receive(message)
             case m.JobInput() | m.Credit() | m.AbortJob():

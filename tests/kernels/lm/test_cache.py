@@ -1,6 +1,7 @@
 import pytest
 
 from antiphon_kernels import NGramLM, Vocabulary
+from antiphon_kernels.disk_cache import FOLDER_BYTES
 from antiphon_kernels.lm.formats import detection
 from tests.kernels.lm.plain import ARPA, as_arpa, random_model, walk
 
@@ -50,3 +51,19 @@ def test_a_cache_that_cannot_be_written_only_warns(write, monkeypatch, caplog):
     monkeypatch.setenv("ANTIPHON_CACHE_DIR", str(write("a file, not a folder")))
     assert NGramLM.load(write(ARPA)).order == 3
     assert "could not be cached" in caplog.text
+
+
+def test_an_lm_that_is_deleted_while_it_compiles_leaves_no_entry(write, own_cache, monkeypatch):
+    path, read_arpa = write(ARPA), detection.read_arpa
+    monkeypatch.setattr(detection, "read_arpa", lambda file: (read_arpa(file), path.unlink())[0])
+    assert NGramLM.load(path).order == 3
+    assert not list(own_cache.iterdir())
+
+
+def test_the_cache_is_bounded_in_bytes(write, own_cache, monkeypatch):
+    NGramLM.load(write(ARPA))
+    [entry] = own_cache.iterdir()
+    monkeypatch.setitem(FOLDER_BYTES, "compiled-lms", 2 * entry.stat().st_size)
+    for _ in range(3):
+        NGramLM.load(write(ARPA))
+    assert len(list(own_cache.iterdir())) == 2

@@ -1,5 +1,6 @@
 import json
 import tomllib
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -7,8 +8,10 @@ from typer.testing import CliRunner
 from antiphon.cli.lm.commands import app
 from antiphon.clips import QUESTION, WALK
 from antiphon.errors import AntiphonError
+from antiphon.evaluation.weight_search import search_weights
 from antiphon.speech.ctc.recognizer import CtcRecognizer
 from antiphon.stored_lms.store import LmRecord, LmStore
+from antiphon.worker.lm_copies import file_digest
 from antiphon_kernels import NGramLM
 from tests.service.speech.tiny import save_wav2vec2
 
@@ -72,15 +75,71 @@ def test_tune_runs_the_model_once_and_prints_a_table_for_the_file(folder, monkey
     assert table == {"path": str(folder / "words.alm"), **weights}
 
 
-def test_tune_saves_into_the_data_folder(folder):
-    run("build text.txt -o words.alm")
-    store = LmStore(folder / "data")
-    store.put(
-        "mine", LmRecord(sha256="0" * 64, unit="word", order=4, ngrams=9), folder / "words.alm"
-    )
-    best = json.loads(run("tune clips.jsonl --lm mine --beam-size 4 --save --json"))
+def upload(store, text):
+    Path("upload.txt").write_text(text)
+    run("build upload.txt --model none -o upload.alm")
+    record = LmRecord(sha256=file_digest(Path("upload.alm")), unit="word", order=4, ngrams=9)
+    store.put("mine", record, Path("upload.alm"))
+    return record
+
+
+@pytest.fixture
+def store(folder):
+    upload(store := LmStore(folder / "data"), "The cats sleep.")
+    return store
+
+
+def one_best(weights):
+    return [int(weights != (0.8, 1))] * 5
+
+
+def by_chance(weights):
+    """Each of five weights helps one clip, and so none that was held out."""
+    return [int(weights.weight != lucky) for lucky in (0.1, 0.2, 0.3, 0.4, 0.8)]
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """`tune --save`, where a function gives five clips' errors in place of the decoder."""
+
+    def tune(errors_at=one_best, meanwhile=lambda: None):
+        def search(_, start, usual_weight):
+            meanwhile()
+            return search_weights(errors_at, start._replace(weight=0.5), 0.5)
+
+        monkeypatch.setattr("antiphon.evaluation.weight_search.search_weights", search)
+        return run("tune clips.jsonl --lm mine --beam-size 4 --save")
+
+    return tune
+
+
+def test_tune_saves_into_the_data_folder(store, tune, model):
+    assert "Stored as the defaults of mine" in tune()
     record = store.records()["mine"]
-    assert (record.weight, record.word_bonus) == (best["weight"], best["word_bonus"])
+    assert (record.weight, record.word_bonus, record.weights_model) == (0.8, 1, str(model))
+
+
+@pytest.mark.parametrize("errors_at", [by_chance, lambda weights: [1] * 5])
+def test_weights_that_are_no_better_are_not_saved(store, tune, errors_at):
+    before = store.records()
+    assert "no better than before: the LM keeps its old weights" in tune(errors_at)
+    assert store.records() == before
+
+
+def test_the_save_is_refused_if_the_lm_was_replaced_or_deleted_meanwhile(store, tune):
+    uploads = []
+    with pytest.raises(AntiphonError, match="replaced meanwhile"):
+        tune(meanwhile=lambda: uploads.append(upload(store, "The dogs bark.")))
+    assert store.records() == {"mine": uploads[0]}
+    with pytest.raises(AntiphonError, match="deleted"):
+        tune(meanwhile=lambda: store.delete("mine"))
+    assert store.records() == {}
+
+
+def test_a_damaged_stored_lm_says_to_upload_it_again(store):
+    store.files("mine")[0].write_text("torn")
+    with pytest.raises(AntiphonError, match="is damaged; upload it again"):
+        run("score mine text.txt")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from antiphon.cli.main import app
 from antiphon.clips import QUESTION
+from antiphon.evaluation.weight_search import WeightSearchResult
 from antiphon_client import ApiError, Client
 from antiphon_client.types.live import Completed, Updated
 from antiphon_client.types.service import ModelWeights
@@ -121,8 +122,9 @@ def test_the_lm_commands_choose_their_model_as_a_request_does(client, commands):
 
 
 def test_tuning_stores_weights_for_the_transducer_and_keeps_the_released_ones(
-    server, client, commands
+    server, client, commands, monkeypatch
 ):
+    monkeypatch.setattr(WeightSearchResult, "is_better", True)  # which one clip may not show
     tune = f"lm tune clips.jsonl --lm tides --beam-size 2 --save --json --url {server.url}"
     best = json.loads(commands(tune))
     tides = next(lm for lm in client.lms() if lm.name == "tides")

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from antiphon.cli.main import app
 from antiphon.clips import JARGON, JARGON_KEYWORDS
 from antiphon.errors import InvalidRequest
+from antiphon.evaluation.weight_search import WeightSearchResult
 from antiphon_client import ApiError
 
 CLIP = {"audio_filepath": str(JARGON.path), "text": JARGON.text, "keywords": JARGON_KEYWORDS}
@@ -51,7 +52,8 @@ def test_eval_goes_on_past_a_bad_clip_but_not_past_a_bad_lm(service, folder):
     assert "macist" in json.loads((folder / "heard.jsonl").read_text())["pred_text"]
 
 
-def test_tuned_weights_become_the_uploaded_lms_defaults(service, client):
+def test_tuned_weights_become_the_uploaded_lms_defaults(service, client, monkeypatch):
+    monkeypatch.setattr(WeightSearchResult, "is_better", True)  # which one clip may not show
     run("lm build notes.txt -o notes.alm")
     tune = f"lm tune clips.jsonl --lm notes.alm --save --url {service.url} --json"
     with pytest.raises(InvalidRequest, match="no uploaded copy"):

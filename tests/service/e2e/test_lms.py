@@ -1,11 +1,15 @@
 """LMs that are uploaded while the service runs."""
 
 import gzip
+import secrets
+from pathlib import Path
 
 import pytest
 
 from antiphon.clips import JARGON
 from antiphon_client import ApiError
+from antiphon_kernels.files import cache_dir
+from tests.service.running import wait_for
 
 NOTES = (
     "The pharmacist prescribed metoprolol. We scheduled an echocardiogram for her irregular "
@@ -32,3 +36,26 @@ def test_a_failed_upload_names_the_line_and_leaves_the_old_model(client):
     assert failure.value.status == 400
     assert old in client.lms()
     assert client.transcribe(JARGON.path, lm="kept").text
+
+
+def test_a_deleted_lm_is_gone_from_disk_and_from_the_workers_memory(service, client):
+    word = f"zorblax{secrets.token_hex(4).translate(str.maketrans('0123456789', 'ghijklmnop'))}"
+    (worker,) = [replica["ranks"][0]["pid"] for replica in service.replicas("english")]
+
+    def copies():
+        cached = [*cache_dir().glob("fetched/*"), *cache_dir().glob("compiled-lms/*")]
+        small = (path for path in (*cached, *service.folder.rglob("*")) if is_small_file(path))
+        return {str(path) for path in small if word.encode() in path.read_bytes().lower()}
+
+    client.put_lm("private", ARPA.replace("pharmacist", word).encode())
+    client.transcribe(JARGON.path, lm="private", keywords=["metoprolol"])
+    files, maps = copies(), Path(f"/proc/{worker}/maps")
+    assert {Path(file).parent.name for file in files} == {"files", "fetched", "compiled-lms"}
+    assert any(file in maps.read_text() for file in files)
+    client.delete_lm("private")
+    assert not copies()
+    wait_for(lambda: not any(file in maps.read_text() for file in files), 10)
+
+
+def is_small_file(path):
+    return path.is_file() and path.stat().st_size < 100_000

@@ -15,12 +15,14 @@ import zmq
 from starlette.requests import Request
 
 from antiphon.config import Settings
+from antiphon.errors import InvalidRequest, NotFound
 from antiphon.gateway.lms.routes import set_lm_defaults
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.workers.catalog import ModelCatalog
 from antiphon.gateway.workers.listener import WorkerListener
 from antiphon.link.messages import PROTOCOL_VERSION, FetchLm, Goodbye, Hello, ModelInfo
 from antiphon.speech import messages as m
+from antiphon.stored_lms.registry import LmRegistry
 from antiphon.stored_lms.store import LmRecord, LmStore
 from antiphon_client import ApiError, Client
 from tests.service.gateway.media import sndfile, tone
@@ -44,6 +46,8 @@ class FetchingWorker(ScriptedWorker):
 
     async def _script(self, job, inputs):
         if isinstance(job, m.PrepareLm):
+            if (await self.fetch_lm(job.lm.digest)).read_text().startswith("refused"):
+                raise InvalidRequest("it is not for this model")
             yield m.LmInfo("word", 1, 1)
             return
         await asyncio.to_thread(self.may_fetch.wait)
@@ -53,7 +57,97 @@ class FetchingWorker(ScriptedWorker):
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("antiphon.worker.lm_downloads.cache_dir", lambda: tmp_path / "cache")
+    monkeypatch.setattr("antiphon.worker.lm_copies.cache_dir", lambda: tmp_path / "cache")
+    return tmp_path / "cache" / "fetched"
+
+
+def test_a_damaged_copy_is_fetched_again(gateway, private_cache):
+    with FetchingWorker(gateway), Client(gateway.url) as client:
+        copy = private_cache / client.put_lm("healing", arpa("whole"), model="fetcher").sha256
+        copy.write_bytes(b"who")
+        assert client.transcribe(CLIP, model="fetcher", lm="healing").warnings == ["whole"]
+
+
+def test_a_damaged_stored_file_is_noticed_and_mended_by_the_same_upload(gateway, private_cache):
+    with FetchingWorker(gateway), Client(gateway.url, retries=0) as client:
+        digest = client.put_lm("torn", arpa("mended"), model="fetcher").sha256
+        (gateway.folder / f"data/lms/files/torn.{digest}").write_bytes(b"men")
+        (private_cache / digest).unlink()
+        with pytest.raises(ApiError, match="damaged"):
+            client.transcribe(CLIP, model="fetcher", lm="torn")
+        with pytest.raises(ApiError, match=r"'torn' cannot be used: .*upload it again"):
+            client.put_lm("on-torn", b"Some text.", base="torn", model="fetcher")
+        client.put_lm("torn", arpa("mended"), model="fetcher")
+        assert client.transcribe(CLIP, model="fetcher", lm="torn").warnings == ["mended"]
+
+
+def test_a_cache_that_cannot_be_written_is_named_and_done_without(gateway, private_cache, caplog):
+    private_cache.parent.write_text("a file, which even root cannot make a folder in")
+    with FetchingWorker(gateway), Client(gateway.url) as client:
+        client.put_lm("uncached", arpa("served"), model="fetcher")
+        assert client.transcribe(CLIP, model="fetcher", lm="uncached").warnings == ["served"]
+    assert f"LMs cannot be kept in {private_cache}" in caplog.text
+
+
+def test_a_worker_drops_what_is_refused_or_replaced_or_went_while_it_was_away(
+    gateway, private_cache
+):
+    def copies():
+        return {path.name.partition(".")[0] for path in private_cache.iterdir()} - {"another"}
+
+    client = Client(gateway.url)
+    private_cache.mkdir(parents=True)
+    (private_cache / "left-by-an-old-release").write_text("private words")
+    (private_cache / "another").write_text("the LM of another gateway")
+    (private_cache / "another.owner").write_text("0" * 16)
+    with FetchingWorker(gateway):
+        client.put_lm("going", arpa("first secret"), model="fetcher")
+        second = client.put_lm("going", arpa("second secret"), model="fetcher")
+        with pytest.raises(ApiError, match="not for this model"):
+            client.put_lm("going", arpa("refused"), model="fetcher")
+        wait_for(lambda: copies() == {second.sha256})
+    client.delete_lm("going")
+    assert copies() == {second.sha256}
+    with FetchingWorker(gateway):
+        wait_for(lambda: not copies())
+    assert (private_cache / "another").exists()
+
+
+def test_a_deletion_clears_the_cache_of_workers_that_are_not_loaded(tmp_path, private_cache):
+    (tmp_path / "lm").write_bytes(arpa("secret"))
+    digest = hashlib.sha256(arpa("secret")).hexdigest()
+    record = LmRecord(sha256=digest, unit="word", order=1, ngrams=1)
+    LmStore(tmp_path).put("going", record, tmp_path / "lm")
+    lms = LmRegistry(Settings(data_dir=tmp_path))
+    private_cache.mkdir(parents=True)
+    (private_cache / digest).write_bytes(arpa("secret"))
+
+    async def main():
+        await lms.remove_copies()
+        assert (private_cache / digest).exists()
+        await lms.delete("going")
+        assert not [*private_cache.iterdir(), *tmp_path.glob("lms/files/*")]
+
+    asyncio.run(main())
+
+
+def test_weights_for_a_version_that_has_been_replaced_are_refused(gateway):
+    with FetchingWorker(gateway), Client(gateway.url) as client:
+        new = client.put_lm("tuned", arpa("new"), model="fetcher")
+        with pytest.raises(ApiError, match="has been replaced meanwhile"):
+            client.set_lm_defaults("tuned", weight=0.1, model="fetcher", sha256="0" * 64)
+        assert new in client.lms()
+        assert (
+            client.set_lm_defaults("tuned", weight=0.1, model="fetcher", sha256=new.sha256).weight
+            == 0.1
+        )
+
+
+def test_a_damaged_record_says_to_upload_the_lm_again(tmp_path):
+    (tmp_path / "lms").mkdir()
+    (tmp_path / "lms/torn.json").write_text('{"version": 1, "sha')
+    with pytest.raises(NotFound, match=r"record cannot be read .*; upload it again"):
+        LmRegistry(Settings(data_dir=tmp_path)).get("torn")
 
 
 def test_a_request_in_flight_finishes_on_the_version_that_it_began_with(gateway):
@@ -83,14 +177,13 @@ def test_a_models_default_lm_can_be_replaced_but_not_deleted(gateway):
     client.delete_lm("needed")
 
 
-def test_a_slow_read_of_an_lm_holds_up_no_other_message():
+def test_a_slow_read_of_an_lm_holds_up_no_other_message(tmp_path):
     may_read = threading.Event()
 
     async def main():
-        catalog = ModelCatalog(Settings())
-        with closing(
-            WorkerListener(catalog, SECRET, 60, lambda *_: may_read.wait(60) and None)
-        ) as hub:
+        catalog, lms = ModelCatalog(Settings()), LmRegistry(Settings(data_dir=tmp_path))
+        lms.read = lambda *_: may_read.wait(60) and None
+        with closing(WorkerListener(catalog, SECRET, 60, lms)) as hub:
             address, running = hub.listen("tcp://127.0.0.1:*"), asyncio.create_task(hub.run())
             hello = Hello(PROTOCOL_VERSION, SECRET, "w", ModelInfo("ear", "speech", ""), [])
             with zmq.Context() as context, context.socket(zmq.DEALER) as worker:
@@ -117,8 +210,10 @@ def test_a_change_whose_caller_leaves_is_made_both_on_disk_and_in_memory(tmp_pat
         threading.Event(),
         threading.Event(),
     )
-    put = gateway.lms.store.put
-    monkeypatch.setattr(gateway.lms.store, "put", lambda *a: (writing.set(), left.wait(), put(*a)))
+    update = gateway.lms.store.update
+    monkeypatch.setattr(
+        gateway.lms.store, "update", lambda *a: (writing.set(), left.wait(), update(*a))[-1]
+    )
 
     async def body():
         return {"type": "http.request", "body": b'{"weight": 0.25}'}

@@ -1,8 +1,10 @@
 import asyncio
+import weakref
 
 import pytest
 
-from antiphon.errors import InvalidRequest
+from antiphon.errors import InvalidRequest, Unavailable
+from antiphon.link.service import LmDamaged
 from antiphon.speech import decode_config, messages
 from antiphon.speech.types import DecodeOptions, LmRef
 from tests.service.speech.harness import (
@@ -105,5 +107,39 @@ def test_a_keyword_list_is_built_once_and_settings_come_from_the_request_then_th
         assert (first.options.beam_size, again.options.beam_size) == (5, 1)
         with pytest.raises(InvalidRequest, match="beam_size"):
             await builder.build(DecodeOptions(beam_size=0))
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(("is_upload", "remedy"), [(True, "upload it again"), (False, "restart")])
+def test_damage_at_the_gateway_is_reported_with_what_mends_it(is_upload, remedy):
+    async def fetch(digest):
+        raise LmDamaged("its file is damaged")
+
+    builder = decode_config.DecodeConfigBuilder(speller_model()[0], None, fetch)
+    with pytest.raises(Unavailable, match=f"the LM 'mine' cannot be used: .*{remedy}"):
+        asyncio.run(builder.load_lm(LmRef("mine", "pen", is_upload=is_upload)))
+
+
+def test_a_copy_that_another_process_has_just_removed_is_fetched_again(store):
+    paths = [store.folder / "pen", store.folder / "removed"]
+
+    async def fetch(digest):
+        return paths.pop()
+
+    builder = decode_config.DecodeConfigBuilder(speller_model()[0], None, fetch)
+    assert asyncio.run(builder.load_lm(LmRef("mine", "pen"))).order == 2
+
+
+def test_an_lm_that_the_gateway_no_longer_has_is_freed_with_its_keyword_lists(store):
+    async def main():
+        builder = decode_config.DecodeConfigBuilder(speller_model()[0], None, store.fetch)
+        lms = {}
+        for name in ("pan", "pen"):
+            options = DecodeOptions(LmRef(name, name), keywords=("pen",))
+            lms[name] = weakref.ref((await builder.build(options)).lm)
+        builder.keep_lms({"pan"})
+        await until(lambda: lms["pen"]() is None)
+        assert lms["pan"]()
 
     asyncio.run(main())

@@ -14,7 +14,6 @@ checked at every opening too.
 import hashlib
 import json
 import mmap
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,11 +26,11 @@ from antiphon_kernels.files import atomic_write
 from antiphon_kernels.lm.automaton.layout import ARC, STATE, Automaton
 from antiphon_kernels.lm.automaton.validation import find_defect
 from antiphon_kernels.lm.formats.input_file import InputFile
+from antiphon_kernels.lm_origins import PREFIX
 from antiphon_kernels.vocabulary import Vocabulary
 
 MAGIC = b"Antiphon LM\n"
 VERSION = 1
-_PREFIX = struct.Struct("<12sI32sQ")
 _ROW = 3072
 _BATCH = 128 * _ROW  # stays in the CPU's cache between passes
 _DTYPES: tuple[np.dtype[Any], ...] = (STATE, ARC, np.dtype("<f4"), np.dtype(np.uint8))
@@ -63,10 +62,10 @@ def write(contents: CompiledLm, path: Path) -> None:
         "origin": contents.origin,
     }
     text = json.dumps(header).encode()
-    text = text.ljust(_padded(_PREFIX.size + len(text)) - _PREFIX.size)
+    text = text.ljust(_padded(PREFIX.size + len(text)) - PREFIX.size)
     parts = [np.ascontiguousarray(array).view(np.uint8) for array in arrays]
     with atomic_write(path) as file:
-        file.write(_PREFIX.pack(MAGIC, VERSION, _digest(text, parts), len(text)) + text)
+        file.write(PREFIX.pack(MAGIC, VERSION, _digest(text, parts), len(text)) + text)
         for part in parts:
             file.write(part.data)
             file.write(bytes(_padded(len(part)) - len(part)))
@@ -74,18 +73,18 @@ def write(contents: CompiledLm, path: Path) -> None:
 
 def read(source: InputFile) -> CompiledLm:
     data = _map(source)
-    if len(data) < _PREFIX.size:
+    if len(data) < PREFIX.size:
         raise source.error("the compiled LM is cut off")
-    _, version, digest, header_size = _PREFIX.unpack_from(data)
+    _, version, digest, header_size = PREFIX.unpack_from(data)
     if version != VERSION:
         raise source.error(
             f"the compiled LM has format version {version}, and this release reads version "
             f"{VERSION}; upgrade Antiphon, or compile the LM again"
         )
-    text = data[_PREFIX.size : _PREFIX.size + min(header_size, len(data))]
+    text = data[PREFIX.size : PREFIX.size + min(header_size, len(data))]
     try:
         header = json.loads(text)
-        parts = _split(data, _PREFIX.size + header_size, header["lengths"])
+        parts = _split(data, PREFIX.size + header_size, header["lengths"])
         if _digest(text, parts) != digest:
             raise ValueError("its checksum does not match")
         return _assemble(header, parts)
@@ -93,16 +92,6 @@ def read(source: InputFile) -> CompiledLm:
         plain = type(error) is ValueError
         cause = str(error) if plain else "its header cannot be read"
         raise source.error(f"the compiled LM is damaged: {cause}") from None
-
-
-def read_origin(path: Path) -> dict[str, str] | None:
-    """What a cached file was compiled from, without checking the rest of it."""
-    try:
-        with path.open("rb") as file:
-            header_size = _PREFIX.unpack(file.read(_PREFIX.size))[-1]
-            return dict(json.loads(file.read(min(header_size, 1 << 26)))["origin"])
-    except (OSError, ValueError, TypeError, LookupError, struct.error):
-        return None
 
 
 def _map(source: InputFile) -> mmap.mmap | bytes:

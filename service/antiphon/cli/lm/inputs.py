@@ -10,12 +10,14 @@ from antiphon.cli.default_models import first_available
 from antiphon.config import LmWeights, Settings, load_settings
 from antiphon.errors import InvalidRequest, NotFound, StartupError, suggestion
 from antiphon.link.messages import ModelInfo
+from antiphon.link.service import LmDamaged
 from antiphon.speech.describe import describe
 from antiphon.speech.types import BUILTIN_LM, NO_LM, SpeechSpec
 from antiphon.stored_lms.store import LmRecord, LmStore
 from antiphon.stored_lms.vocabulary_fit import best_fits
 from antiphon.stored_lms.weights import configured_model_weights
 from antiphon.system.model_hub import use_cache_if_offline
+from antiphon.worker.lm_copies import is_intact
 from antiphon_kernels import LmError, Vocabulary
 from antiphon_kernels.lm import NGramLM, load_builtin
 from antiphon_kernels.lm.units import Unit, VocabularyNeeded
@@ -71,6 +73,10 @@ class LmResolver:
         return self._model in (None, "default") and not named
 
     @property
+    def names_several_models(self) -> bool:
+        return len(self._settings.speech) > 1 and "speech" not in self._settings.kinds_with_defaults
+
+    @property
     def spec(self) -> SpeechSpec:
         return self._tables[self._table()]
 
@@ -101,10 +107,12 @@ class LmResolver:
         records = self.store.records()
         if record := records.get(name):
             path = self.store.path(name, record.sha256)
-            general = LmWeights(record.weight, record.word_bonus)
+            general = record.general_weights
             return FoundLm(name, path, record.unit, general, record.model_weights, record)
         if name == BUILTIN_LM:
             return FoundLm(name, None)
+        if cause := self.store.unreadable.get(name):
+            raise NotFound(f"the LM {name!r} cannot be used: {cause}")
         known = [BUILTIN_LM, *self._settings.lms, *records]
         hint = suggestion(name, known) or f" The names known here are: {', '.join(known)}."
         raise NotFound(f"{name} is neither a file nor the name of an LM.{hint}")
@@ -113,6 +121,8 @@ class LmResolver:
         """The default model's vocabulary takes seconds to load, so it waits until it is needed."""
         if found.path is None:
             return load_builtin()
+        if found.record and not is_intact(found.path, found.record.sha256):
+            raise LmDamaged(f"{found.path} is damaged").explained(found.name or "", is_upload=True)
         load = partial(
             NGramLM.load, found.path, unit=unit or found.unit, max_bytes=self.max_bytes, cache=cache
         )

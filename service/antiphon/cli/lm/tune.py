@@ -21,7 +21,6 @@ from antiphon_client import Client
 if TYPE_CHECKING:
     from antiphon.cli.lm.inputs import FoundLm, LmResolver
     from antiphon.evaluation.weight_search import TrialWeights, WeightSearchResult
-    from antiphon.link.messages import ModelInfo
 
 
 def tune(
@@ -85,7 +84,12 @@ def tune(
         result = search_weights(errors_at, trials.starting_weights, trials.usual_weight)
 
     print((_as_json if as_json else _report)(result, trials.words, inputs.spec.model))
-    note = store(result.best) if store else _how_to_keep(found, inputs.info, result.best)
+    if store is None:
+        note = _how_to_keep(found, inputs, result.best)
+    elif result.is_better:
+        note = store(result.best)
+    else:
+        note = "Not stored, as these are no better than before: the LM keeps its old weights."
     print(f"\n{note}", file=sys.stderr if as_json else sys.stdout)
 
 
@@ -105,13 +109,16 @@ def _storer(
     served: list[str],
 ) -> Callable[["TrialWeights"], str]:
     """Makes sure, before the search, that there is somewhere to store its result."""
-    from antiphon.stored_lms.registry import file_digest
+    from antiphon.worker.lm_copies import file_digest
 
     name, record = found.name, found.record
     if url is None and name and record:
 
         def in_data_folder(best: "TrialWeights") -> str:
-            inputs.store.put(name, record.with_weights(best._asdict(), inputs.info, is_named=True))
+            changes, model = best._asdict(), inputs.info
+            inputs.store.update(
+                name, record.sha256, lambda now: now.with_weights(changes, model, is_named=True)
+            )
             return f"Stored as the defaults of {name}. A running service needs --url, or a restart."
 
         return in_data_folder
@@ -122,7 +129,7 @@ def _storer(
         )
 
     # The service's copy is known by its hash, so weights cannot land on another version.
-    digest = found.path and file_digest(found.path)
+    digest = record.sha256 if record else file_digest(found.path) if found.path else None
     with connect() as client:
         same = [lm.name for lm in client.lms() if lm.source == "upload" and lm.sha256 == digest]
     names = [name] if name in same else same
@@ -135,15 +142,16 @@ def _storer(
     def in_service(best: "TrialWeights") -> str:
         with connect() as client:
             for each in names:
-                client.set_lm_defaults(each, **best._asdict(), model=model)
+                client.set_lm_defaults(each, **best._asdict(), model=model, sha256=digest)
         return f"Stored as the defaults of {', '.join(names)} at {url}."
 
     return in_service
 
 
-def _how_to_keep(found: "FoundLm", model: "ModelInfo", best: "TrialWeights") -> str:
+def _how_to_keep(found: "FoundLm", inputs: "LmResolver", best: "TrialWeights") -> str:
     from antiphon.stored_lms.weights import takes_general_weights
 
+    model = inputs.info
     if found.record:
         return f"Add --save to store these as the defaults of {found.name}."
     if found.path is None:
@@ -152,7 +160,7 @@ def _how_to_keep(found: "FoundLm", model: "ModelInfo", best: "TrialWeights") -> 
     name = found.name or re.sub(r"[^A-Za-z0-9_-]+", "-", found.path.name.partition(".")[0])
     table = f"lms.{json.dumps(name) if '.' in name else name.strip('-_') or 'tuned'}"
     lines = [f"[{table}]", f"path = {json.dumps(str(found.path.resolve()), ensure_ascii=False)}"]
-    if not takes_general_weights(model):
+    if inputs.names_several_models or not takes_general_weights(model):
         lines += ["", f"[{table}.model_weights.{json.dumps(model.source, ensure_ascii=False)}]"]
     lines += [f"weight = {best.weight}", f"word_bonus = {best.word_bonus}"]
     query = f"weight={best.weight:g}&word_bonus={best.word_bonus:g}&model={quote(model.name)}"
@@ -171,6 +179,7 @@ def _as_json(result: "WeightSearchResult", words: int, model: str) -> str:
             **entry(result.best),
             "before": entry(result.start),
             "held_out_wer": None if held_out is None else 100 * held_out / max(1, words),
+            "is_better": result.is_better,
             "tried": [entry(weights) for weights in sorted(result.errors)],
         }
     )
@@ -195,6 +204,6 @@ def _report(result: "WeightSearchResult", words: int, model: str) -> str:
         lines.append(
             f"Held out  WER {wer(result.held_out_errors)}% on clips left out of the search"
         )
-        if result.best != result.start and result.held_out_errors >= result.errors[result.start]:
+        if result.best != result.start and not result.is_better:
             lines.append("That is no better than before: the gain may be chance. Add more clips.")
     return "\n".join(lines)

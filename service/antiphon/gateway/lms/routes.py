@@ -12,7 +12,7 @@ from antiphon.link.messages import ModelInfo
 from antiphon.stored_lms.registry import LmVersion
 from antiphon.stored_lms.store import LmRecord
 from antiphon.system.concurrency import to_the_end
-from antiphon_client.types.service import Lm, LmDefaults, LmList
+from antiphon_client.types.service import Lm, LmDefaultsChange, LmList
 
 router = APIRouter(tags=["language models"])
 
@@ -44,17 +44,17 @@ async def put_lm(name: str, request: Request, gateway: CurrentGateway) -> Lm:
     return (await store_upload(name, request, gateway)).describe()
 
 
-@router.patch("/v1/lms/{name}", openapi_extra=documented(LmDefaults))
+@router.patch("/v1/lms/{name}", openapi_extra=documented(LmDefaultsChange))
 async def set_lm_defaults(name: str, request: Request, gateway: CurrentGateway) -> Lm:
     """Change a stored LM's default weights. A null goes back to the decoder's own."""
-    defaults = await read_json(request, LmDefaults, gateway.limits)
-    weights = defaults.model_dump(exclude_unset=True, exclude={"model"})
+    defaults = await read_json(request, LmDefaultsChange, gateway.limits)
+    weights = defaults.model_dump(exclude_unset=True, exclude={"model", "sha256"})
     model = await _model_for(gateway.lms.get(name), defaults.model, gateway)
 
     def changed(record: LmRecord) -> LmRecord:
         return record.with_weights(weights, model, is_named=bool(defaults.model))
 
-    return (await to_the_end(gateway.lms.set_defaults(name, changed))).describe()
+    return (await to_the_end(gateway.lms.set_defaults(name, defaults.sha256, changed))).describe()
 
 
 @router.delete("/v1/lms/{name}")

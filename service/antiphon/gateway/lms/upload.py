@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -15,11 +15,13 @@ from antiphon.gateway.http.bodies import limited, validated
 from antiphon.gateway.lms.build_messages import LmBuildRequest, LmBuildResult
 from antiphon.gateway.state import GatewayState
 from antiphon.link.messages import ModelInfo
+from antiphon.link.service import LmDamaged
 from antiphon.speech.types import LmRef
-from antiphon.stored_lms.registry import LmVersion, file_digest
+from antiphon.stored_lms.registry import LmVersion
 from antiphon.stored_lms.store import LmRecord, LmStore
 from antiphon.system.concurrency import to_the_end
 from antiphon.system.subprocesses import ask_process
+from antiphon.worker.lm_copies import file_digest, is_intact
 from antiphon_client.types.service import LmDefaults
 
 
@@ -32,6 +34,15 @@ class LmUploadOptions(LmDefaults):
 
 
 async def store_upload(name: str, request: Request, gateway: GatewayState) -> LmVersion:
+    try:
+        with ExitStack() as held:
+            return await _store(name, request, gateway, held)
+    finally:
+        await gateway.lms.removal_ended()  # of what was refused or replaced
+
+
+async def _store(name: str, request: Request, gateway: GatewayState, held: ExitStack) -> LmVersion:
+    """`held` keeps the upload's copies until it is stored, or its own file is gone."""
     options = validated(LmUploadOptions, dict(request.query_params))
     gateway.lms.check_changeable(name)
     _check_order(options.order or 1, gateway)
@@ -48,7 +59,10 @@ async def store_upload(name: str, request: Request, gateway: GatewayState) -> Lm
         async with gateway.lm_builds.hold((folder / "upload").stat().st_size):
             file = await _build(folder, name, options, info, gateway)
         digest = await asyncio.to_thread(file_digest, file)
-        candidate = LmVersion(LmRef(name, digest, options.unit, filename=name), "upload", file)
+        candidate = LmVersion(
+            LmRef(name, digest, options.unit, name, is_upload=True), "upload", file
+        )
+        held.enter_context(gateway.lms.holding(candidate))
         route = partial(gateway.router.able, lm=candidate)
         async with gateway.catalog.serving("speech", options.model, route) as model:
             info = model.serving_info()
@@ -114,6 +128,13 @@ async def _build(
         base=str(base.path or base.ref.name) if base else None,
     )
     with gateway.lms.holding(base):
+        if (
+            base
+            and base.path
+            and not await asyncio.to_thread(is_intact, base.path, base.ref.digest)
+        ):
+            damage = LmDamaged("its file is damaged or has changed")
+            raise damage.explained(base.ref.name, is_upload=base.ref.is_upload)
         outcome = await ask_process("antiphon.gateway.lms.builder", order, LmBuildResult)
     if outcome is None:
         raise AntiphonError("the process that builds the LM died; it may have run out of memory")

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable
 from functools import partial, reduce
 from operator import or_
 from typing import assert_never
@@ -18,11 +17,10 @@ from antiphon.gateway.workers.replica import Replica
 from antiphon.kinds import KINDS
 from antiphon.link import messages as m
 from antiphon.link.flow_control import open_socket, send_now
+from antiphon.stored_lms.registry import LmRegistry
 
 log = logging.getLogger(__name__)
 
-# Reads a piece of the LM with a digest, from an offset. Gives None if there is no such LM.
-LmReader = Callable[[str, int], bytes | None]
 _ANY_EVENT = reduce(or_, (kind.messages.Event for kind in KINDS.values()))
 
 
@@ -33,10 +31,9 @@ class _Greeting(msgspec.Struct):
 
 
 class WorkerListener:
-    def __init__(
-        self, catalog: ModelCatalog, secret: str, timeout: float, read_lm: LmReader
-    ) -> None:
-        self._catalog, self._read_lm = catalog, read_lm
+    def __init__(self, catalog: ModelCatalog, secret: str, timeout: float, lms: LmRegistry) -> None:
+        self._catalog, self._lms = catalog, lms
+        lms.on_removal = self._send_to_all
         self._secret, self._timeout = secret, timeout
         self._context = zmq.asyncio.Context()
         self._socket = open_socket(self._context, zmq.ROUTER, "")
@@ -133,7 +130,7 @@ class WorkerListener:
                 assert_never(message)
 
     async def _send_lm_piece(self, replica: Replica, digest: str, offset: int) -> None:
-        data = await asyncio.to_thread(self._read_lm, digest, offset)
+        data = await asyncio.to_thread(self._lms.read, digest, offset)
         replica.send(m.LmPiece(digest, offset, data))
 
     def _admit(self, identity: bytes, hello: m.Hello) -> None:
@@ -147,6 +144,7 @@ class WorkerListener:
             replica = self._replicas[identity] = Replica(hello, partial(self._send, identity))
             self._catalog.add(replica)
             replica.send(m.Welcome())
+            replica.send(self._lms.kept())
             devices = ", ".join(rank.device for rank in hello.ranks)
             log.info("%s is serving on %s", hello.model.name, devices)
             self._notify()
@@ -174,6 +172,10 @@ class WorkerListener:
                     self.drop(replica, f"it was silent for {self._timeout:g} seconds")
                 else:
                     replica.send(m.Welcome())
+
+    def _send_to_all(self, message: m.ToWorker) -> None:
+        for replica in self._replicas.values() if not self._socket.closed else ():
+            replica.send(message)
 
     def _send(self, identity: bytes, message: m.ToWorker) -> None:
         try:

@@ -14,6 +14,7 @@ from antiphon.stored_lms import vocabulary_fit
 from antiphon.stored_lms.registry import LmRegistry, LmVersion
 from antiphon.stored_lms.vocabulary_fit import FitQuery, Unit, best_fits
 from antiphon.system.subprocesses import ask_process
+from antiphon.worker.lm_copies import is_intact
 
 _REMEMBERED_FITS = 1024
 
@@ -66,8 +67,8 @@ class SpeechRouter:
             try:
                 unit = await ask_process(vocabulary_fit.__name__, query, cast(Any, Unit | None))
             finally:
-                if not await asyncio.to_thread(path.exists):  # an upload that was given up
-                    self._fits.pop(key, None)
+                if unit is None and not await asyncio.to_thread(is_intact, path, lm.ref.digest):
+                    self._fits.pop(key, None)  # it was given up or is damaged, and may come again
             return unit
 
         if key not in self._fits:

@@ -15,6 +15,7 @@ from filelock import FileLock
 from antiphon.speech.arrays import Frames, Samples
 from antiphon.speech.networks import Network
 from antiphon.speech.runtimes.base import padded
+from antiphon_kernels.disk_cache import mark_used, trim
 from antiphon_kernels.files import cache_dir
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ def exported(network: Network, *, int8: bool = False, again: bool = False) -> Pa
     """The folder that holds this network's export, which is made if it is absent or `again`."""
     folder = cache_dir() / "onnx" / f"{_fingerprint(network)}-{'int8' if int8 else 'fp32'}"
     if folder.is_dir() and not again:
+        mark_used(folder)
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):  # replicas start together
@@ -68,6 +70,7 @@ def exported(network: Network, *, int8: bool = False, again: bool = False) -> Pa
                 unfinished.rename(folder)
             finally:
                 shutil.rmtree(unfinished, ignore_errors=True)
+    trim(folder)
     return folder
 
 

@@ -13,6 +13,7 @@ from filelock import FileLock
 from torch import Tensor
 
 from antiphon.speech.runtimes.heap import trim_heap
+from antiphon_kernels.disk_cache import mark_used, trim
 from antiphon_kernels.files import atomic_write, cache_dir
 
 logger = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ def open_cached(
             logger.debug("cannot lock %s: %s", path, error)
         try:
             if path.exists():
+                mark_used(path)
                 return use(_read(path, stamp)), []
         except Exception as error:
             logger.warning("the int8 weights in %s are of no use: %s", path, error)
@@ -60,6 +62,7 @@ def open_cached(
             logger.warning("%s", note)
             return use(tensors), [note]
         logger.info("later starts will read the int8 weights from %s", path)
+        trim(path)
         tensors.clear()
         trim_heap()
         return use(_read(path, stamp)), []
