@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -27,6 +27,7 @@ from antiphon.chat.threads import text_threads
 from antiphon.chat.tools.constraints import OutputConstraints
 from antiphon.chat.types import ChatRequest, ChatSpec, Generation
 from antiphon.errors import InvalidRequest, NotFound, StartupError
+from antiphon.system.concurrency import interleave
 
 
 class Responder:
@@ -92,9 +93,11 @@ class Responder:
                 streams = [answer_with_plugins(dialect, self.spec, prepare, i) for i in choices]
             else:
                 streams = [each.deltas() for each in await prepare(RoundRequest(request), choices)]
-            merged = streams[0] if len(streams) == 1 else _interleave(streams)
-            async with aclosing(merged) as deltas:
-                async for delta in deltas:
+            async with AsyncExitStack() as stack:
+                for stream in streams:
+                    stack.push_async_callback(stream.aclose)
+                deltas = await stack.enter_async_context(aclosing(interleave(streams)))
+                async for _, delta in deltas:
                     yield delta
 
     def _builder_for(self, request: ChatRequest) -> PromptBuilder:
@@ -181,22 +184,3 @@ def _characters(request: ChatRequest) -> int:
     parts = len(request.messages) + 10 * (len(request.tools) + bool(request.json_schema))
     text = sum(len(message.content) for message in request.messages) + len(request.prompt or "")
     return text + 4 * len(request.prompt_ids or ()) + 50 * parts
-
-
-async def _interleave(streams: list[Deltas]) -> Deltas:
-    """Each stream's deltas as they come. None runs more than one delta ahead of the reader."""
-    waiting = {asyncio.ensure_future(anext(stream)): stream for stream in streams}
-    try:
-        while waiting:
-            ready, _ = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
-            for step in [step for step in waiting if step in ready]:
-                stream, delta = waiting.pop(step), step.result()
-                if not delta.finish_reason:
-                    waiting[asyncio.ensure_future(anext(stream))] = stream
-                yield delta
-    finally:
-        for step in waiting:
-            step.cancel()
-        await asyncio.gather(*waiting, return_exceptions=True)
-        for stream in streams:
-            await stream.aclose()

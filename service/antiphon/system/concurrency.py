@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Sequence
 from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,30 @@ async def to_the_end(coroutine: Coroutine[Any, Any, Result]) -> Result:
         task.add_done_callback(_log_failure)
         await asyncio.wait([task])
         raise
+
+
+async def interleave(
+    streams: Sequence[AsyncIterator[Result]],
+) -> AsyncGenerator[tuple[int, Result], None]:
+    """Items as they come, each with its stream's index. None runs more than one item ahead."""
+    if len(streams) == 1:  # with no task for each item
+        async for item in streams[0]:
+            yield 0, item
+        return
+    waiting = {asyncio.ensure_future(anext(stream)): n for n, stream in enumerate(streams)}
+    try:
+        while waiting:
+            ready, _ = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+            for step in [step for step in waiting if step in ready]:
+                index = waiting.pop(step)
+                if not isinstance(step.exception(), StopAsyncIteration):
+                    item = step.result()
+                    waiting[asyncio.ensure_future(anext(streams[index]))] = index
+                    yield index, item
+    finally:
+        for step in waiting:
+            step.cancel()
+        await asyncio.gather(*waiting, return_exceptions=True)
 
 
 def _log_failure(task: asyncio.Task[Any]) -> None:

@@ -1,6 +1,7 @@
 """Keys as callers: their identity, their share of the queue, and their usage."""
 
 import asyncio
+import json
 from contextlib import ExitStack
 
 import pytest
@@ -115,11 +116,35 @@ def test_a_message_that_either_end_cannot_decode_fails_its_request_alone(keyed):
 
 
 def test_a_worker_takes_any_message_that_the_gateways_limits_allow():
-    async def largest(kind):
-        with zmq.asyncio.Context() as context, open_socket(context, kind, "") as socket:
-            return socket.maxmsgsize
+    async def received(size):
+        with (
+            zmq.asyncio.Context() as context,
+            open_socket(context, zmq.ROUTER, "") as gateway,
+            open_socket(context, zmq.DEALER, "") as worker,
+        ):
+            worker.connect(f"tcp://127.0.0.1:{gateway.bind_to_random_port('tcp://127.0.0.1')}")
+            await worker.send(b"hello")
+            identity, _ = await gateway.recv_multipart()
+            await gateway.send_multipart([identity, bytes(size)], copy=False)
+            return len(await asyncio.wait_for(worker.recv(copy=False), 60))
 
-    assert asyncio.run(largest(zmq.DEALER)) == -1 < asyncio.run(largest(zmq.ROUTER))
+    assert asyncio.run(received(257 << 20)) == 257 << 20
+
+
+def test_a_prompt_that_waits_for_a_slot_holds_up_no_other_of_its_request(keyed):
+    async def script(job, inputs):
+        if job.request.prompt == "waits":
+            await asyncio.Future()
+        yield Generated(ChatDelta(content="runs"))
+        yield DONE
+
+    body = {"model": "many", "prompt": ["waits", "runs"], "stream": True}
+    with (
+        ScriptedWorker(keyed, "many", "chat", script),
+        keyed.http.stream("POST", "/v1/completions", json=body) as response,
+    ):
+        (choice,) = json.loads(next(response.iter_lines()).removeprefix("data:"))["choices"]
+    assert (choice["index"], choice["text"]) == (1, "runs")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import asyncio
 
-from antiphon.system.concurrency import first_of, to_the_end
+from antiphon.system.concurrency import first_of, interleave, to_the_end
 
 
 def test_an_error_in_the_clean_up_of_a_task_that_loses_is_logged(caplog):
@@ -28,3 +28,21 @@ def test_an_error_in_work_whose_caller_has_left_is_logged(caplog):
 
     asyncio.run(main())
     assert "the disk is full" in caplog.text
+
+
+def test_a_silent_stream_holds_up_no_other():
+    async def main():
+        others_have_ended = asyncio.Event()
+
+        async def late():
+            await others_have_ended.wait()
+            yield "late"
+
+        async def quick():
+            for item in "abc":
+                yield item
+            others_have_ended.set()
+
+        return [pair async for pair in interleave([late(), quick()])]
+
+    assert asyncio.run(main()) == [(1, "a"), (1, "b"), (1, "c"), (0, "late")]

@@ -18,6 +18,7 @@ from antiphon.gateway.identity import caller_label
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.workers.catalog import ModelCatalog
 from antiphon.gateway.workers.load import Load
+from antiphon.system.concurrency import interleave
 from antiphon_client.types.generation import GenerationFields, PromptTokensDetails, Usage
 
 Choice = TypeVar("Choice")
@@ -64,27 +65,26 @@ class ChatGeneration:
         )
 
     async def deltas(self) -> AsyncGenerator[ChatDelta, None]:
-        """All requests start at once, and their deltas are taken in turn."""
+        """All requests start at once, and their deltas are taken as they come."""
         async with AsyncExitStack() as stack:
             content = await current_account().run(lambda: _encoded(self._requests))
-            serving = self._catalog.serving("chat", self._asked_for)
+            n, count = max(self._requests[0].generation.n, 1), len(self._requests)
+            whole = Load(n * count, bytes=len(content))
+            serving = self._catalog.serving("chat", self._asked_for, load=whole)
             self._model = await stack.enter_async_context(serving)
             self.header["model"] = self._adapter or self._model.name
             stack.enter_context(self._catalog.crash_guard.watch(self._model.name, content))
             stack.callback(self._charge_key)
-            running: dict[int, AsyncIterator[m.Event]] = {}
-            for number, request in enumerate(self._requests):
-                load = Load(max(request.generation.n, 1), bytes=len(content) // len(self._requests))
+            streams: list[AsyncIterator[m.Event]] = []
+            for request in self._requests:
+                load = Load(n, bytes=len(content) // count)
                 call = self._catalog.choose(self._model, load).call(m.Generate(request), load=load)
-                running[number * request.generation.n] = await stack.enter_async_context(call)
-            while running:
-                for first_index, events in list(running.items()):
-                    event = await anext(events, None)
-                    if isinstance(event, m.Generated):
-                        self._count(event.delta, first_index + event.delta.index)
-                        yield replace(event.delta, index=first_index + event.delta.index)
-                    else:
-                        del running[first_index]
+                streams.append(await stack.enter_async_context(call))
+            events = await stack.enter_async_context(aclosing(interleave(streams)))
+            async for number, event in events:
+                choice = number * n + event.delta.index
+                self._count(event.delta, choice)
+                yield replace(event.delta, index=choice)
 
     async def collected(self, to_choice: Callable[[ChatDelta], Choice]) -> list[Choice]:
         """The stream joined up: each choice from one whole delta, in order."""

@@ -119,7 +119,13 @@ class ModelCatalog:
 
     @asynccontextmanager
     async def serving(
-        self, kind: str, name: str, route: Route = _in_order, *, live: bool = False
+        self,
+        kind: str,
+        name: str,
+        route: Route = _in_order,
+        *,
+        live: bool = False,
+        load: Load | None = None,
     ) -> AsyncIterator[ServedModel]:
         """The model for a request, once it is loaded. It stays loaded within this."""
         failures: list[Unavailable] = []
@@ -127,7 +133,7 @@ class ModelCatalog:
             while model := await self._next(models):
                 with model.in_use(live=live):
                     try:
-                        await self._wait_for_load(model, live)
+                        await self._wait_for_load(model, load or Load(is_live=live))
                     except Unavailable as failure:
                         if not model.is_failed_default:
                             raise
@@ -180,10 +186,10 @@ class ModelCatalog:
         with self._being_routed.holding(self._limits.queued_requests):
             return await anext(models, None)
 
-    async def _wait_for_load(self, model: ServedModel, live: bool) -> None:
+    async def _wait_for_load(self, model: ServedModel, load: Load) -> None:
         if model.supervisor and model.needs_loading:
-            self.check_room(model, live=live)
-            model.waiting.append(load := Load(is_live=live))
+            self.check_room(model, load, live=load.is_live)
+            model.waiting.append(load)
             try:
                 await model.supervisor.load()
             finally:

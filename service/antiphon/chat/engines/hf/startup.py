@@ -50,6 +50,7 @@ def open_core(spec: ChatSpec) -> EngineCore:
         rank.prefill_tokens,
         stages=spec.pp,
         ntk_from=None if scaling.ntk_factor is None else scaling.trained_length,
+        cheap_tokens=128 if device.type == "cuda" else min(max(4, torch.get_num_threads()), 16),
     )
     capabilities = Capabilities(
         "hf",

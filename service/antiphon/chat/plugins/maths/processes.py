@@ -10,6 +10,7 @@ from pathlib import Path
 
 import antiphon
 from antiphon.chat.plugins.plugin import PluginError
+from antiphon.system.fair_share import FairSemaphore
 
 _AT_ONCE = 4
 
@@ -20,7 +21,7 @@ class MathsPlugins:
     def __init__(self, seconds: float, decimals: int | None = None) -> None:
         self._seconds = seconds
         self._decimals = decimals
-        self._places = asyncio.Semaphore(_AT_ONCE)
+        self._places = FairSemaphore(_AT_ONCE)
 
     async def calculate(self, expression: str) -> str:
         """Calculate the value of an arithmetic expression, such as (12.5 + 3) * 4^2 / sqrt(9)."""
@@ -33,7 +34,7 @@ class MathsPlugins:
     async def _evaluate(self, kind: str, text: str) -> str:
         problem = {"kind": kind, "text": text, "decimals": self._decimals, "seconds": self._seconds}
         paths = [str(Path(antiphon.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
-        async with self._places:
+        async with self._places.hold(cost=1):
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "antiphon.chat.plugins.maths"),
                 stdin=PIPE,

@@ -134,14 +134,15 @@ def advance(scheduler, steps=1):
 
 
 def test_a_short_answer_takes_its_usual_steps_and_they_are_small_behind_a_flood_of_choices():
-    scheduler = Scheduler(BlockPool(999), 64, 256)
+    scheduler = Scheduler(BlockPool(2000), 64, 256)
     add(scheduler, 128, "flood")
     assert advance(scheduler, 3) == {"flood": 64}
     (short,) = add(scheduler, 1, "other", length=20, answer=3)
     steps = [advance(scheduler) for _ in range(3)]
     assert short.ended and [step["other"] for step in steps] == [20, 1, 1]
-    assert all(0 < step["flood"] <= 20 for step in steps)
-    assert advance(scheduler, 2) == {"flood": 64}
+    assert 0 < steps[0]["flood"] <= 25 and steps[1]["flood"] == steps[2]["flood"] == 4
+    assert advance(scheduler, 9) == {"flood": 32}  # in case the other comes back
+    assert advance(scheduler, 520) == {"flood": 64}
 
 
 def test_the_requests_of_one_caller_share_its_slots_too():
@@ -170,7 +171,7 @@ def test_a_caller_that_has_the_whole_cache_gives_way_once_and_still_finishes():
     (short,) = add(scheduler, 1, "short!", answer=3)
     advance(scheduler, 3)
     assert short.ended
-    advance(scheduler, 30)
+    advance(scheduler, 40)
     assert large.ended and scheduler.preemptions == 1
 
 

@@ -22,6 +22,8 @@ from antiphon.chat.engines.hf.scheduling.sharing import (
 )
 from antiphon.system.fair_queue import FairQueue
 
+_REMEMBERED_BUDGETS = 64  # of prompt tokens, after which a caller who has left is not expected back
+
 
 class Chunk(NamedTuple):
     """Consecutive tokens of one sequence: part of its prompt, or its latest token."""
@@ -85,15 +87,22 @@ class Scheduler:
         prefill_tokens: int,
         stages: int = 1,
         ntk_from: int | None = None,
+        cheap_tokens: int = 4,
     ) -> None:
-        """`ntk_from` is the prompt length past which that length shapes the cached keys."""
+        """`ntk_from` is the prompt length past which that length shapes the cached keys.
+
+        A step of `cheap_tokens` takes little longer than a step of one.
+        """
         self.preemptions = 0
         self._pool = pool
         self._max_sequences = max_sequences
         self._prefill_tokens = prefill_tokens
         self._stages = stages
         self._ntk_from = ntk_from
+        self._cheap_tokens = cheap_tokens
         self._steps = 0
+        self._last_caller = ""
+        self._tokens_until_alone = 0  # for which the last caller is still expected to have company
         self._waiting: FairQueue[_SequenceState] = FairQueue()
         self._running: list[_SequenceState] = []  # oldest first
 
@@ -116,7 +125,12 @@ class Scheduler:
         wanted: Counter[str] = Counter()
         for slot in active:
             wanted[slot.caller] += max(slot.remaining, 1)
-        budget = StepBudget(wanted, self._prefill_tokens)
+        for caller in wanted:
+            if self._last_caller not in ("", caller):
+                self._tokens_until_alone = _REMEMBERED_BUDGETS * self._prefill_tokens
+            self._last_caller = caller
+        expects_others = self._tokens_until_alone > 0
+        budget = StepBudget(wanted, self._prefill_tokens, self._cheap_tokens, expects_others)
         # Each stage of a pipeline gets a micro-batch of its own to work on.
         share = -(-min(len(active), self._max_sequences) // self._stages)
         step = [(slot.sequence, self._take(slot, 1)) for slot in self._decoding(budget, share)]
@@ -245,6 +259,7 @@ class Scheduler:
         for index in range(start // BLOCK_SIZE, end // BLOCK_SIZE):
             self._pool.publish(slot.blocks[index], slot.key(index))
         slot.computed, slot.last_step = end, self._steps
+        self._tokens_until_alone -= count
         sampling = None
         if not slot.remaining:
             sampling, slot.sampled_at = sequence.next_sampling(), end

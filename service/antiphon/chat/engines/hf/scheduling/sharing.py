@@ -4,23 +4,29 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-# A step of this part of the prefill budget takes little longer than a step of one token.
-_CHEAP_PART = 16
-_FEWEST_TOKENS = 4
+_CHEAP_STEPS_IN_A_SHORT_ONE = 8
 
 
 class StepBudget:
     """The tokens of one step. A step takes as long for everyone as the sum of them makes it.
 
     So while several callers have work, none gets more than the one who wants least, or than a
-    number that costs little.
+    number that costs little. An arrival has to wait for the running step, so a caller who is alone
+    for the moment, but `expects_others`, takes short ones.
     """
 
-    def __init__(self, wanted: Mapping[str, int], prefill_tokens: int) -> None:
+    def __init__(
+        self,
+        wanted: Mapping[str, int],
+        prefill_tokens: int,
+        cheap_tokens: int,
+        expects_others: bool,
+    ) -> None:
         self.prefill_left = prefill_tokens
-        self._is_shared = len(wanted) > 1
-        cheap = max(prefill_tokens // _CHEAP_PART, _FEWEST_TOKENS, len(wanted))
-        self._quota = max(cheap, min([*wanted.values(), prefill_tokens // 2]))
+        self._is_shared = len(wanted) > 1 or expects_others
+        self._quota = cheap_tokens * _CHEAP_STEPS_IN_A_SHORT_ONE
+        if len(wanted) > 1:
+            self._quota = max(cheap_tokens, len(wanted), min(*wanted.values(), prefill_tokens // 2))
         self._decoded: Counter[str] = Counter()
         self._prefilled: Counter[str] = Counter()
 
@@ -34,7 +40,7 @@ class StepBudget:
         """A caller's answers leave some room for its prompts, however many they are."""
         if not self._is_shared:
             return self.prefill_left
-        own = max(self._quota - self._decoded[caller], self._quota // 4)
+        own = max(self._quota - self._decoded[caller], self._quota // 4, 1)
         return min(own - self._prefilled[caller], self.prefill_left)
 
     def prefill(self, caller: str, tokens: int) -> None:
