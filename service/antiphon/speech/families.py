@@ -92,7 +92,9 @@ def _loading(source: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        # transformers hides what it did not expect of the hub, such as a proxy that it cannot use.
+        hidden = error.__context__ if str(error).startswith("Can't load") else None
+        cause = str(hidden or error).strip().partition("\n")[0] or type(error).__name__
         if isinstance(error, ImportError) and (
             needs := re.search(r"requires the (\S+) lib", cause)
         ):

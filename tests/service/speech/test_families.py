@@ -213,3 +213,12 @@ def test_a_model_that_cannot_load_gives_one_clear_line(tmp_path, damage, device,
     with pytest.raises(StartupError, match=cause) as caught:
         served(SpeechSpec(folder), [], device)
     assert "\n" not in caught.value.message
+
+
+def test_a_proxy_that_cannot_be_used_is_named_and_not_the_model(monkeypatch):
+    def refuse(*_, **__):
+        raise ImportError("Using SOCKS proxy, but the 'socksio' package is not installed.")
+
+    monkeypatch.setattr("transformers.configuration_utils.cached_file", refuse)
+    with pytest.raises(StartupError, match="'org/absent': Using SOCKS proxy"):
+        describe_model("org/absent")
