@@ -29,6 +29,7 @@ _CHUNKED = {
     b"caff": ChunkFormat(8, struct.Struct(">4sQ"), struct.Struct(">Q"), 1),
 }
 _AU_SIZES = {b".snd": _BIG.size, b"dns.": _LITTLE.size}
+_AU_HEADER_BYTES = 24
 _BYTES_BEFORE_SAMPLES = {b"FORM": 8, b"caff": 4}  # within their chunk
 _RF64_SIZE_AT = 28  # in the ds64 chunk, which comes first
 
@@ -59,7 +60,8 @@ def find_data_chunk(view: FileView, start: int) -> DataChunk | None:
     signature = view.read_at(start, 4)
     try:
         if number := _AU_SIZES.get(signature):
-            samples, size = start + _read(view, start + 4, number), _read(view, start + 8, number)
+            samples = start + max(_AU_HEADER_BYTES, _read(view, start + 4, number))
+            size = _read(view, start + 8, number)
             return DataChunk(samples, samples, size, start + 8, number, None)
         return _walk_chunks(view, start, signature) if signature in _CHUNKED else None
     except struct.error:  # the file ends inside its header

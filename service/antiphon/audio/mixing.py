@@ -7,6 +7,7 @@ import numpy as np
 from antiphon.audio.blocks import with_neighbours
 from antiphon.audio.source import AudioBlock, Samples
 
+_MOST_CHANNELS = 64  # comparing them takes time with the square of their number
 _FRAME_SECONDS = 0.05
 _LONGEST_LAG_SECONDS = 0.02
 # Two channels' covariance over their mean variance. It is -1 if one is the other turned over,
@@ -34,7 +35,7 @@ def _polarity(block: AudioBlock) -> Samples:
     """For each channel, the sign that makes it agree with the others."""
     samples, rate = block
     signs = np.ones(len(samples), np.float32)
-    if len(samples) == 1:
+    if not 1 < len(samples) <= _MOST_CHANNELS:
         return signs
     centred = samples - samples.mean(axis=1, keepdims=True)
     likeness = _likeness(centred)

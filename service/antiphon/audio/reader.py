@@ -30,6 +30,7 @@ _RATES = range(100, 1_536_001)
 _CODEC_PADDING_SECONDS = 0.5
 _LEAD_IN_SECONDS = 1  # for codecs and filters to settle; at whole seconds all rates are in step
 _LOUDEST = 1e6  # float files are sometimes scaled like integers; nothing real is beyond this
+_MOST_LEAKING_CHANNELS = 8  # each is resampled and compared with the one that is read
 _DEFAULT_TRACK = TrackChoice()
 
 
@@ -54,10 +55,13 @@ class AudioReader:
                 self._recording = Recording(self._view, find_parts(self._view), track, longest)
             else:
                 self._recording = Recording(self._view, _known_parts(file), track, None)
+            self.channels = self._recording.channels
+            if channel is not None and not 0 <= channel < self.channels:
+                message = f"there is no channel {channel}: the file has {self.channels}, from 0"
+                raise InvalidRequest(message, param="channels")
         except BaseException:
             self._view.close()
             raise
-        self.channels = self._recording.channels
         self.stated_duration = self._recording.stated_duration
         self.duration = 0.0  # of what has been read
         self._warnings: set[str] = set()
@@ -85,7 +89,11 @@ class AudioReader:
         blocks = map(self._finite, regroup(self._checked(), 1))
         if self._channel is None:
             return resample(mix(blocks), self._rate)
-        return self._leaks.clean(resample(map(self._with_all_channels, blocks), self._rate))
+        blocks = map(self._with_all_channels, blocks)
+        if 1 < self.channels <= _MOST_LEAKING_CHANNELS:
+            return self._leaks.clean(resample(blocks, self._rate))
+        alone = (AudioBlock(samples[[self._channel]], rate) for samples, rate in blocks)
+        return resample(alone, self._rate)
 
     def _checked(self) -> Iterator[AudioBlock]:
         self._check_length((self.stated_duration or 0) - _CODEC_PADDING_SECONDS)
@@ -141,9 +149,6 @@ def read_audio(
         Path(path).open("rb") as file,
         closing(AudioReader(file, sample_rate, channel, track=track, start=start)) as reader,
     ):
-        if channel is not None and not 0 <= channel < reader.channels:
-            message = f"there is no channel {channel}: the file has {reader.channels}, from 0"
-            raise InvalidRequest(message, param="channels")
         pieces, count = [np.zeros(0, np.float32)], 0
         while (last is None or count < last) and (piece := reader.read()) is not None:
             pieces.append(piece)

@@ -107,3 +107,9 @@ def test_channels_with_no_leak_are_unchanged(channels):
         samples, reader = decode(wav(*channels), channel=channel)
         np.testing.assert_array_equal(samples, expected)
         assert reader.warnings == []
+
+
+def test_one_of_very_many_channels_is_read_alone():
+    samples, reader = decode(wav(*[WALK[16_000:32_000]] * 99, WALK[16_000:32_000] / 32), channel=99)
+    np.testing.assert_array_equal(samples, WALK[16_000:32_000] / 32)
+    assert reader.warnings == []
