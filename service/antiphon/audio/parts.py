@@ -5,6 +5,10 @@ Decoders believe the first header. They drop what follows it, or take tags for s
 
 import re
 from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
 
 from antiphon.audio import frames
 from antiphon.audio.headers import ChunkFormat, DataChunk, find_data_chunk
@@ -16,7 +20,7 @@ OVERRUN = "the file goes on past the length that its header states; the rest was
 MOST_PARTS = 25_000
 _MOST_STEPS = 500_000  # looks at tags, chunks and boxes: a few seconds' work
 _BYTES_PER_STEP = 1000  # a large file may take more
-_SCANNED_BYTES = 1 << 18
+_SCANNED_BYTES = 1 << 17
 _LONGEST_MARK = 128
 _LONGEST_TEXT = 1 << 16
 _STRAY_BYTES = 512  # fewer at the end of a file hold no word
@@ -221,7 +225,9 @@ class _PartFinder:
     def _search(self, marks: re.Pattern[bytes], position: int) -> Iterator[int]:
         size = 4 * _LONGEST_MARK  # it grows, so that what is near is cheap to find
         while position < self._view.size:
-            for match in marks.finditer(self._view.read_at(position, size + _LONGEST_MARK)):
+            data = self._view.read_at(position, size + _LONGEST_MARK)
+            is_bulk = len(data) > _SCANNED_BYTES and marks is not _NOT_ZERO
+            for match in _find_marks(marks, data) if is_bulk else marks.finditer(data):
                 if match.start() < size:
                     yield position + match.start()
             position, size = position + size, min(2 * size, _SCANNED_BYTES)
@@ -235,3 +241,21 @@ class _PartFinder:
         self._steps += 1
         if self._steps > _MOST_STEPS + self._view.size // _BYTES_PER_STEP:
             raise InvalidRequest("the file has too many tags and headers to be read", param="file")
+
+
+def _find_marks(marks: re.Pattern[bytes], data: bytes) -> Iterator[re.Match[bytes]]:
+    """As `finditer`, and several times faster on compressed sound: it tries only likely places."""
+    pairs: NDArray[np.uint16] = np.ndarray(len(data) - 1, "<u2", data, strides=(1,))
+    places = np.flatnonzero(_opens_mark().take(pairs))
+    if len(places) > len(data) // 100:
+        return marks.finditer(data)
+    return filter(None, (marks.match(data, place) for place in places.tolist()))
+
+
+@cache
+def _opens_mark() -> NDArray[np.bool_]:
+    """For each pair of bytes, whether a header, tag, chunk or frame can begin with it."""
+    two_literals = re.compile(rb"^(?:\\x..|\\?.){2}")
+    openings = (two_literals.findall(mark)[0] for mark in (*_HEADERS, *_TAGS, *_CHUNK_NAMES))
+    opening = _any_of(*openings, _MPEG_FRAME.pattern)
+    return np.array([bool(opening.match(pair.to_bytes(2, "little"))) for pair in range(1 << 16)])

@@ -1,6 +1,7 @@
 """Sends a manifest's clips to a service, and counts the errors in what comes back."""
 
 import io
+import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,8 @@ from antiphon.evaluation.scorer import TranscriptScorer
 from antiphon.evaluation.wer import WordErrors
 from antiphon_client import ApiError, Client, TranscribeOptions
 from antiphon_client.types.transcription import VerboseTranscription
+
+log = logging.getLogger(__name__)
 
 _AT_ONCE = 8  # enough for the service to fill its batches
 _EXCERPT_RATE = 16_000
@@ -68,6 +71,8 @@ def evaluate_clips(
                 evaluation.transcripts.append(
                     (clip, result.text, evaluation.errors.errors - before)
                 )
+                for warning in result.warnings or ():
+                    log.warning("%s: %s", clip.name, warning)
                 evaluation.unspellable.update(result.unspellable_keywords or ())
                 evaluation.audio_seconds += result.duration
             on_clip()

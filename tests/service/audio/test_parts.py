@@ -156,6 +156,16 @@ def test_tags_between_and_after_compressed_files_are_not_damage(kind, tag):
     assert (len(samples), reader.warnings) == (2 * len(decode(content)[0]), [])
 
 
+@pytest.mark.parametrize("kind", [*(kind for kind in WRITERS if kind != "m4a"), "tags"])
+def test_what_follows_a_large_file_is_found(tmp_path, kind):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 200_000)
+    first = sndfile(noise, format="FLAC")
+    second = ID3V2 + APE if kind == "tags" else WRITERS[kind](FIRST, 16_000, "mono")
+    (tmp_path / "joined").write_bytes(first + second + bytes(200_000))
+    with (tmp_path / "joined").open("rb") as file, FileView(file.fileno()) as view:
+        assert find_parts(view)[0].end == len(first)
+
+
 def test_a_part_that_breaks_off_or_is_unreadable_is_reported_and_the_rest_is_read():
     samples, reader = decode(sndfile(FIRST)[:-4000] + sndfile(SECOND) + b"RIFF\0\0\0\0WAVE????")
     np.testing.assert_array_equal(samples, np.concatenate([FIRST[:-2000], SECOND]))

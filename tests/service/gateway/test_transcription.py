@@ -11,7 +11,9 @@ from openai.types.audio import (
     TranscriptionTextDoneEvent,
     TranscriptionVerbose,
 )
+from typer.testing import CliRunner
 
+from antiphon.cli.main import app
 from antiphon.speech import messages as m
 from antiphon.speech.types import Segment, Word
 from antiphon_client import Client
@@ -113,6 +115,20 @@ def test_the_tracks_that_were_left_out_are_named_in_every_format(gateway, transc
     assert done.result.warnings == [warning]
     with pytest.warns(UserWarning, match="only audio track 0"):
         Client(gateway.url).subtitles(DUBBED)
+
+
+def test_the_commands_pick_a_track_and_show_the_warning(gateway, worker, tmp_path, caplog):
+    film, manifest = tmp_path / "film.mkv", tmp_path / "clips.jsonl"
+    film.write_bytes(DUBBED)
+    command = ["transcribe", str(film), "--url", gateway.url]
+    done = CliRunner().invoke(app, [*command, "--audio-track", "1"])
+    assert (done.stdout, done.stderr.strip()) == ("500\n", "")
+    done = CliRunner().invoke(app, command)
+    assert done.stdout == "300\n"
+    assert "film.mkv: warning: only audio track 0" in done.stderr
+    manifest.write_text('{"audio_filepath": "film.mkv", "text": "300"}')
+    CliRunner().invoke(app, ["eval", str(manifest), "--url", gateway.url], catch_exceptions=False)
+    assert "film.mkv: only audio track 0" in caplog.text
 
 
 def test_a_warning_too_long_for_the_header_is_shortened(transcribe):
