@@ -37,9 +37,11 @@ Setting = Callable[[ManifestClip], dict[str, object]]  # a request's options
 
 def settings_for(clips: Sequence[ManifestClip], has_lm: bool) -> dict[str, Setting]:
     unsaid = never_said([clip.text for clip in clips])
-    settings: dict[str, Setting] = {"plain": lambda clip: {}}
+    settings: dict[str, Setting] = {
+        "greedy": lambda clip: {"beam_size": 1},
+        "plain": lambda clip: {},
+    }
     if any(clip.keywords for clip in clips):
-        settings["beam"] = lambda clip: {"beam_size": 8}
         settings["keywords"] = lambda clip: {"keywords": clip.keywords}
         settings["1,000 never said"] = lambda clip: {"keywords": unsaid}
     if has_lm:

@@ -19,7 +19,7 @@ class SpeechSpec:
     model: str = DEFAULT_SPEECH_MODEL
     devices: tuple[str, ...] = ("auto",)  # one replica on each
     lm: str | None = None  # None: the built-in LM for wav2vec2-base-960h, no LM for others
-    beam_size: int | None = None  # None: a beam with an LM or keywords, greedy without
+    beam_size: int | None = None  # None: the family's choice
     runtime: RuntimeName = "auto"
     languages: tuple[str, ...] = ()  # empty: what the model's card or alphabet says
     vad_filter: bool = True  # whether audio with no speech in it is kept from the model

@@ -88,7 +88,9 @@ def test_a_transducer_is_served_with_the_tokens_that_transformers_gives(tmp_path
     loudness = np.random.default_rng(0).uniform(0.05, 1, 200).astype(np.float32).repeat(400) ** 2
     folder = save_transducer(tmp_path, kind)
     clips = [noise * loudness[: len(noise)] for noise in (noises[0], noises[3])]
-    service, results = served(SpeechSpec(folder, runtime="torch", vad_filter=False), clips)
+    service, results = served(
+        SpeechSpec(folder, beam_size=1, runtime="torch", vad_filter=False), clips
+    )
     assert (service.info.tokens, service.info.default_lm) == (tuple(CASED_PIECES), "none")
     model, extractor = tiny_transducer(kind)
     for clip, events in zip(clips, results, strict=True):

@@ -15,6 +15,7 @@ from antiphon.speech.transducer.noise_floor import with_noise_floor
 from antiphon.speech.transducer.window_decoder import TransducerWindowDecoder
 from antiphon.speech.types import DecodeOptions
 from antiphon_kernels import NGramLM, TransducerDecoder, TransducerNetwork
+from antiphon_kernels.transducer.defaults import DEFAULT_BEAM_SIZE
 
 
 class TransducerRecognizer:
@@ -51,13 +52,15 @@ class TransducerRecognizer:
     def make_decoder(self, lm: NGramLM | None, options: DecodeOptions) -> TransducerDecoder:
         stays_latin = are_written_in_latin(options.languages or self.description.languages)
         stays_latin = stays_latin and is_latin([*options.keywords, *options.keyword_weights])
+        # Even with nothing to fuse, a beam skips less speech. An n-best list sizes its own.
+        beam_size = options.beam_size or (DEFAULT_BEAM_SIZE if options.n_best == 1 else None)
         return TransducerDecoder(
             self.description.vocab,
             self._latin_network if stays_latin else self._network,
             lm,
             lm_weight=options.lm_weight,
             word_bonus=options.word_bonus,
-            beam_size=options.beam_size,
+            beam_size=beam_size,
         )
 
     def encode(
