@@ -32,6 +32,8 @@ def check_token_ids(ids: Collection[int], vocab_size: int, param: str) -> None:
 
 
 def check_placeholders(prompt_ids: Sequence[int], images: int, image_token: int | None) -> None:
+    if images and image_token is None:
+        raise InvalidRequest("This model takes no images on this engine.", param="messages")
     if (places := prompt_ids.count(image_token)) != images:
         message = f"The prompt has {places} image tokens for {images} images."
         raise InvalidRequest(message, param="messages")

@@ -19,6 +19,7 @@ from antiphon.chat.engines.interface import EngineRequest, Sampling
 from antiphon.chat.responder import Responder
 from antiphon.chat.types import DEFAULT_CHAT_MODEL, ChatRequest, ChatSpec, Generation, Message
 from antiphon.errors import InvalidRequest, StartupError
+from antiphon.system.callers import caller_id
 from tests.service.chat.models import (
     CONTEXT,
     VOCAB,
@@ -265,7 +266,8 @@ class TestBaseModel:
 
         async def abandon_all_but_one():
             streams = [served.engine.generate(long) for _ in range(SLOTS)]
-            for stream in streams:
+            for stream in streams:  # some slots may be kept from the first caller
+                caller_id.set("second" if stream is streams[-1] else "first")
                 await anext(stream)
             witness = asyncio.create_task(read(streams.pop(0)))
             readers = [asyncio.create_task(read(served.engine.generate(long)))]  # it must queue
