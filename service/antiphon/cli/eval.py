@@ -23,7 +23,7 @@ Manifest = Annotated[
     Path, typer.Argument(help="JSON Lines with audio_filepath, text and, if you like, keywords.")
 ]
 KeywordsFile = Annotated[
-    Path | None, option("FILE", "One keyword on each line, or JSON Lines of each clip's.")
+    Path | None, option("FILE", "Keywords as lines, CSV or JSON; or JSON Lines of each clip's.")
 ]
 KeywordWeight = Annotated[
     float,
@@ -51,12 +51,12 @@ def evaluate(
     **decoding: Any,
 ) -> None:
     """Measure word errors, keyword recall and speed on clips whose words you know."""
-    from antiphon.cli.private_service import connect_for_speech
+    from antiphon.cli.private_service import connect_for_speech, most_keywords
     from antiphon.cli.progress import stages
     from antiphon.evaluation.evaluate import evaluate_clips
     from antiphon.evaluation.manifest import read_manifest
 
-    clips = read_manifest(manifest, keyword or (), keywords_file)
+    clips = read_manifest(manifest, keyword or (), keywords_file, most_keywords(url))
     if output and output.exists() and output.samefile(manifest):
         raise InvalidRequest(f"{output} is the manifest, and would be overwritten")
     service, options = connect_for_speech(url, model, lm, decoding["language"], api_key)

@@ -75,6 +75,11 @@ def connect_for_speech(
     return private_service(settings, load), TranscribeOptions(lm=lm)
 
 
+def most_keywords(url: str | None) -> int | None:
+    """A private service's limit, to refuse a list before a model loads. Others state their own."""
+    return None if url else load_settings().limits.keywords
+
+
 def _with_only(settings: Settings, tables: Mapping[str, Mapping[str, ModelSpec]]) -> Settings:
     for kind in KINDS:
         setattr(settings, kind, tables.get(kind, {}))

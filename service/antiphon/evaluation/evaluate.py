@@ -46,8 +46,8 @@ def evaluate_clips(
     """At a `keyword_weight` of 0, the clips' keywords are counted but not sent."""
 
     def transcribe(clip: ManifestClip) -> VerboseTranscription | str:
-        weights = dict.fromkeys(clip.keywords if keyword_weight else (), keyword_weight)
-        steering = options | TranscribeOptions(keywords=list(weights), keyword_weights=weights)
+        weights = clip.keyword_weights(keyword_weight) if keyword_weight else {}
+        steering = options | TranscribeOptions(keyword_weights=weights)
         try:
             return client.transcribe(_audio(clip), **steering)
         except InvalidRequest as error:

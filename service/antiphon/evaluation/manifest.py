@@ -3,18 +3,21 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from antiphon.audio import read_audio
 from antiphon.errors import InvalidRequest
 from antiphon.speech.arrays import Samples
+from antiphon.speech.keyword_file import read_keyword_file
 from antiphon_kernels.files import read_text
 
 _EXAMPLE = '{"audio_filepath": "call.wav", "text": "what is said"}'
 _KEYWORD_FIELDS = ("keywords", "biasing_list")
+_NAMES_CLIPS = re.compile(r'\s*(?:\[\s*)?\{[^}]*"\s*audio_filepath\s*"', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,18 @@ class ManifestClip:
     name: str  # the audio's path, as the manifest has it
     path: Path
     text: str
-    keywords: tuple[str, ...] = ()
+    own_keywords: tuple[str, ...] = ()
     span: tuple[float, float | None] | None = None  # offset and duration, for part of a file
+    shared_weights: Mapping[str, float] = field(default_factory=dict, hash=False)  # one for all
+
+    @property
+    def keywords(self) -> tuple[str, ...]:
+        """Those to count: all but the suppressed."""
+        return tuple(phrase for phrase, weight in self.keyword_weights().items() if weight >= 0)
+
+    def keyword_weights(self, scale: float = 1.0) -> dict[str, float]:
+        weights = {**dict.fromkeys(self.own_keywords, 1.0), **self.shared_weights}
+        return {phrase: weight * scale for phrase, weight in weights.items()}
 
     def samples(self, sample_rate: int) -> Samples:
         offset, duration = self.span or (0.0, None)
@@ -37,29 +50,32 @@ class ManifestClip:
 
 
 def read_manifest(
-    path: Path, keywords: Sequence[str] = (), keywords_file: Path | None = None
+    path: Path,
+    keywords: Sequence[str] = (),
+    keywords_file: Path | None = None,
+    most_keywords: int | None = None,
 ) -> list[ManifestClip]:
     """Each clip gets its own line's keywords, those given, and those of the file.
 
-    That file has one keyword on each line, or is JSON Lines with a list for each clip.
+    That file is one list of up to `most_keywords`, or JSON Lines with a list for each clip.
     """
     clips = [_clip(row, path.parent, where) for where, row in _rows(path)]
     if not clips:
         raise InvalidRequest(f"{path} lists no clips. Each line should look like {_EXAMPLE}")
-    shared = list(keywords)
+    shared = dict.fromkeys(keywords, 1.0)
     own: dict[str, tuple[str, ...]] = {}
     if keywords_file:
-        lines = [line.strip() for line in read_text(keywords_file).splitlines() if line.strip()]
-        if not lines:
-            raise InvalidRequest(f"{keywords_file} lists no keywords")
-        if "".join(lines[:2]).startswith(("{", "[{")):
+        if _NAMES_CLIPS.match(read_text(keywords_file)):
             own = {_name(row, where): _keywords(row, where) for where, row in _rows(keywords_file)}
             if not any(clip.name in own for clip in clips):
                 raise InvalidRequest(f"{keywords_file} names no clip of {path}")
         else:
-            shared += lines
+            shared |= read_keyword_file(keywords_file, most_keywords)
     return [
-        replace(clip, keywords=(*clip.keywords, *own.get(clip.name, ()), *shared)) for clip in clips
+        replace(
+            clip, own_keywords=clip.own_keywords + own.get(clip.name, ()), shared_weights=shared
+        )
+        for clip in clips
     ]
 
 
@@ -107,19 +123,19 @@ def _name(row: dict[str, Any], where: str) -> str:
 
 
 def _keywords(row: dict[str, Any], where: str) -> tuple[str, ...]:
-    listed: object = next((row[field] for field in _KEYWORD_FIELDS if row.get(field)), [])
+    listed: object = next((row[key] for key in _KEYWORD_FIELDS if row.get(key)), [])
     if not isinstance(listed, list) or not all(isinstance(item, str) for item in listed):
         raise InvalidRequest(f"{where}: the keywords must be a list of strings")
     return tuple(listed)
 
 
-def _seconds(row: dict[str, Any], field: str, where: str) -> float | None:
-    if row.get(field) is None:
+def _seconds(row: dict[str, Any], key: str, where: str) -> float | None:
+    if row.get(key) is None:
         return None
     try:
-        seconds = float(row[field])
+        seconds = float(row[key])
     except (TypeError, ValueError, OverflowError):
         seconds = math.nan
     if not 0 <= seconds < 1e9:
-        raise InvalidRequest(f'{where}: "{field}" must be a number of seconds, not {row[field]!r}')
+        raise InvalidRequest(f'{where}: "{key}" must be a number of seconds, not {row[key]!r}')
     return seconds

@@ -27,8 +27,9 @@ class WeightTrials:
         self._scorer = TranscriptScorer([clip for clip, _ in clips])
         decoder = recognizer.make_decoder(lm, options)
         self._keywords = {
-            phrases: decoder.compile_keywords(dict.fromkeys(phrases, keyword_weight))
-            for phrases in {clip.keywords for clip, _ in clips if clip.keywords and keyword_weight}
+            own: decoder.compile_keywords(weights)
+            for own, clip in {clip.own_keywords: clip for clip, _ in clips}.items()
+            if keyword_weight and (weights := clip.keyword_weights(keyword_weight))
         }
         self.starting_weights = TrialWeights(decoder.lm_weight, decoder.word_bonus)
         unweighted = replace(options, lm_weight=None, word_bonus=None)
@@ -41,7 +42,8 @@ class WeightTrials:
         decoder = self._recognizer.make_decoder(self._lm, options)
 
         def errors_in(clip: ManifestClip, encoded: EncodedClip) -> int:
-            config = DecodeConfig(options, decoder, self._lm, self._keywords.get(clip.keywords))
+            keywords = self._keywords.get(clip.own_keywords)
+            config = DecodeConfig(options, decoder, self._lm, keywords)
             decode = self._recognizer.window_decoder(0.0).decode
             words = (word for each in encoded for word in decode(*each, config).final)
             return self._scorer.count(clip, " ".join(word.text for word in words))

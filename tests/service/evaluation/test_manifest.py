@@ -54,6 +54,13 @@ def test_keywords_come_from_the_line_the_flags_and_the_file(read):
         read(LINES, for_each.replace("b.flac", "c.flac"))
 
 
+def test_clips_share_one_copy_of_a_list_and_its_weights(read):
+    first, second = read(LINES, '{"Risdon": 2, "darn": -1}')
+    assert first.shared_weights is second.shared_weights
+    assert first.keyword_weights(2) == {"own": 2, "given": 2, "Risdon": 4, "darn": -2}
+    assert second.keywords == ("given", "Risdon")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

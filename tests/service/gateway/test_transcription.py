@@ -153,6 +153,12 @@ def test_the_sdks_fields_reach_the_worker(gateway, worker):
     assert (options.lm.name, options.beam_size, options.keyword_weights) == ("en-us", 8, {"um": -2})
 
 
+def test_a_keyword_that_looks_like_a_list_is_pointed_out(transcribe):
+    (warning,) = transcribe(keywords="Goodman, Barclays").json()["warnings"]
+    assert "'Goodman, Barclays' looks like a list" in warning
+    assert not transcribe(keywords=["Acme, Inc.", "1,000 Guineas"]).json().get("warnings")
+
+
 def test_warnings_reach_the_body_and_a_header(transcribe):
     response = transcribe(keywords="東京\r\nX: y", beamsize="4")
     assert response.json()["unspellable_keywords"] == ["東京\r\nX: y"]

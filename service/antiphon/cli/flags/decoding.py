@@ -13,7 +13,9 @@ Lm = Annotated[str | None, option("LM", "An LM's name, none, or without --url a 
 Keywords = Annotated[
     list[str] | None, option("TERM", "A name or term to expect. Repeatable.", "--keyword", "-k")
 ]
-KeywordsFile = Annotated[Path | None, option("FILE", "One keyword on each line.")]
+KeywordsFile = Annotated[
+    Path | None, option("FILE", "Keywords as lines, CSV or JSON; weights optional.")
+]
 
 _TYPES = {"string": (str, "TEXT"), "number": (float, "X"), "integer": (int, "N")}
 

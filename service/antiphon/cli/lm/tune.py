@@ -49,6 +49,7 @@ def tune(
     The speech model runs here, once for each clip; its output is cached for later runs.
     """
     from antiphon.cli.lm.inputs import LmResolver
+    from antiphon.cli.private_service import most_keywords
     from antiphon.cli.progress import stages
     from antiphon.evaluation.encoder_cache import CachingEncoder
     from antiphon.evaluation.manifest import read_manifest
@@ -57,7 +58,7 @@ def tune(
     from antiphon.speech.families import load_recognizer
     from antiphon.stored_lms.weights import weights_for
 
-    clips = read_manifest(manifest, keyword or (), keywords_file)
+    clips = read_manifest(manifest, keyword or (), keywords_file, most_keywords(None))
     connect = partial(Client, url or "", api_key=api_key, admin_key=admin_key)
     served = _speech_models(connect) if url and save else []
     inputs = LmResolver(model, data_dir, served)

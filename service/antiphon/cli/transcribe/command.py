@@ -44,9 +44,10 @@ def transcribe(
     **decoding: Any,
 ) -> None:
     """Transcribe files. A bad one is reported and passed over, and the exit status is then 1."""
-    from antiphon.cli.private_service import connect_for_speech
-    from antiphon.cli.transcribe.files import plan_outputs, read_keywords, transcribe_all
+    from antiphon.cli.private_service import connect_for_speech, most_keywords
+    from antiphon.cli.transcribe.files import plan_outputs, transcribe_all
     from antiphon.cli.transcribe.microphone import microphone, show_captions
+    from antiphon.speech.keyword_file import read_keyword_file
 
     if mic == bool(files):
         raise InvalidRequest("give files to transcribe, or --mic")
@@ -55,8 +56,9 @@ def transcribe(
             "--output, --format, --n-best, --channels and --audio-track are for files, not --mic"
         )
     service, names = connect_for_speech(url, model, lm, decoding["language"], api_key)
-    keywords = [*(keyword or ()), *(read_keywords(keywords_file) if keywords_file else ())]
-    shared = {**names, **decoding, "keywords": keywords}
+    shared = {**names, **decoding, "keywords": keyword or []}
+    if keywords_file:  # as weights, which travel as one field however many they are
+        shared["keyword_weights"] = read_keyword_file(keywords_file, most_keywords(url))
     if not files:
         with microphone() as (audio, rate), service as client:
             show_captions(client, audio, cast(LiveOptions, shared | {"sample_rate": rate}))

@@ -17,7 +17,6 @@ from antiphon.errors import InvalidRequest
 from antiphon.transcripts import cautions, render
 from antiphon_client import ApiError, Client, TranscribeOptions
 from antiphon_client.types.transcription import ResponseFormat, TranscriptDone, Transcription
-from antiphon_kernels.files import read_text
 
 _SUFFIXES: dict[ResponseFormat, str] = {
     "text": ".txt", "verbose_json": ".json", "json": ".json", "srt": ".srt", "vtt": ".vtt",
@@ -64,13 +63,6 @@ def plan_outputs(
         copy = f"-{taken[stem]}" if taken[stem] > 1 else ""
         tasks.append(FileTask(source, output / f"{stem}{copy}{_SUFFIXES[form]}"))
     return form, tasks
-
-
-def read_keywords(path: Path) -> list[str]:
-    keywords = [line.strip() for line in read_text(path).splitlines() if line.strip()]
-    if not keywords:
-        raise InvalidRequest(f"{path} lists no keywords")
-    return keywords
 
 
 def transcribe_all(

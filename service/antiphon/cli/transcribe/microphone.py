@@ -60,6 +60,8 @@ def show_captions(client: Client, audio: Iterable[bytes], options: LiveOptions) 
             if isinstance(event, Updated):
                 for keyword in event.unspellable_keywords:
                     print(f"warning: the model cannot spell {keyword!r}", file=sys.stderr)
+                for warning in event.warnings:
+                    print(f"warning: {warning}", file=sys.stderr)
                 print("Listening. Ctrl-C stops.", file=sys.stderr)
             elif isinstance(event, Partial):
                 display.update(Text(event.text, style="dim"))

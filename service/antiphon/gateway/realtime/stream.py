@@ -21,7 +21,7 @@ from antiphon.gateway.realtime.progress import StreamProgress
 from antiphon.gateway.realtime.session import opening, turn_detection, updated
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
-from antiphon.gateway.transcription.options import decode_options
+from antiphon.gateway.transcription.options import decode_options, keyword_warnings
 from antiphon.gateway.workers.replica import Replica
 from antiphon.link.messages import ModelInfo
 from antiphon.speech import messages as m
@@ -256,7 +256,12 @@ class LiveStream:
             self._held_lm.close()
             self._session, self._held_lm = session, held.pop_all()
         if announcement:
-            notes = {"unspellable_keywords": reply.unspellable, "warnings": reply.warnings}
+            fields = session.audio.input.transcription
+            warnings = await current_account().run(lambda: keyword_warnings(fields))
+            notes = {
+                "unspellable_keywords": reply.unspellable,
+                "warnings": [*reply.warnings, *warnings],
+            }
             given = {name: entries for name, entries in notes.items() if entries}
             await self._announce(announcement, model=self._model.name, **given)
 

@@ -12,6 +12,7 @@ from antiphon.gateway.state import GatewayState
 from antiphon.link.messages import ModelInfo
 from antiphon.speech.types import NO_LM, DecodeOptions
 from antiphon_client.types.transcription import DecodingFields
+from antiphon_kernels.text.lists import looks_like_list
 
 
 def decode_options(
@@ -27,6 +28,16 @@ def decode_options(
     held.enter_context(gateway.lms.holding(lm))
     weights = LmWeights(options.lm_weight, options.word_bonus).over(lm.weights_for(model))
     return replace(options, lm=lm.ref, lm_weight=weights.weight, word_bonus=weights.word_bonus)
+
+
+def keyword_warnings(fields: DecodingFields) -> list[str]:
+    """Of the first keyword that may have been meant as several."""
+    for keyword in filter(looks_like_list, (*fields.keywords, *fields.keyword_weights)):
+        return [
+            f"the keyword {keyword!r} looks like a list, but only matches as a whole; "
+            "give each term as a keyword of its own"
+        ]
+    return []
 
 
 def _check_limits(fields: DecodeOptions, limits: Limits) -> None:

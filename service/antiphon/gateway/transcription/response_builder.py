@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Iterable
 
+from antiphon.gateway.transcription.options import keyword_warnings
 from antiphon.speech.messages import FileSummary
 from antiphon.speech.types import Segment, Word
 from antiphon_client.types import transcription as wire
@@ -55,13 +56,14 @@ class TranscriptionBuilder:
 
     def finish(self, duration: float, language: str, warnings: list[str]) -> wire.TranscriptDone:
         duration = round(duration, 6)
+        warnings = self._warnings + keyword_warnings(self._fields) + warnings
         result = wire.Transcription(
             text="".join(self._text),
             usage=wire.DurationUsage(seconds=duration),
             logprobs=self._logprobs(self._segments),
             alternatives=self._alternatives or None,
             unspellable_keywords=list(self._unspellable) or None,
-            warnings=list(dict.fromkeys(self._warnings + warnings)) or None,
+            warnings=list(dict.fromkeys(warnings)) or None,
             model=self._model,
         )
         if self._fields.response_format not in ("json", "text"):
