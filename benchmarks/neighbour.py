@@ -112,14 +112,17 @@ class Neighbour:
     async def _update_and_hang_up(self, update: bytes) -> None:
         url = str(self._url.copy_with(scheme="ws", path="/v1/realtime"))
         try:
-            async with connect(
-                url, additional_headers=self._headers, proxy=None, max_size=None, close_timeout=1
-            ) as socket:
-                self.outcomes["101"] += 1
-                await socket.send(update.replace(NONCE, self._word().encode()), text=True)
-                await asyncio.sleep(self._random.uniform(0, 8))
+            socket = await connect(url, additional_headers=self._headers, proxy=None, max_size=None)
         except InvalidStatus as refusal:
             self.outcomes[str(refusal.response.status_code)] += 1
+            return
+        try:
+            self.outcomes["101"] += 1
+            await socket.send(update.replace(NONCE, self._word().encode()), text=True)
+            await asyncio.sleep(self._random.uniform(0, 8))
+        finally:
+            if not socket.transport.is_closing():
+                socket.transport.abort()
 
     async def _keep_silent(self, start: bytes) -> None:
         reader, writer = await asyncio.open_connection(self._url.host, self._url.port)

@@ -18,6 +18,7 @@ from antiphon.gateway.resources.accounts import current_account
 
 Body = TypeVar("Body", bound=BaseModel)
 
+_LISTS_OF_OBJECTS = {"messages", "phrases"}
 _SLOWEST_BYTES_PER_SECOND = 500  # less than speech takes in any codec, as it is being recorded
 
 
@@ -76,7 +77,10 @@ async def parse_json(
 async def checked(body: type[Body], content: dict[str, Any], limits: Limits) -> Body:
     def check() -> Body:
         check_lengths(content, limits)
-        return validated(body, content)
+        # pydantic keeps Python's lock until it is done, unless its input runs Python's code.
+        names = _LISTS_OF_OBJECTS & body.model_fields.keys()
+        long = (name for name in names if type(content.get(name)) is list)
+        return validated(body, content | {name: (item for item in content[name]) for name in long})
 
     return await current_account().run(check)
 
