@@ -72,6 +72,13 @@ def test_heavy_work_rests_only_while_others_are_about(monkeypatch, callers):
     assert (rests[1] > 300) == ("other" in callers)
 
 
+def test_a_flood_of_refusals_is_slowed_for_its_own_caller_and_only_while_it_lasts():
+    pacer = GatewayResources(Limits()).pacer
+    delays = [pacer.refusal_delay("heavy", 100) for _ in range(1000)]
+    assert (delays[49], delays[100], delays[-1]) == (0, pytest.approx(1), 10)
+    assert pacer.refusal_delay("other", 100) == pacer.refusal_delay("heavy", 111) == 0
+
+
 def test_marks_inside_strings_are_not_counted_wherever_a_piece_ends(monkeypatch):
     rng = random.Random(0)
     for _ in range(300):

@@ -18,6 +18,8 @@ _SHARE_OF_A_CORE = 1 / 4
 _BURST_SECONDS = 1  # a lane that has been idle may be this far ahead of its share
 _RECENT_SECONDS = 10
 _MOST_LANES = 10_000
+_REFUSALS_PER_SECOND = 50
+_LONGEST_DELAY_SECONDS = 10
 
 
 @dataclass
@@ -29,6 +31,7 @@ class _Lane:
 class WorkPacer:
     def __init__(self) -> None:
         self._lanes = LRUCache[tuple[str, bool], _Lane](_MOST_LANES)
+        self._next_refusal = LRUCache[str, float](_MOST_LANES)
         self._latest = deque[tuple[str, float]](maxlen=2)  # two different callers, and when
 
     def note(self, caller: str) -> None:
@@ -49,6 +52,13 @@ class WorkPacer:
                 if self._has_company(caller):
                     period = (time.process_time() - spent) / _SHARE_OF_A_CORE
                     lane.next_step = max(lane.next_step, began - _BURST_SECONDS) + period
+
+    def refusal_delay(self, caller: str, now: float) -> float:
+        """Callers that try again at once would otherwise fill the loop with their refusals."""
+        due = max(self._next_refusal.get(caller, 0), now - _BURST_SECONDS)
+        due = min(due, now + _LONGEST_DELAY_SECONDS)
+        self._next_refusal[caller] = due + 1 / _REFUSALS_PER_SECOND
+        return max(0, due - now)
 
     def _has_company(self, caller: str) -> bool:
         since = time.monotonic() - _RECENT_SECONDS
