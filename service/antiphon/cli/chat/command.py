@@ -116,14 +116,16 @@ def chat(
             Terminal(conversation, settings, bot_name).run()
     else:
         from antiphon.cli.chat.predict import answer_file, is_begun
+        from antiphon.cli.chat.run_identity import RunIdentity
 
         base = ChatRequest(opening, generation=Generation(**settings), template_kwargs=variables)
         shown = [hashlib.sha256(picture).hexdigest()] if picture else []
-        run = [loading, settings, [each.content for each in opening], variables, *shown]
+        shaping = [settings, [each.content for each in opening], variables, *shown]
+        run = partial(RunIdentity, loading=loading, request=shaping, remote=bool(url))
         output = output or predict.with_name(f"{predict.stem}.answers.jsonl")
         # A file goes on with the default that began it, which need not be today's first.
         defaults = [] if url else [spec.model for spec in KINDS["chat"].defaults]
-        begun = (each for each in defaults if is_begun(output, [each, *run]))
+        begun = (each for each in defaults if is_begun(output, run(each)))
         source = model or next(begun, None) or _default_model(url, loading)
         answer_file(
             _open_model(source, url, api_key, loading),
@@ -132,7 +134,7 @@ def chat(
             output,
             batch_size=batch_size or 8,
             repeats=predict_repeat or 1,
-            run=[source, *run],
+            run=run(source),
             image=Image(picture) if picture else None,
         )
 

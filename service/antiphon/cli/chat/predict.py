@@ -1,7 +1,6 @@
 """`antiphon chat --predict`: answers a file of prompts into JSON Lines, and resumes."""
 
 import fcntl
-import hashlib
 import json
 import sys
 from collections.abc import Iterator
@@ -18,9 +17,10 @@ from antiphon.chat.library.batch import StreamingModel, answer_all
 from antiphon.chat.sampling import choice_seed
 from antiphon.chat.types import ChatDelta, ChatRequest, Image, TokenLogprob
 from antiphon.cli.chat.prompt_file import PromptRecord, read_prompt_file
+from antiphon.cli.chat.run_identity import RunIdentity
 from antiphon.errors import InvalidRequest, StartupError
 
-FORMAT = 1
+FORMAT = 2
 _RECORD_START = b'{"index": '
 
 
@@ -31,7 +31,10 @@ class _PromptRun:
     prompt: PromptRecord
 
     def request(self, base: ChatRequest, image: Image | None) -> ChatRequest:
-        messages, generation = self.prompt.messages, base.generation
+        messages, generation = (
+            self.prompt.messages,
+            replace(base.generation, **self.prompt.settings),
+        )
         if image:
             first = next((message for message in messages if message.role == "user"), None)
             messages = tuple(replace(m, images=(image,)) if m is first else m for m in messages)
@@ -39,10 +42,13 @@ class _PromptRun:
             messages = (*base.messages, *messages)
         if generation.seed is not None:
             generation = replace(generation, seed=choice_seed(generation.seed, self.repeat))
-        return replace(base, messages=messages, generation=generation)
+        schema = self.prompt.json_schema
+        return replace(base, messages=messages, generation=generation, json_schema=schema)
 
     def heading(self) -> dict[str, Any]:
-        return {"index": self.index, "repeat": self.repeat, "input": self.prompt.given}
+        heading = {"index": self.index, "repeat": self.repeat, "input": self.prompt.given}
+        reference = self.prompt.reference
+        return heading if reference is None else heading | {"reference": reference}
 
 
 def answer_file(
@@ -53,12 +59,12 @@ def answer_file(
     *,
     batch_size: int,
     repeats: int,
-    run: Any,
+    run: RunIdentity,
     image: Image | None = None,
 ) -> None:
     """`base` holds the system prompt and the settings. `opened` is entered only if work is left.
 
-    `run` is a JSON value of all that shapes the answers, so that two runs are never mixed.
+    Each answer is stamped with `run`, so that two runs are never mixed.
     Every prompt is about `image`.
     """
     tasks = [
@@ -66,15 +72,21 @@ def answer_file(
         for index, prompt in enumerate(read_prompt_file(source))
         for repeat in range(repeats)
     ]
-    stamp = {"run": _digest(run), "format": FORMAT}
+    for task in tasks:
+        if task.prompt.model not in (None, run.model):
+            raise StartupError(
+                f"{source}: prompt {task.index + 1} asks for the model {task.prompt.model}, and "
+                f'this run has {run.model}. Name that model, or rename the "model" field.'
+            )
     if repeats > 1 and base.generation.temperature is None:
         _log("Repeats differ only if the model samples. To be sure, give a --temperature.")
 
     with _locked(output) as file:
-        done, refused = _resume(file, output, tasks, stamp)
+        done, refused = _resume(file, output, tasks, run)
         if left := tasks[done:]:
             if done:
                 _log(f"Resuming after {done} of {len(tasks)} answers.")
+            stamp = {"run": run.settings, "weights": run.weights, "format": FORMAT}
             with opened as model, _progress() as progress:
                 bar = progress.add_task("Answering", total=len(tasks), completed=done)
                 requests = (task.request(base, image) for task in left)
@@ -89,17 +101,14 @@ def answer_file(
         raise typer.Exit(1)
 
 
-def is_begun(output: Path, run: Any) -> bool:
+def is_begun(output: Path, run: RunIdentity) -> bool:
     """Whether the first answer in this file is from such a run."""
     with suppress(OSError, ValueError, TypeError):
         if output.is_file():
             with output.open("rb") as file:
-                return dict(json.loads(file.readline())).get("run") == _digest(run)
+                stamped = dict(json.loads(file.readline())).get("run")
+                return stamped in (run.settings, run.as_typed)
     return False
-
-
-def _digest(run: Any) -> str:
-    return hashlib.sha256(json.dumps(run, sort_keys=True).encode()).hexdigest()[:8]
 
 
 @contextmanager
@@ -127,7 +136,7 @@ def _locked(output: Path) -> Iterator[BinaryIO]:
 
 
 def _resume(
-    file: BinaryIO, output: Path, tasks: list[_PromptRun], stamp: dict[str, Any]
+    file: BinaryIO, output: Path, tasks: list[_PromptRun], run: RunIdentity
 ) -> tuple[int, int]:
     """How many tasks are done, and how many of those were refused. Drops a half-written line."""
 
@@ -140,21 +149,34 @@ def _resume(
     if not _RECORD_START.startswith(torn[: len(_RECORD_START)]):
         raise mismatch("is not a file of answers")
     done = refused = 0
+    version = None
     for line in filter(bytes.strip, lines):
         try:
             record = dict(json.loads(line))
         except (ValueError, TypeError):
             record = {}
-        if record.get("format") != FORMAT:
+        version = record.get("format")
+        if isinstance(version, int) and version > FORMAT:
+            raise mismatch(f"has format {version}, from a later release")
+        if version not in (1, FORMAT):
             raise mismatch("is not a file of answers")
-        if record.get("run") != stamp["run"]:
+        if record.get("run") != (run.as_typed if version == 1 else run.settings):
             raise mismatch("was written with another model or other settings")
+        if version == FORMAT and record.get("weights") != run.weights:
+            raise mismatch("was written with other files of the model, adapter or template")
+        if version == 1 and done < len(tasks) and not tasks[done].prompt.is_plain:
+            raise mismatch(
+                "has format 1, whose prompts were asked with their right answers, "
+                "or without their own input and settings"
+            )
         expected = tasks[done].heading() if done < len(tasks) else {"index": "none"}
         # Compared as text, since NaN equals nothing.
         if json.dumps({key: record.get(key) for key in expected}) != json.dumps(expected):
             raise mismatch("answers other prompts, or has another --predict-repeat")
         done += 1
         refused += "error" in record
+    if version == 1 and done < len(tasks):
+        _log(f"{output} has format 1, which does not show whether the weights have changed since.")
     if torn:
         file.truncate(len(data) - len(torn))
     return done, refused

@@ -1,11 +1,14 @@
-"""Reads the file of `antiphon chat --predict`: plain text with a prompt a line, or JSON."""
+"""Reads the file of `antiphon chat --predict`: a prompt a line, a table, or JSON."""
 
+import csv
+import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from antiphon.chat.types import Message
+from antiphon.chat.types import JsonSchema, Message
+from antiphon.cli.chat.row_settings import generation_settings, response_schema
 from antiphon.errors import StartupError
 from antiphon_kernels.files import read_text
 
@@ -18,6 +21,11 @@ _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 class PromptRecord:
     given: Any  # the line's text or JSON value, other fields included
     messages: tuple[Message, ...]
+    reference: str | None = None  # the answer that the conversation ended with, held back
+    settings: dict[str, Any] = field(default_factory=dict)  # the row's own, of a `Generation`
+    json_schema: JsonSchema | None = None
+    model: Any = None  # that the row asks for
+    is_plain: bool = True  # nothing but its messages was read from it, and all of those are asked
 
 
 def read_prompt_file(path: Path) -> list[PromptRecord]:
@@ -36,7 +44,9 @@ def read_prompt_file(path: Path) -> list[PromptRecord]:
     first = next(iter(lines.values()))
     values = (whole, _json_or_none(first))
     if path.suffix.lower() not in _JSON_SUFFIXES and not any(map(_is_structured, values)):
-        return [PromptRecord(line, (Message("user", line),)) for line in lines.values()]
+        if (rows := _table_rows(path, text)) is None:
+            return [PromptRecord(line, (Message("user", line),)) for line in lines.values()]
+        lines = {place: json.dumps(row) for place, row in rows.items()}
 
     # A JSON file that is not in lines: one list, or one object, indented or not.
     if isinstance(whole, dict) or (isinstance(whole, list) and not _is_conversation(whole)):
@@ -47,14 +57,79 @@ def read_prompt_file(path: Path) -> list[PromptRecord]:
     records = []
     for place, line in lines.items():
         try:
-            value = json.loads(line)
-            records.append(PromptRecord(value, _messages(value)))
+            records.append(_record(json.loads(line)))
         except json.JSONDecodeError as error:
             cause = f"not JSON ({error.msg}, at column {error.colno})"
             raise StartupError(f"{path}, {place or f'line {error.lineno}'}: {cause}.") from error
         except (ValueError, RecursionError) as error:
             raise StartupError(f"{path}, {place}: {error}.") from error
     return records
+
+
+def _table_rows(path: Path, text: str) -> dict[str, dict[str, str]] | None:
+    """The rows of a spreadsheet saved as text, by their place. None if the text is no table."""
+    reader = csv.reader(io.StringIO(text, newline=""), "excel-tab")
+    try:
+        rows = {f"line {reader.line_num}": row for row in reader if "".join(row).strip()}
+    except csv.Error:
+        return None
+    heading, *body = rows.values() or [[]]
+    if not any(cell.strip().lower() in _PROMPT_KEYS for cell in heading):
+        widths = {len(row) for row in rows.values()}
+        if body and len(widths) == 1 and all(sum(map(bool, row)) > 1 for row in rows.values()):
+            raise StartupError(
+                f'{path} is a table with tabs. Give the column to ask the heading "prompt", '
+                "or save the prompts as .jsonl."
+            )
+        return None
+    if not body:
+        raise StartupError(f"{path} holds no prompts.")
+    del rows[next(iter(rows))]
+    for place, row in rows.items():
+        if "".join(row[len(heading) :]).strip():
+            raise StartupError(f"{path}, {place}: more cells than the heading has.")
+    return {place: dict(zip(heading, row, strict=False)) for place, row in rows.items()}
+
+
+def _record(value: Any) -> PromptRecord:
+    fields = _lower_keys(value) if isinstance(value, dict) else {}
+    messages, answers = list(_messages(value)), list[str]()
+    while messages and messages[-1].role == "assistant":
+        answers.insert(0, messages.pop().content)
+    if answers and not any(message.role == "user" for message in messages):
+        raise ValueError("the conversation has an answer, but no user's message before it")
+    extended = False
+    if not fields.get("messages") and messages[-1].role == "user":
+        asked = messages[-1].content
+        subjects = _subjects(fields, asked)
+        earlier = _history(fields.get("history") or [])
+        messages[-1:] = [*earlier, Message("user", "\n\n".join([asked, *subjects]))]
+        extended = bool(subjects or earlier)
+    settings, schema = generation_settings(fields), response_schema(fields)
+    return PromptRecord(
+        value,
+        tuple(messages),
+        reference="\n".join(answers) if answers else None,
+        settings=settings,
+        json_schema=schema,
+        model=fields.get("model") or None,
+        is_plain=not (answers or extended or settings) and schema is None,
+    )
+
+
+def _subjects(fields: dict[str, Any], asked: str) -> list[str]:
+    """What an instruction is about: Alpaca's `input`, or Dolly's and SQuAD's `context`."""
+    given = (fields[key] for key in ("input", "context") if fields.get(key) not in (None, "", []))
+    texts = [v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in given]
+    # A "prompt" may have been made from the other fields, and then has them on lines of their own.
+    return [text for text in texts if text.strip() and f"\n{text}\n" not in f"\n{asked}\n"]
+
+
+def _history(pairs: Any) -> list[Message]:
+    if not isinstance(pairs, list) or not all(isinstance(p, list) and len(p) == 2 for p in pairs):
+        raise ValueError("history must be a list of [question, answer] pairs")
+    turns = (turn for pair in pairs for turn in zip(("user", "assistant"), pair, strict=True))
+    return [_message({"role": role, "content": content}) for role, content in turns]
 
 
 def _json_or_none(text: str) -> Any:
@@ -90,6 +165,8 @@ def _messages(value: Any) -> tuple[Message, ...]:
         raise ValueError(
             f"expected a string, or an object with one of messages, {', '.join(_PROMPT_KEYS)}"
         )
+    if "instruction" in keys and not {"messages", "prompt", "question"} & set(keys):
+        keys = ["instruction"]  # Alpaca's "input" follows it, and its "text" holds the answer
     if keys[0] not in ("messages", "prompt") and len(keys) > 1:
         raise ValueError(f'either of {" and ".join(keys)} could be the prompt; add a "prompt"')
     asked = fields[keys[0]]

@@ -24,6 +24,9 @@ class RemoteModel:
         runners_up = options.pop("logprobs")
         if runners_up is not None:
             options |= {"logprobs": True, "top_logprobs": runners_up}
+        if request.json_schema is not None:
+            schema = {"name": "answer", "schema": request.json_schema}
+            options["response_format"] = {"type": "json_schema", "json_schema": schema}
         chunks = self._client.chat_stream(
             [*map(_message, request.messages)],
             model=self._name,

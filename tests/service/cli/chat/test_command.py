@@ -144,6 +144,22 @@ def test_a_refused_prompt_is_recorded_and_the_rest_are_answered(tiny_llama, tmp_
     assert (fine["input"]["id"], len(fine["answer"])) == (7, 6)
 
 
+def test_a_rows_answer_is_held_back_and_its_settings_are_honoured(tiny_llama, new_chat, tmp_path):
+    prompts = tmp_path / "q.jsonl"
+    turns = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "right"}]
+    prompts.write_text(json.dumps({"messages": turns, "max_tokens": 3}))
+    run_chat(tiny_llama, *FLAGS, "--predict", prompts)
+    [record] = records(prompts)
+    assert (record["answer"], record["reference"]) == (new_chat().chat("hi")[:3], "right")
+
+    prompts.with_suffix(".answers.jsonl").write_text(json.dumps(record | {"weights": "0"}) + "\n")
+    with pytest.raises(StartupError, match="other files of the model"):
+        run_chat(tiny_llama, *FLAGS, "--predict", prompts)
+    prompts.write_text('{"prompt": "hi", "model": "other"}')
+    with pytest.raises(StartupError, match="asks for the model other"):
+        run_chat(tiny_llama, *FLAGS, "--predict", prompts)
+
+
 class PseudoTerminal:
     """`antiphon chat`, as a person at a terminal meets it."""
 

@@ -53,7 +53,11 @@ def test_a_line_may_hold_a_system_prompt_or_a_whole_conversation(tmp_path):
         ('{"prompt": "cut', "not JSON"),
         ("42", "expected a string"),
         ('{"query": "a"}', "one of messages, prompt"),
-        ('{"instruction": "a", "input": "b"}', "either of input and instruction"),
+        ('{"question": "a", "text": "b"}', "either of text and question"),
+        ('{"prompt": "a", "max_tokens": 0}', "max_tokens must be"),
+        ('{"prompt": "a", "tools": [{}]}', 'cannot set "tools"'),
+        ('{"prompt": "a", "response_format": "json"}', "response_format must"),
+        ('[{"role": "assistant", "content": "a"}]', "no user's message"),
         ('{"prompt": 3}', "prompt must be a string"),
         ('{"messages": [{"role": "robot", "content": "a"}]}', "role must be"),
         ('{"messages": [{"role": "user"}]}', "must be text"),
@@ -79,3 +83,18 @@ def test_an_empty_or_missing_file_is_refused(tmp_path):
         read(tmp_path, "q.txt", " \n")
     with pytest.raises(TextError, match=r"cannot read .*nothing\.txt"):
         read_prompt_file(tmp_path / "nothing.txt")
+
+
+@pytest.mark.parametrize("key", ["instruction", "prompt"])
+def test_an_instruction_is_asked_with_its_input(tmp_path, key):
+    row = {key: "Add.", "input": "1 2", "output": "3", "text": "Add. 1 2 3"}
+    assert read(tmp_path, "q.jsonl", json.dumps(row)) == [(Message("user", "Add.\n\n1 2"),)]
+
+
+def test_a_spreadsheet_saved_as_text_is_read_by_its_heading(tmp_path):
+    table = 'ID\tPrompt\r\n1\tHi\r\n\t\r\n2\t"Say ""a"",\nthen b"\r\n'
+    expected = [(Message("user", "Hi"),), (Message("user", 'Say "a",\nthen b'),)]
+    assert read(tmp_path, "q.txt", table, "utf-16") == expected
+    with pytest.raises(StartupError, match='the heading "prompt"'):
+        read(tmp_path, "q.txt", "1\tHi\n2\tBye")
+    assert len(read(tmp_path, "q.txt", "a\tb\nc")) == 2
