@@ -1,5 +1,6 @@
 """Adapters in PEFT's format."""
 
+import logging
 import math
 import re
 from collections.abc import Collection, Iterable
@@ -9,7 +10,14 @@ from antiphon.chat.model_files.repository import ModelRepo
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
 
+logger = logging.getLogger(__name__)
+
 _FACTOR_KEY = re.compile(r"(?:base_model\.model\.)?(?P<module>.+)\.lora_(?P<factor>[AB])\.weight")
+# PEFT saves these whole once the vocabulary has been resized.
+_EMBEDDING_KEY = re.compile(
+    r"(?:base_model\.model\.)?(?P<module>output|(?:.+\.)?(?:embed_tokens|tok_embeddings|wte"
+    r"|word_embeddings|embed_in|embed_out|lm_head))(?:\.base_layer)?\.weight"
+)
 # With any of these set, an adapter is more than two factors beside each linear layer.
 _VARIANTS = (
     "use_dora",
@@ -31,7 +39,10 @@ class LoraAdapter:
         self.weights = Checkpoint(repository, ("adapter_model.safetensors", "adapter_model.bin"))
         self._config = repository.read_json("adapter_config.json")
         self.factors: dict[str, dict[str, str]] = {}  # module -> "A" or "B" -> key
+        self.embeddings: dict[str, str] = {}  # module -> key, of whole input and output layers
         for key in self.weights:
+            if whole := _EMBEDDING_KEY.fullmatch(key):
+                self.embeddings[whole["module"]] = key
             if match := _FACTOR_KEY.fullmatch(key):
                 self.factors.setdefault(match["module"], {})[match["factor"]] = key
         if (kind := self._config.get("peft_type", "LORA")) != "LORA":
@@ -46,7 +57,13 @@ class LoraAdapter:
             return "trained biases"
         if any(".lora_embedding_" in key for key in self.weights):
             return "LoRA on the embeddings"
-        return next((name for name in _VARIANTS if self._config.get(name)), None)
+        own = "its own embeddings" if self.embeddings.keys() - self.factors.keys() else None
+        return next((name for name in _VARIANTS if self._config.get(name)), own)
+
+    def other_base(self, model: str) -> str | None:
+        """The model that this was trained on, if its name is not that of `model`."""
+        base = self._config.get("base_model_name_or_path")
+        return base if isinstance(base, str) and base and _name(base) != _name(model) else None
 
     def scale(self, module: str, rank: int) -> float:
         alpha = self._config.get("lora_alpha", 8)
@@ -74,7 +91,20 @@ def open_adapters(spec: ChatSpec) -> dict[str | None, LoraAdapter]:
     """The adapters by the name that a request gives. None is the one for the model's own name."""
     sources: dict[str | None, str] = {None: spec.adapter} if spec.adapter else {}
     sources.update(spec.adapters.items())
-    return {name: LoraAdapter(source) for name, source in sources.items()}
+    adapters = {name: LoraAdapter(source) for name, source in sources.items()}
+    for adapter in adapters.values():
+        if base := adapter.other_base(spec.model):
+            logger.warning(
+                "adapter %s was trained on %s: unless %s is that model, expect poor answers",
+                *(adapter.source, base, spec.model),
+            )
+    return adapters
+
+
+def _name(model: str) -> str:
+    """A model's name without its owner or folder. In the hub's cache it is before the revision."""
+    path = re.sub(r"/snapshots/\w+$", "", model.replace("\\", "/").rstrip("/"))
+    return re.split("/|--", path)[-1].casefold()
 
 
 def name_keys(keys: Iterable[str], limit: int = 6) -> str:

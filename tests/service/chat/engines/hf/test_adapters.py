@@ -4,6 +4,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from antiphon.chat.model_files.lora_adapters import open_adapters
+from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
 from tests.service.chat.engines.hf.driving import request, serving
 from tests.service.chat.engines.hf.models import (
@@ -131,3 +133,24 @@ def test_an_adapter_that_brings_another_output_layer_is_served_with_it(llama, tm
 def test_an_adapter_given_as_the_model_is_explained(plain):
     with pytest.raises(StartupError, match="is an adapter"), serving(plain[0]):
         pass
+
+
+@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
+def test_an_adapter_saved_after_a_token_was_added_answers_as_in_peft(llama, tmp_path):
+    from peft import LoraConfig, get_peft_model
+
+    model = load_model(llama.folder)
+    model.resize_token_embeddings(model.config.vocab_size + 1, mean_resizing=False)
+    tuned = get_peft_model(model, LoraConfig(target_modules=["q_proj"], init_lora_weights=False))
+    tuned.save_pretrained(tmp_path, save_embedding_layers=True)
+    with serving(llama.folder, adapter=str(tmp_path)) as served:
+        assert_matches(served.ask(IDS), tuned.eval(), IDS)
+
+
+def test_an_adapter_of_another_base_gets_a_warning(plain, tmp_path, caplog):
+    shutil.copytree(plain[0], tmp_path, dirs_exist_ok=True)
+    edit_json(tmp_path / "adapter_config.json", base_model_name_or_path="org/Base")
+    open_adapters(ChatSpec("./models/base/", adapter=str(tmp_path)))
+    assert not caplog.text
+    open_adapters(ChatSpec("org/Base-Instruct", adapter=str(tmp_path)))
+    assert "was trained on org/Base:" in caplog.text

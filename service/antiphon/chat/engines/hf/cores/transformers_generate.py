@@ -56,6 +56,8 @@ class TransformersCore:
             message = f"{reason}, and transformers cannot load {spec.model}: {error}"
             raise StartupError(message) from error
 
+        adapters = open_adapters(spec)
+        _fit_embeddings(self._model, adapters)
         vocab_size = self._model.get_input_embeddings().weight.shape[0]
         image_token = self._vision.image_token if self._vision else None
         self.capabilities = Capabilities(
@@ -69,7 +71,7 @@ class TransformersCore:
         self._device = device
         self._waiting: FairQueue[Sequence] = FairQueue()
         self._peft_names: dict[str | None, str] = {}
-        for name, adapter in open_adapters(spec).items():
+        for name, adapter in adapters.items():
             self._peft_names[name] = f"adapter_{len(self._peft_names)}"
             self._model = _attach(self._model, adapter, self._peft_names[name])
         self.ranks = [
@@ -173,6 +175,21 @@ def _load(spec: ChatSpec, device: torch.device) -> tuple[Any, int]:
         raise ValueError("it does not know that method")  # and has cast the raw bits to floats
     model.generation_config = GenerationConfig(do_sample=False, pad_token_id=0)
     return model, context
+
+
+def _fit_embeddings(model: Any, adapters: dict[str | None, LoraAdapter]) -> None:
+    """Resize the vocabulary to that of adapters that were trained with tokens added."""
+    sizes = {
+        adapter.source: adapter.weights.shape(key)[0]
+        for adapter in adapters.values()
+        for key in adapter.embeddings.values()
+    }
+    if len(set(sizes.values())) > 1:
+        raise StartupError(
+            f"the adapters' vocabularies differ in size ({sizes}): give each a model of its own"
+        )
+    for size in set(sizes.values()) - {len(model.get_input_embeddings().weight)}:
+        model.resize_token_embeddings(size, mean_resizing=False)  # PEFT fills in the new rows
 
 
 def _attach(model: Any, adapter: LoraAdapter, name: str) -> Any:
