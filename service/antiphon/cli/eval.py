@@ -3,17 +3,17 @@
 import json
 import sys
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, TextIO, cast
 
 import typer
 
 from antiphon.cli.flags import service as flag
 from antiphon.cli.flags.decoding import DECODING_FLAGS, Keywords, Lm, SpeechModel
 from antiphon.cli.flags.groups import option, takes
-from antiphon.errors import InvalidRequest
+from antiphon.cli.outputs import is_standard_output, refuse_overwriting
 from antiphon_client import TranscribeOptions
 
 if TYPE_CHECKING:
@@ -57,13 +57,12 @@ def evaluate(
     from antiphon.evaluation.manifest import read_manifest
 
     clips = read_manifest(manifest, keyword or (), keywords_file, most_keywords(url))
-    if output and output.exists() and output.samefile(manifest):
-        raise InvalidRequest(f"{output} is the manifest, and would be overwritten")
+    refuse_overwriting([output], [manifest, keywords_file, lm, *(clip.path for clip in clips)])
     service, options = connect_for_speech(url, model, lm, decoding["language"], api_key)
     options |= cast(TranscribeOptions, decoding)
     done = count(1)
     with (
-        output.open("a", encoding="utf-8") if output else nullcontext() as file,
+        _opened(output) as file,
         service as client,
         stages() as progress,
     ):
@@ -74,8 +73,9 @@ def evaluate(
             keyword_weight=keyword_weight,
             on_clip=lambda: progress("Transcribing", next(done) / len(clips)),
         )
-        if file:
-            file.truncate(0)  # only now, so that a failed run leaves the last one's results
+        if output and file:
+            if output.is_file() and not is_standard_output(output):
+                file.truncate(0)  # only now, so that a failed run leaves the last one's results
             for clip, text, errors in result.transcripts:
                 row = {"audio_filepath": clip.name, "text": clip.text, "pred_text": text}
                 print(json.dumps({**row, "errors": errors}, ensure_ascii=False), file=file)
@@ -87,6 +87,14 @@ def evaluate(
         print(f"error: {failure}", file=sys.stderr)
     if result.failures:
         sys.exit(f"{len(result.failures)} of {len(clips)} clips failed, and are not counted")
+
+
+def _opened(output: Path | None) -> AbstractContextManager[TextIO | None]:
+    if output is None:
+        return nullcontext()
+    if is_standard_output(output):  # opened anew, it would write over the report
+        return nullcontext(sys.stdout)
+    return output.open("a", encoding="utf-8")
 
 
 def _figures(result: "EvaluationResult", confusions: int) -> dict[str, Any]:

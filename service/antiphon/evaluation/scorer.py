@@ -1,37 +1,62 @@
 """Compares transcripts with a manifest's references by what is said, not by how it is written."""
 
+import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 from antiphon.evaluation.manifest import ManifestClip
 from antiphon.evaluation.wer import WordErrors, plain_words
+from antiphon_kernels.text import english
 from antiphon_kernels.text.normalizer import ENGLISH_ALPHABET, Normalizer
 
 _MOSTLY = 0.995
+_NOT_LATIN = re.compile(r"((?<!\S)\S*[^\W\0-\u02ff\u1e00-\u1eff]\S*)")  # a word in another script
 
 
 class TranscriptScorer:
     """Case and punctuation never count. In English, "Mr. Li paid $5" is read out first."""
 
     def __init__(self, clips: Sequence[ManifestClip]) -> None:
-        letters = [c for clip in clips for c in clip.text if c.isalpha()]
-        is_english = sum(map(str.isascii, letters)) >= _MOSTLY * len(letters)
-        self._normalizer = Normalizer(ENGLISH_ALPHABET, "lower") if is_english else None
+        self._mostly_foreign = _is_foreign(" ".join(clip.text for clip in clips))
+        self._normalizer = Normalizer(ENGLISH_ALPHABET, "lower")
         self._words = cache(self._split)  # tuning sees the same texts many times
+        self._in_english = cache(self._is_english)
 
     def add(self, errors: WordErrors, clip: ManifestClip, transcript: str) -> None:
-        errors.add(self._words(clip.text), self._words(transcript), map(self._words, clip.keywords))
+        words = partial(self._words, self._in_english(clip.text))
+        errors.add(words(clip.text), words(transcript), map(words, clip.keywords))
 
     def count(self, clip: ManifestClip, transcript: str) -> int:
         """The word errors in one transcript."""
+        words = partial(self._words, self._in_english(clip.text))
         errors = WordErrors()
-        errors.add(self._words(clip.text), self._words(transcript))
+        errors.add(words(clip.text), words(transcript))
         return errors.errors
 
     def length(self, clip: ManifestClip) -> int:
-        return len(self._words(clip.text))
+        return len(self._words(self._in_english(clip.text), clip.text))
 
-    def _split(self, text: str) -> list[str]:
-        if self._normalizer:
-            text = " ".join(word for words in self._normalizer.sentences(text) for word in words)
+    def _is_english(self, reference: str) -> bool:
+        if self._mostly_foreign:
+            return english.is_its_text(reference)
+        return not _is_foreign(reference)
+
+    def _split(self, in_english: bool, text: str) -> list[str]:
+        if in_english:
+            parts = _NOT_LATIN.split(text)  # the normaliser would drop every second part
+            parts[::2] = map(self._read_out, parts[::2])
+            text = " ".join(parts)
         return plain_words(text)
+
+    def _read_out(self, text: str) -> str:
+        return " ".join(word for words in self._normalizer.sentences(text) for word in words)
+
+
+def _is_foreign(text: str) -> bool:
+    """Names and a borrowed word do not make it so, nor does anything among English words."""
+    letters = [c for c in text if c.isalpha()]
+    plain = sum(map(str.isascii, letters))
+    if english.is_its_text(text) or plain >= _MOSTLY * len(letters):
+        return False
+    words = {word for word in re.findall(r"\w+", text) if not (word.isascii() or word.istitle())}
+    return len(words) > 1 or 2 * plain < len(letters)

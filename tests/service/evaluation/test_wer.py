@@ -52,3 +52,11 @@ def test_english_references_are_read_out_and_others_keep_their_letters():
     assert TranscriptScorer([english]).count(english, heard) == 0
     russian = ManifestClip("b", Path(), "Привет, мир!")
     assert TranscriptScorer([russian]).count(russian, "привет мор") == 1
+
+
+def test_a_foreign_name_does_not_change_how_the_rest_is_scored():
+    for name, errors in (("Stefan", 0), ("Stéfan", 0), ("stéfan", 0), ("Стефан", 1)):
+        clip = ManifestClip("a", Path(), f"{name} ordered 86 boxes")
+        assert TranscriptScorer([clip]).count(clip, "stefan ordered eighty six boxes") == errors
+    french = ManifestClip("b", Path(), "Il a été à Paris")
+    assert TranscriptScorer([clip, french]).count(french, "il a ete à paris") == 1

@@ -63,7 +63,7 @@ def transcribe(
         with microphone() as (audio, rate), service as client:
             show_captions(client, audio, cast(LiveOptions, shared | {"sample_rate": rate}))
         return
-    chosen, tasks = plan_outputs(files, output, form)
+    chosen, tasks = plan_outputs(files, output, form, [keywords_file, lm])
     options = cast(
         TranscribeOptions,
         shared | {"channels": channels, "n_best": n_best, "audio_track": audio_track},

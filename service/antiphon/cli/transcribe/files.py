@@ -1,17 +1,19 @@
 """Works through the files of `antiphon transcribe`: finds them, shows progress, writes results."""
 
 import json
+import shutil
 import sys
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from threading import Event
 
 from rich.progress import Progress
 
+from antiphon.cli.outputs import is_standard_output, refuse_overwriting
 from antiphon.cli.progress import bars
 from antiphon.errors import InvalidRequest
 from antiphon.transcripts import cautions, render
@@ -25,7 +27,9 @@ _SUFFIXES: dict[ResponseFormat, str] = {
 _NOT_MEDIA = {
     *_SUFFIXES.values(), ".csv", ".db", ".docx", ".gif", ".html", ".ini", ".jpeg", ".jpg", ".jsonl",
     ".log", ".m3u", ".md", ".pdf", ".png", ".toml", ".tsv", ".xlsx", ".xml", ".yaml", ".zip",
+    ".bak",
 }  # fmt: skip
+_SKIPPED_SHOWN = 20
 _AT_ONCE = 4  # so that the worker has something to batch
 
 
@@ -36,17 +40,44 @@ class FileTask:
 
 
 def plan_outputs(
-    paths: Sequence[Path], output: Path | None, form: ResponseFormat | None
+    paths: Sequence[Path],
+    output: Path | None,
+    form: ResponseFormat | None,
+    other_inputs: Sequence[Path | str | None] = (),
 ) -> tuple[ResponseFormat, list[FileTask]]:
     """The format, and where each result goes. An output folder mirrors the input folders."""
-    found = dict(entry for path in paths for entry in _recordings(path))
+    skipped: list[Path] = []
+    found = dict(entry for path in paths for entry in _recordings(path, skipped))
     if not found:
         raise InvalidRequest(f"there are no recordings in {', '.join(map(str, paths))}")
+    refuse_overwriting([output], [*found, *other_inputs])
+    form, tasks = _place(found, output, form)
+    targets = {task.target for task in tasks if task.target}
+    refuse_overwriting(targets, [*found, *other_inputs])
+    for target in sorted(targets):
+        if target.suffix.lower() == ".json" and _holds_other_data(target):
+            raise InvalidRequest(
+                f"{target} is not a transcript, and would be overwritten: choose another --output"
+            )
+    if names := [str(path) for path in skipped if path not in targets]:
+        more = f" and {len(names) - _SKIPPED_SHOWN} more" * (len(names) > _SKIPPED_SHOWN)
+        shown = ", ".join(names[:_SKIPPED_SHOWN])
+        print(f"Skipped, as hidden or not recordings: {shown}{more}", file=sys.stderr)
+    return form, tasks
+
+
+def _place(
+    found: dict[Path, Path], output: Path | None, form: ResponseFormat | None
+) -> tuple[ResponseFormat, list[FileTask]]:
     by_suffix = [name for name, end in _SUFFIXES.items() if output and output.suffix.lower() == end]
-    if output and by_suffix and not output.is_dir():
+    if output and is_standard_output(output):
+        output, form = None, form or next(iter(by_suffix), None)
+    is_stream = output is not None and (output.is_fifo() or output.is_char_device())
+    if output and (by_suffix or is_stream) and not output.is_dir():
         if len(found) > 1:
             raise InvalidRequest(f"{len(found)} files need a folder as --output, not {output}")
-        return form or by_suffix[0], [FileTask(source, output) for source in found]
+        form = form or (by_suffix[0] if by_suffix else "text")
+        return form, [FileTask(source, output) for source in found]
     form = form or "text"
     if output is None:
         if len(found) > 1 and form in ("srt", "vtt"):
@@ -56,12 +87,15 @@ def plan_outputs(
         endings = ", ".join(dict.fromkeys(_SUFFIXES.values()))
         raise InvalidRequest(f"--output takes a folder or a file ({endings}), not {output}")
     stems = Counter(name.with_suffix("") for name in found.values())
-    tasks, taken = [], Counter[Path]()
+    tasks, taken = [], set[str]()
     for source, name in found.items():
         stem = name.with_suffix("") if stems[name.with_suffix("")] == 1 else name
-        taken[stem] += 1
-        copy = f"-{taken[stem]}" if taken[stem] > 1 else ""
-        tasks.append(FileTask(source, output / f"{stem}{copy}{_SUFFIXES[form]}"))
+        free, copies = str(stem), 1
+        while free.casefold() in taken:
+            copies += 1
+            free = f"{stem}-{copies}"
+        taken.add(free.casefold())  # some file systems ignore case
+        tasks.append(FileTask(source, output / f"{free}{_SUFFIXES[form]}"))
     return form, tasks
 
 
@@ -95,16 +129,55 @@ def transcribe_all(
     return failures
 
 
-def _recordings(path: Path) -> Iterator[tuple[Path, Path]]:
+def _recordings(path: Path, skipped: list[Path]) -> Iterator[tuple[Path, Path]]:
     """Each file, with its name below an output folder."""
-    if not path.is_dir():
+    if path.is_dir():
+        yield from ((file, file.relative_to(path)) for file in _walk(path, (), skipped))
+    else:
         yield path, Path(path.name)
+
+
+def _walk(folder: Path, above: tuple[Path, ...], skipped: list[Path]) -> Iterator[Path]:
+    """Follows links. What cannot be read is given too, so that it fails by name."""
+    above = (*above, folder.resolve())
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError:
+        yield folder
         return
-    for file in sorted(path.rglob("*")):
-        name = file.relative_to(path)
-        hidden = any(part.startswith(".") for part in name.parts)
-        if file.is_file() and not hidden and file.suffix.lower() not in _NOT_MEDIA:
-            yield file, name
+    for entry in entries:
+        if entry.name.startswith("."):
+            skipped.append(entry)
+        elif entry.is_dir():
+            if not any(each.is_relative_to(entry.resolve()) for each in above):
+                yield from _walk(entry, above, skipped)
+            else:  # a link back up
+                skipped.append(entry)
+        elif entry.suffix.lower() in _NOT_MEDIA or (entry.exists() and not entry.is_file()):
+            skipped.append(entry)
+        else:
+            yield entry
+
+
+def _holds_other_data(path: Path) -> bool:
+    """Whether this JSON file has something in it that is not one of our transcripts."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    try:
+        Transcription.model_validate_json(path.read_bytes())
+    except ValueError:
+        return True
+    return False
+
+
+def _keep_original(target: Path, body: str) -> None:
+    """Text and subtitles do not show who wrote them, so what they would replace is kept."""
+    if target.is_file() and target.read_bytes() not in (b"", body.encode()):
+        numbers = ("" if number == 1 else f".{number}" for number in count(1))
+        backups = (target.with_name(f"{target.name}{number}.bak") for number in numbers)
+        backup = next(each for each in backups if not each.exists())
+        shutil.copy2(target, backup)
+        print(f"{target}: replaced; what it held is in {backup.name}", file=sys.stderr)
 
 
 def _transcribe(
@@ -142,6 +215,8 @@ def _write(result: Transcription, task: FileTask, form: ResponseFormat, *, label
         body = f"{task.source}: {body}"
     if task.target:
         task.target.parent.mkdir(parents=True, exist_ok=True)
+        if task.target.suffix.lower() != ".json":
+            _keep_original(task.target, body)
         task.target.write_text(body, encoding="utf-8")
     else:
         print(body.encode(errors="replace").decode(), end="", flush=True)

@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import pytest
+
+from antiphon.cli.eval import evaluate
+from antiphon.cli.transcribe.files import _keep_original, plan_outputs
+from antiphon.errors import InvalidRequest
+
+
+@pytest.fixture
+def calls(tmp_path):
+    for name in ("d1/call.flac", "d2/call.flac", "d2/call.flac-2.flac"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    return tmp_path
+
+
+def test_each_input_has_an_output_of_its_own(calls):
+    _, tasks = plan_outputs([calls / "d1", calls / "d2"], calls / "out", None)
+    assert len({task.target for task in tasks}) == 3
+
+
+def test_links_are_followed_and_what_is_skipped_is_named(calls, capsys):
+    for name, target in (("more", "../d2"), ("up", ".."), ("gone.wav", "nowhere")):
+        (calls / "d1" / name).symlink_to(target)
+    _, tasks = plan_outputs([calls / "d1"], None, None)
+    names = [str(task.source.relative_to(calls / "d1")) for task in tasks]
+    assert names == ["call.flac", "gone.wav", "more/call.flac", "more/call.flac-2.flac"]
+    assert "d1/up" in capsys.readouterr().err
+
+
+def test_a_file_that_is_no_transcript_is_never_lost(calls):
+    folder = calls / "d1"
+    (folder / "call.json").write_text('{"text": "a", "usage": {"type": "duration", "seconds": 1}}')
+    plan_outputs([folder], folder, "json")
+    (folder / "call.json").write_text('{"agent": 7}')
+    with pytest.raises(InvalidRequest, match=r"call\.json is not a transcript"):
+        plan_outputs([folder], folder, "json")
+    (folder / "call.txt").write_text("notes")
+    _keep_original(folder / "call.txt", "a transcript")
+    assert (folder / "call.txt.bak").read_text() == "notes"
+
+
+def test_an_input_is_refused_as_the_output(calls):
+    clip, terms, manifest = calls / "d1/call.flac", calls / "terms.txt", calls / "m.jsonl"
+    terms.write_text("Zorblax")
+    manifest.write_text('{"audio_filepath": "d1/call.flac", "text": "a"}')
+    with pytest.raises(InvalidRequest, match="is the input"):
+        plan_outputs([clip], terms, None, [terms])
+    for output in (clip, terms, manifest):
+        with pytest.raises(InvalidRequest, match="is the input"):
+            evaluate(manifest=manifest, keywords_file=terms, output=output)
+
+
+def test_standard_output_may_be_named(calls):
+    _, [task] = plan_outputs([calls / "d1"], Path("/dev/stdout"), "json")
+    assert task.target is None
