@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO, cast
 
 import typer
 
@@ -47,6 +47,9 @@ def evaluate(
     output: Annotated[
         Path | None, option("PATH", "Write each transcript, as JSON Lines.", "--output", "-o")
     ] = None,
+    channels: Annotated[
+        Literal["mix", "separate"], option(None, "separate: each side of a call on its own.")
+    ] = "mix",
     as_json: flag.AsJson = False,
     **decoding: Any,
 ) -> None:
@@ -59,7 +62,7 @@ def evaluate(
     clips = read_manifest(manifest, keyword or (), keywords_file, most_keywords(url))
     refuse_overwriting([output], [manifest, keywords_file, lm, *(clip.path for clip in clips)])
     service, options = connect_for_speech(url, model, lm, decoding["language"], api_key)
-    options |= cast(TranscribeOptions, decoding)
+    options |= cast(TranscribeOptions, decoding | {"channels": channels})
     done = count(1)
     with (
         _opened(output) as file,

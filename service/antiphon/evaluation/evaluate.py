@@ -2,14 +2,18 @@
 
 import io
 import logging
+import re
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import soundfile
 
+from antiphon.audio.reader import AudioReader
 from antiphon.errors import InvalidRequest
 from antiphon.evaluation.manifest import ManifestClip
 from antiphon.evaluation.scorer import TranscriptScorer
@@ -21,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _AT_ONCE = 8  # enough for the service to fill its batches
 _EXCERPT_RATE = 16_000
+_CHANNEL_LABEL = re.compile(r"^\[channel \d+\] ", re.MULTILINE)
 
 
 @dataclass
@@ -45,15 +50,17 @@ def evaluate_clips(
 ) -> EvaluationResult:
     """At a `keyword_weight` of 0, the clips' keywords are counted but not sent."""
 
+    separate = options.get("channels") == "separate"
+
     def transcribe(clip: ManifestClip) -> VerboseTranscription | str:
         weights = clip.keyword_weights(keyword_weight) if keyword_weight else {}
         steering = options | TranscribeOptions(keyword_weights=weights)
         try:
-            return client.transcribe(_audio(clip), **steering)
+            return client.transcribe(_audio(clip, separate), **steering)
         except InvalidRequest as error:
             return str(error)
         except ApiError as error:
-            if error.param != "file":
+            if error.param not in ("file", "channels"):
                 raise
             return f"{clip.name}: {error}"
 
@@ -67,7 +74,8 @@ def evaluate_clips(
                 evaluation.failures.append(result)
             else:
                 before = evaluation.errors.errors
-                comparison.add(evaluation.errors, clip, result.text)
+                text = _CHANNEL_LABEL.sub("", result.text) if separate else result.text
+                comparison.add(evaluation.errors, clip, text)
                 evaluation.transcripts.append(
                     (clip, result.text, evaluation.errors.errors - before)
                 )
@@ -82,8 +90,18 @@ def evaluate_clips(
     return evaluation
 
 
-def _audio(clip: ManifestClip) -> Path | bytes:
-    return _wav(clip.samples(_EXCERPT_RATE)) if clip.span else clip.path
+def _audio(clip: ManifestClip, separate: bool) -> Path | bytes:
+    if clip.channel is None and not clip.span:
+        return clip.path
+    if clip.channel is not None or not separate:
+        return _wav(clip.samples(_EXCERPT_RATE))
+    try:
+        with clip.path.open("rb") as file, closing(AudioReader(file, _EXCERPT_RATE)) as reader:
+            channels = range(reader.channels)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{clip.name}: {error}", param="file") from error
+    sides = [replace(clip, channel=channel).samples(_EXCERPT_RATE) for channel in channels]
+    return _wav(np.stack(sides, axis=1))
 
 
 def _wav(samples: object) -> bytes:

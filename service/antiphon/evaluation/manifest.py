@@ -28,6 +28,8 @@ class ManifestClip:
     own_keywords: tuple[str, ...] = ()
     span: tuple[float, float | None] | None = None  # offset and duration, for part of a file
     shared_weights: Mapping[str, float] = field(default_factory=dict, hash=False)  # one for all
+    own_weights: tuple[tuple[str, float], ...] = ()
+    channel: int | None = None  # from 0; None is all of them
 
     @property
     def keywords(self) -> tuple[str, ...]:
@@ -36,12 +38,13 @@ class ManifestClip:
 
     def keyword_weights(self, scale: float = 1.0) -> dict[str, float]:
         weights = {**dict.fromkeys(self.own_keywords, 1.0), **self.shared_weights}
+        weights.update(self.own_weights)
         return {phrase: weight * scale for phrase, weight in weights.items()}
 
     def samples(self, sample_rate: int) -> Samples:
         offset, duration = self.span or (0.0, None)
         try:
-            samples = read_audio(self.path, sample_rate, offset, duration)
+            samples = read_audio(self.path, sample_rate, offset, duration, self.channel)
         except InvalidRequest as error:
             raise InvalidRequest(f"{self.name}: {error}", param="file") from error
         if offset and not len(samples):
@@ -64,16 +67,22 @@ def read_manifest(
         raise InvalidRequest(f"{path} lists no clips. Each line should look like {_EXAMPLE}")
     shared = dict.fromkeys(keywords, 1.0)
     own: dict[str, tuple[str, ...]] = {}
+    weights: dict[str, tuple[tuple[str, float], ...]] = {}
     if keywords_file:
         if _NAMES_CLIPS.match(read_text(keywords_file)):
-            own = {_name(row, where): _keywords(row, where) for where, row in _rows(keywords_file)}
+            for where, row in _rows(keywords_file):
+                own[_name(row, where)] = _keywords(row, where)
+                weights[_name(row, where)] = _weights(row, where)
             if not any(clip.name in own for clip in clips):
                 raise InvalidRequest(f"{keywords_file} names no clip of {path}")
         else:
             shared |= read_keyword_file(keywords_file, most_keywords)
     return [
         replace(
-            clip, own_keywords=clip.own_keywords + own.get(clip.name, ()), shared_weights=shared
+            clip,
+            own_keywords=clip.own_keywords + own.get(clip.name, ()),
+            own_weights=clip.own_weights + weights.get(clip.name, ()),
+            shared_weights=shared,
         )
         for clip in clips
     ]
@@ -112,7 +121,30 @@ def _clip(row: dict[str, Any], folder: Path, where: str) -> ManifestClip:
         raise InvalidRequest(f"{where}: there is no file {places[0]}")
     offset = _seconds(row, "offset", where)
     span = None if offset is None else (offset, _seconds(row, "duration", where) or None)
-    return ManifestClip(name, path, text, _keywords(row, where), span)
+    weights, channel = _weights(row, where), _channel(row, where)
+    return ManifestClip(
+        name, path, text, _keywords(row, where), span, own_weights=weights, channel=channel
+    )
+
+
+def _channel(row: dict[str, Any], where: str) -> int | None:
+    given = row.get("channel", row.get("channel_selector"))  # the second is NeMo's name
+    if given in (None, "", "mix", "average"):
+        return None
+    if not re.fullmatch(r"\d{1,4}(\.0)?", str(given).strip()):
+        raise InvalidRequest(f'{where}: "channel" must be a number from 0, not {given!r}')
+    return int(float(given))
+
+
+def _weights(row: dict[str, Any], where: str) -> tuple[tuple[str, float], ...]:
+    given = row.get("keyword_weights") or {}
+    if not isinstance(given, dict) or not all(
+        type(weight) in (int, float) and abs(weight) <= 1000 for weight in given.values()
+    ):
+        raise InvalidRequest(
+            f'{where}: "keyword_weights" must give each keyword a number from -1000 to 1000'
+        )
+    return tuple(given.items())
 
 
 def _name(row: dict[str, Any], where: str) -> str:

@@ -28,7 +28,9 @@ class WeightTrials:
         decoder = recognizer.make_decoder(lm, options)
         self._keywords = {
             own: decoder.compile_keywords(weights)
-            for own, clip in {clip.own_keywords: clip for clip, _ in clips}.items()
+            for own, clip in {
+                (clip.own_keywords, clip.own_weights): clip for clip, _ in clips
+            }.items()
             if keyword_weight and (weights := clip.keyword_weights(keyword_weight))
         }
         self.starting_weights = TrialWeights(decoder.lm_weight, decoder.word_bonus)
@@ -42,7 +44,7 @@ class WeightTrials:
         decoder = self._recognizer.make_decoder(self._lm, options)
 
         def errors_in(clip: ManifestClip, encoded: EncodedClip) -> int:
-            keywords = self._keywords.get(clip.own_keywords)
+            keywords = self._keywords.get((clip.own_keywords, clip.own_weights))
             config = DecodeConfig(options, decoder, self._lm, keywords)
             decode = self._recognizer.window_decoder(0.0).decode
             words = (word for each in encoded for word in decode(*each, config).final)
