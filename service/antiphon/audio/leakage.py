@@ -70,9 +70,14 @@ def _without_leak(own: Samples, other: Samples, hop: int) -> Samples | None:
     heard = _stft(own, hop)
     source = _stft(np.pad(other, (delay, 0))[: len(own)], hop)
     quiet = (_power(heard) < _LOUDEST_LEAK * _power(source)) & (_power(heard) > 0)
+    if quiet.sum() < _SHORTEST_LEAK:
+        return None
+    # A codec drops the faintest of a leak, so such frames must not outweigh the others.
+    level = np.maximum(_power(source), _power(source)[quiet].mean() / 10)
     rest = heard
     for _ in range(2):  # least squares, in which frames with speech of their own count for little
-        weights = (quiet / (_power(rest) + 1e-3 * _power(heard) + _TINY)).astype(np.float32)
+        floor = level * np.median((_power(rest) / level)[quiet])
+        weights = (quiet / (_power(rest) + floor + _TINY)).astype(np.float32)
         leak = source * (
             weights @ (heard * source.conj()) / (weights @ np.abs(source) ** 2 + _TINY)
         )
