@@ -18,6 +18,7 @@ Spectra = NDArray[np.complex64]  # [frames, frequencies]
 
 _BLOCK_SECONDS = 4
 _CONTEXT_SECONDS = 1
+_MOST_PATHS = 2  # such as crosstalk in the wires, and the line's echo
 _HOP_SECONDS = 0.016
 # These lengths are in hops.
 _LONGEST_DELAY = 40
@@ -67,26 +68,39 @@ def _without_leak(own: Samples, other: Samples, hop: int) -> Samples | None:
     delay = _delay(own, other, hop)
     if delay is None:
         return None
-    heard = _stft(own, hop)
-    source = _stft(np.pad(other, (delay, 0))[: len(own)], hop)
-    quiet = (_power(heard) < _LOUDEST_LEAK * _power(source)) & (_power(heard) > 0)
-    if quiet.sum() < _SHORTEST_LEAK:
-        return None
-    # A codec drops the faintest of a leak, so such frames must not outweigh the others.
-    level = np.maximum(_power(source), _power(source)[quiet].mean() / 10)
-    rest = heard
-    for _ in range(2):  # least squares, in which frames with speech of their own count for little
-        floor = level * np.median((_power(rest) / level)[quiet])
-        weights = (quiet / (_power(rest) + floor + _TINY)).astype(np.float32)
-        leak = source * (
-            weights @ (heard * source.conj()) / (weights @ np.abs(source) ** 2 + _TINY)
-        )
-        rest = heard - leak
-    leaking = quiet & (_power(leak) > 0.1 * _power(heard))
+    rest = _stft(own, hop)
+    heard, source_power = _power(rest), _power(_stft(other, hop))
+    leaked = np.zeros_like(heard)
+    for path in range(_MOST_PATHS):
+        if path and (delay := _delay(_inverse_stft(rest, hop)[: len(own)], other, hop)) is None:
+            break
+        source = _stft(np.pad(other, (delay, 0))[: len(own)], hop)
+        leak = _fitted_leak(rest, source)
+        rest, leaked = rest - leak, leaked + _power(leak)
+        source_power = np.maximum(source_power, _power(source))
+    gain = _envelope_gain(heard, source_power)
+    leaked = np.maximum(leaked, gain * source_power)
+    leaking = (heard < _LOUDEST_LEAK * source_power) & (heard > 0) & (leaked > 0.1 * heard)
     if leaking.sum() < _SHORTEST_LEAK:
         return None
-    kept = _is_speech(_power(rest), _power(leak), leaking)
+    kept = _is_speech(_power(rest), leaked, leaking, share=0.7 if gain else 0.25)
     return _inverse_stft(rest * kept[:, None], hop)[: len(own)]
+
+
+def _fitted_leak(heard: Spectra, source: Spectra) -> Spectra:
+    """By least squares at each frequency. Frames with speech of their own count for little."""
+    leak = np.zeros_like(heard)
+    quiet = (_power(heard) < _LOUDEST_LEAK * _power(source)) & (_power(heard) > 0)
+    if quiet.sum() < _SHORTEST_LEAK:
+        return leak
+    # A codec drops the faintest of a leak, so such frames must not outweigh the others.
+    level = np.maximum(_power(source), _power(source)[quiet].mean() / 10)
+    for _ in range(2):
+        rest = _power(heard - leak)
+        weights = (quiet / (rest + level * np.median((rest / level)[quiet]) + _TINY)).astype("f4")
+        response = weights @ (heard * source.conj()) / (weights @ np.abs(source) ** 2 + _TINY)
+        leak = source * response
+    return leak
 
 
 def _delay(own: Samples, other: Samples, hop: int) -> int | None:
@@ -108,10 +122,30 @@ def _delay(own: Samples, other: Samples, hop: int) -> int | None:
     return int(correlation.argmax()) if stands_out else None
 
 
-def _is_speech(rest: Samples, leak: Samples, leaking: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Which frames hold more than noise and the remains of the leak, given the powers of both."""
+def _envelope_gain(heard: Samples, source: Samples) -> float:
+    """The ratio of these powers, if the one rises and falls with the other, and else zero.
+
+    A codec that couples the channels keeps a leak's loudness but not its waveform, and can put some
+    of it at no delay.
+    """
+    quiet = (heard < _LOUDEST_LEAK * source) & (heard > 0) & (source > source.max() / 1000)
+    if quiet.sum() < 4 * _SHORTEST_LEAK:
+        return 0
+    ratios = np.log(heard[quiet] / source[quiet])
+    usual, level = np.median(ratios), np.log(source[quiet])
+    follows = np.median(np.abs(ratios - usual)) < np.median(np.abs(level - np.median(level))) / 2
+    return float(np.exp(usual)) if follows else 0
+
+
+def _is_speech(
+    rest: Samples, leak: Samples, leaking: NDArray[np.bool_], share: float
+) -> NDArray[np.bool_]:
+    """Which frames hold more than noise and the remains of the leak, given the powers of both.
+
+    At least `share` of the `leaking` frames hold nothing else.
+    """
     echo = (_spread(leak, len(_ECHO_DECAY) - 1, 0) * _ECHO_DECAY[::-1]).max(axis=1)
-    remains = np.clip(10 * np.quantile(rest[leaking] / echo[leaking], 0.25), 0.1, 8) * echo
+    remains = np.clip(10 * np.quantile(rest[leaking] / echo[leaking], share), 0.1, 8) * echo
     nearby = _spread(leak, _LONGEST_DELAY, _LONGEST_DELAY).max(axis=1)
     noise = np.minimum(_ABOVE_NOISE * np.quantile(rest, 0.1), nearby)
     lasting = _spread(rest > remains + noise, 0, _SHORTEST_SPEECH - 1).min(axis=1)

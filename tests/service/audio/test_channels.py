@@ -84,8 +84,9 @@ def room(samples):
         (lambda samples: -delayed(samples, 0.02), "ULAW", 1),
         (lambda samples: 3 * delayed(np.diff(samples, prepend=0), 0.3), "PCM_16", 1),
         (lambda samples: room(delayed(samples, 0.1)), "PCM_16", 1),
+        (lambda samples: samples + delayed(samples, 0.25), "PCM_16", 1),
     ],
-    ids=["direct", "quiet-speaker", "telephone", "late-and-filtered", "room"],
+    ids=["direct", "quiet-speaker", "telephone", "late-and-filtered", "room", "two-paths"],
 )
 def test_a_leak_is_left_out_and_real_overlap_is_kept(path, subtype, level):
     left, right = call(level)
@@ -95,6 +96,22 @@ def test_a_leak_is_left_out_and_real_overlap_is_kept(path, subtype, level):
         assert error(samples, own) < -25
         assert np.square(samples[alone]).mean() < 1e-4 * np.square(own).mean() / 32**2
         assert f"channel {1 - channel} leaks into channel {channel}" in reader.warnings[0]
+
+
+@pytest.mark.parametrize("level", [0.2, 0.07])
+def test_a_quiet_speaker_who_overlaps_throughout_is_kept(level):
+    quiet, loud = level * WALK, JARGON[: len(WALK)]
+    samples, _ = decode(wav(quiet + delayed(loud, 0.01) / 32, loud + quiet / 32), channel=0)
+    assert error(samples, quiet) < -12
+
+
+@pytest.mark.parametrize("form", ["MP3", "OGG"])
+def test_a_leak_is_left_out_after_a_lossy_codec(form):
+    left, right = call()
+    sides = [left + delayed(right, 0.04) / 32, right + delayed(left, 0.04) / 32]
+    samples, _ = decode(sndfile(np.stack(sides, axis=1), format=form), channel=0)
+    assert np.square(samples[84_000:]).mean() < 0.01 * np.square(sides[0][84_000:]).mean()
+    assert error(samples[: len(left)], left) < -15
 
 
 @pytest.mark.parametrize(
