@@ -6,7 +6,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from antiphon.clips import JARGON, JARGON_KEYWORDS, NAME, WALK
+from antiphon.clips import JARGON, MEDICINES, MEDICINES_KEYWORDS, NAME, WALK
 from antiphon.errors import Unavailable
 from antiphon.speech import messages as m
 from antiphon.speech.types import Segment, Word
@@ -43,12 +43,12 @@ def test_a_chosen_file_shows_the_services_words_shaded_by_their_confidence(ui, s
 def test_a_sample_shows_what_its_keywords_change(ui, service):
     expect(ui.page.get_by_role("group", name="synthetic voice")).to_be_visible()
     ui.button("Try a synthetic sample").click()
-    assert "metoprolol" in ui.transcript()
-    expect(ui.field("Keywords")).to_have_value(", ".join(JARGON_KEYWORDS))
-    plain = from_the_api(service, JARGON, lm="none").json()["text"]
+    assert {*MEDICINES_KEYWORDS} & {*ui.transcript().split()}
+    expect(ui.field("Keywords")).to_have_value(", ".join(MEDICINES_KEYWORDS))
+    plain = from_the_api(service, MEDICINES, lm="none").json()["text"]
     assert " ".join(ui.plain.all_text_contents()) == plain
-    assert "metoprolol" in ui.changed("steered")
-    assert not {"prescribed", "irregular"} & {*ui.changed("steered"), *ui.changed("plain")}
+    assert {*MEDICINES_KEYWORDS} & {*ui.changed("steered")}
+    assert not {"takes", "morning"} & {*ui.changed("steered"), *ui.changed("plain")}
     expect(ui.state).to_contain_text(f"{len(ui.changed('steered'))} changed")
 
 

@@ -14,7 +14,7 @@ def demo(url: flag.Url = None, api_key: flag.ApiKey = None) -> None:
         print("Starting the service. The first run downloads and prepares the models.", flush=True)
     with connect_to_defaults(url, api_key, "speech", "chat") as client:
         for clip, keywords in (
-            (clips.JARGON, clips.JARGON_KEYWORDS),
+            (clips.MEDICINES, clips.MEDICINES_KEYWORDS),
             (clips.NAME, clips.NAME_KEYWORDS),
         ):
             print(f"\nA synthetic voice says:  {clip.text}")

@@ -21,6 +21,10 @@ JARGON = BundledClip(
     "and scheduled an echocardiogram on Wednesday.",
 )
 JARGON_KEYWORDS = ("metoprolol", "echocardiogram", "Wednesday")
+MEDICINES = BundledClip(
+    _FOLDER / "medicines.flac", "She takes apixaban and lisinopril every morning."
+)
+MEDICINES_KEYWORDS = ("apixaban", "lisinopril")
 WALK = BundledClip(
     _FOLDER / "walk.flac",
     "The morning train was late again. We walked along the river and talked about the weather.",

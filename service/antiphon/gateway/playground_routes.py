@@ -16,7 +16,7 @@ _PLAYGROUND = Path(str(files("antiphon"))) / "playground"
 _SWAGGER = Path(str(files("fastapi_swagger.resources")))
 
 _SAMPLES = (
-    ("At the pharmacy", clips.JARGON, clips.JARGON_KEYWORDS),
+    ("At the pharmacy", clips.MEDICINES, clips.MEDICINES_KEYWORDS),
     ("An unusual name", clips.NAME, clips.NAME_KEYWORDS),
     ("Everyday words", clips.WALK, ()),
 )

@@ -5,7 +5,7 @@ from urllib.parse import urljoin
 
 import pytest
 
-from antiphon.clips import JARGON
+from antiphon.clips import MEDICINES
 from tests.service.scripted import ScriptedWorker
 
 # A page's links to its files, a module's imports, and the audio worklet.
@@ -30,8 +30,8 @@ def test_every_file_that_the_pages_name_is_served_under_a_relative_url(gateway):
 
 def test_the_samples_are_the_bundled_clips(gateway):
     first, *others = gateway.http.get("/assets/samples.json").json()
-    assert gateway.http.get(first["url"]).content == JARGON.path.read_bytes()
-    assert "metoprolol" in first["keywords"]
+    assert gateway.http.get(first["url"]).content == MEDICINES.path.read_bytes()
+    assert "apixaban" in first["keywords"]
     assert [gateway.http.head(sample["url"]).status_code for sample in others] == [200, 200]
 
 

@@ -26,9 +26,10 @@ def model():
 
 
 def test_segments_are_sentences_with_capitals_and_punctuation(model):
-    events = transcribed(model, WALK)
+    question = read_audio(clips.QUESTION.path, RATE)
+    events = transcribed(model, np.concatenate([question, silence(0.7), question]))
     segments = [segment.text for event in events for segment in getattr(event, "segments", ())]
-    assert segments == clips.WALK.text.replace(". ", ".\n").splitlines()
+    assert segments == [clips.QUESTION.text] * 2
 
 
 @pytest.mark.parametrize(("before", "after"), [(0.5, 0), (1, 3), (40, 40)])
