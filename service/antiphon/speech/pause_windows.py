@@ -32,7 +32,7 @@ class PauseRules:
     shortest: int = _chunks(10.0)  # of one that is cut off from the speech that follows
     long_pause: int = _chunks(2.0)  # no window holds one
     short_pause: int = _chunks(0.25)  # the least at which windows meet without overlapping
-    padding: int = _chunks(0.4)  # kept on either side of speech
+    padding: int = _chunks(0.4)  # kept of each end of a long pause
     context: int = _chunks(2.5)  # on either side of a cut that is not at a pause
     stride: int = _chunks(0.16)  # windows that overlap start a multiple apart, to share frames
     reach: int = _chunks(10.0)  # after speech, for which what may be a faint voice is kept too
@@ -63,7 +63,8 @@ def next_cut(probabilities: Probabilities, rules: PauseRules, is_last: bool, tru
     if start == end:
         # A word may have begun at the end, and what is in doubt just before it belongs to it.
         return Cut(0, 0, size if is_last else size - 2 * rules.long_pause)
-    first, last = max(start - rules.padding, 0), min(end + rules.padding, size)
+    first = start - rules.padding if start >= rules.long_pause else 0
+    last = end + rules.padding if size - end >= rules.long_pause else size
     if is_last or size - end >= rules.long_pause:
         return Cut(first, last, last)
     if first > rules.long_pause:

@@ -33,8 +33,8 @@ class TransducerRecognizer:
         self.description, self.device = description, device
         self.batch_limits = encoder.batch_limits
         self.windows_ahead = max(1, int(self.batch_limits.padded_seconds) // 60)
-        plain = TransducerDecoder(description.vocab, network)
-        self._gpu = DeviceDecoding(device, plain) if decode_on_device else None
+        self._plain = TransducerDecoder(description.vocab, network)
+        self._gpu = DeviceDecoding(device, self._plain) if decode_on_device else None
         self.decodes_on_device = self._gpu is not None and self._gpu.path != "cpu"
         self.pause_rules = PauseRules(keeps_all=not vad_filter)
         self._encoder, self._network, self._vad = encoder, network, vad
@@ -43,11 +43,12 @@ class TransducerRecognizer:
 
     @property
     def paths(self) -> dict[str, str]:
-        return {"decoder": self._gpu.path if self._gpu else "cpu", **self._encoder.paths}
+        decoder = self._gpu.path if self._gpu else self._plain.host_backend
+        return {"decoder": decoder, **self._encoder.paths}
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return (*self._encoder.notes, *(self._gpu.notes if self._gpu else ()))
+        return (*self._encoder.notes, *self._plain.notes, *(self._gpu.notes if self._gpu else ()))
 
     def make_decoder(self, lm: NGramLM | None, options: DecodeOptions) -> TransducerDecoder:
         stays_latin = are_written_in_latin(options.languages or self.description.languages)
