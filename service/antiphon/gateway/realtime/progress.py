@@ -17,6 +17,7 @@ class StreamProgress:
         self.transcribed = 0.0  # and all before this has had its final text
         self._taken = 0.0  # from the backlog
         self._waiting_bytes = 0  # of audio in the backlog
+        self._undecoded_bytes = 0  # of the message that was taken last
         self._offset = 0.0
         self._ends: dict[int, float] = {}  # of committed items
 
@@ -24,9 +25,11 @@ class StreamProgress:
         self._waiting_bytes += _audio_bytes(frame)
 
     def note_taken(self, frame: bytes) -> None:
-        self._waiting_bytes -= _audio_bytes(frame)
+        self._undecoded_bytes = _audio_bytes(frame)
+        self._waiting_bytes -= self._undecoded_bytes
 
     def note_appended(self, size: int, audio_format: AudioFormat) -> None:
+        self._undecoded_bytes = 0
         self._taken += size / _bytes_per_second(audio_format)
 
     def note_event(self, event: m.Event) -> None:
@@ -40,7 +43,7 @@ class StreamProgress:
         self.transcribed = self._offset = self.sent
 
     def untranscribed(self, audio_format: AudioFormat) -> float:
-        waiting = self._waiting_bytes / _bytes_per_second(audio_format)
+        waiting = (self._waiting_bytes + self._undecoded_bytes) / _bytes_per_second(audio_format)
         return max(0, self._taken + waiting - self.transcribed)
 
 

@@ -128,7 +128,6 @@ class LiveStream:
                     else:
                         self._account.memory.add(len(frame))
                         self._unread = frame
-                        self._progress.note_queued(frame)
             except AntiphonError as error:
                 await self._socket.send(error_event(error, _event_id(message)))
 
@@ -191,10 +190,12 @@ class LiveStream:
     async def _receive(self) -> bytes | None:
         """The next message, or None once the gateway drains and all that has come is read."""
         frame, self._unread = self._unread, None
+        if frame is not None:
+            return frame
         seconds = self._gateway.limits.idle_stream_seconds
         try:
             async with asyncio.timeout(seconds):
-                frame = frame or await first_of(self._backlog.get(), self._drained())
+                frame = await first_of(self._backlog.get(), self._drained())
         except TimeoutError:
             raise SocketIdle(seconds) from None
         self._progress.note_taken(frame or b"")
