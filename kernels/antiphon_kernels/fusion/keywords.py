@@ -9,6 +9,7 @@ from numbers import Real
 from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.keyword_automaton import build_automaton, no_keywords
 from antiphon_kernels.fusion.models import FusionModels
+from antiphon_kernels.fusion.spelling import Spelling
 from antiphon_kernels.fusion.spoken_forms import spoken_forms
 from antiphon_kernels.interruption import pause_point
 from antiphon_kernels.vocabulary import join_bytes
@@ -40,7 +41,7 @@ class Keywords:
             for rank, form in enumerate(forms):
                 if rank and form in form_weights:  # another phrase has a better claim
                     continue
-                form_weights[form] = weight
+                form_weights[form] = _form_weight(form, phrase, weight, models.spelling)
                 decoded = form if form.isascii() else models.spelling.fold(join_bytes(form))
                 if weight >= 0 and phrase not in plain:
                     self.written[decoded] = phrase
@@ -90,6 +91,17 @@ def weigh_phrases(
         weighed[phrase] = max(-_WEIGHT_LIMIT, min(float(weight), _WEIGHT_LIMIT))
     weighed.pop("", None)
     return weighed
+
+
+def _form_weight(form: str, phrase: str, weight: float, spelling: Spelling) -> float:
+    """Lone letters are cheap, and chain: "Q and A S P and L" holds three keywords.
+
+    So the spaces of "A B B" earn nothing. A model with capitals can write "ABB", which is favoured
+    already, so its "A B B" is only respelled.
+    """
+    if weight <= 0 or len(phrase) < 2 or form != " ".join(spelling.fold(phrase)):
+        return weight
+    return 0.0 if spelling.joins_affixes else weight * len(phrase) / len(form)
 
 
 def _word_prefixes(phrases: Collection[str]) -> dict[str, bool]:

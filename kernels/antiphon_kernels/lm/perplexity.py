@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from antiphon_kernels.lm.automaton.lookup import score_sentences
-from antiphon_kernels.lm.estimation.corpus import Progress, read_corpus
+from antiphon_kernels.lm.estimation.corpus import Progress, opening, read_corpus
 from antiphon_kernels.lm.formats.input_file import MAX_BYTES, File, input_files
 from antiphon_kernels.lm.model import NGramLM
 from antiphon_kernels.lm.ngrams import BEGIN, END
@@ -40,7 +40,7 @@ def score_text(
     normalizer, sources = None, input_files(texts, None, MAX_BYTES)
     if normalize and lm.vocab:
         normalizer = Normalizer.for_model(
-            lm.vocab.alphabet, lm.letter_case, sources[0].opening(), punctuation=True
+            lm.vocab.alphabet, lm.letter_case, opening(sources[0]), punctuation=True
         )
     elif normalize:
         normalizer = Normalizer.for_words(lm.words, lm.letter_case)

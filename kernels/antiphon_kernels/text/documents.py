@@ -29,6 +29,8 @@ _NOT_SAID = re.compile(
     r"<[^<>]{1,200}>|\{\\[^{}]{1,200}\}|\[[^\[\]]{1,200}\]|^(?:- |>>|(?:&gt;){2})"
 )
 _SENTENCE_END = re.compile(r"[.?!…。！？][\"'”’)]?\s*$", re.MULTILINE)
+# A comment, or the fence of a block that was copied from Markdown.
+AROUND_JSON = re.compile(r"^[ \t]*(?://|# |```).*", re.MULTILINE)
 _JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"|\s*\[\s*"[^"\n]*"\s*[,\]]')
 _TEXT_FIELDS = ("text", "transcript", "transcription", "sentence", "content")
 
@@ -43,7 +45,7 @@ def plain_text(blocks: Iterator[str]) -> Iterator[str]:
     """Blocks of a document's words alone. Raises `TextError`, which names the line."""
     first = next(blocks, "")
     opening, blocks = first[:_OPENING], chain([first], blocks)
-    if _JSON.match(opening):
+    if _JSON.match(AROUND_JSON.sub("", opening)):
         return _in_blocks(_json_texts(_lines(blocks)))
     if opening.lstrip().startswith("WEBVTT") or _TIMING.search(opening.lstrip()[:200]):
         return _in_blocks(_subtitle_texts(_lines(blocks), opening))
@@ -74,7 +76,7 @@ def _in_blocks(texts: Iterable[str]) -> Iterator[str]:
 def _json_texts(lines: Iterable[str]) -> Iterator[str]:
     for number, line in enumerate(lines, 1):
         try:
-            value = json.loads(line or "[]")
+            value = json.loads(line) if line and not AROUND_JSON.match(line) else []
         except (ValueError, RecursionError):
             raise TextError(
                 f"line {number} is not a whole JSON value. Give JSON Lines, with an object such "

@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterable, Iterator
 from string import ascii_lowercase
 
+# With its full stop, if it is a word without one. The likeliest reading comes first.
 ABBREVIATIONS = {
-    "mr": "mister",
-    "mrs": "missus",
-    "dr.": "doctor",
-    "prof.": "professor",
-    "jr": "junior",
-    "sr.": "senior",
-    "vs": "versus",
-    "etc": "etcetera",
-    "approx.": "approximately",
+    **{"mr": "mister", "mrs": "missus|misses", "ms.": "miss|miz", "dr.": "doctor|drive"},
+    **{"prof.": "professor", "rev.": "reverend", "gov.": "governor", "sen.": "senator"},
+    **{"gen.": "general", "col.": "colonel", "capt": "captain", "lt.": "lieutenant"},
+    **{"sgt": "sergeant", "jr": "junior", "sr.": "senior", "st.": "saint|street", "mt.": "mount"},
+    **{"ave.": "avenue", "blvd": "boulevard", "rd.": "road", "dept": "department"},
+    **{"ltd": "limited", "inc.": "inc|incorporated", "corp.": "corp|corporation"},
+    **{"co.": "co|company", "bros": "brothers", "vs": "versus", "etc": "etcetera"},
+    **{"approx.": "approximately"},
 }
+TITLES = ("mr", "mrs", "ms", "dr", "prof", "rev", "gov", "sen", "gen", "col", "capt", "lt", "sgt")
 SYMBOLS = {"&": "and", "+": "plus", "%": "percent", "@": "at", "=": "equals", "°": "degrees"}
 _OWN_WORDS = frozenset(("the", "and", "that", "with", "this", "you", "it", "from", "they", "our"))
 _CURRENCIES = {"$": ("dollar", "cents"), "€": ("euro", "cents"), "£": ("pound", "pence")}
@@ -57,6 +58,14 @@ def is_its_text(text: str) -> bool:
     """Whether one word in twenty is among the commonest that are plainly English."""
     words = text.lower().split()
     return 20 * sum(word in _OWN_WORDS for word in words) > len(words)
+
+
+def abbreviation_readings(word: str) -> list[str]:
+    """A title needs no full stop if it has a title's capital: "Dr", but not "DR" or "dr"."""
+    short = word.lower()
+    stopped = short + "." if word.istitle() and short in ("ms", "dr", "prof", "st", "mt") else short
+    readings = ABBREVIATIONS.get(stopped) or ABBREVIATIONS.get(short.rstrip("."))
+    return readings.split("|") if readings else []
 
 
 def say_money(text: str) -> str:

@@ -9,6 +9,8 @@ from string import ascii_letters
 from typing import Self
 
 from antiphon_kernels.text import english
+from antiphon_kernels.text.letters import APOSTROPHES, plain_letters
+from antiphon_kernels.text.quantities import say_quantities
 from antiphon_kernels.vocabulary import LetterCase, in_case
 
 SENTENCE_END = "</s>"
@@ -16,7 +18,8 @@ ENGLISH_ALPHABET = frozenset(ascii_letters + "'")
 
 # A full stop after one of these ends no sentence.
 _ABBREVIATED = re.compile(
-    r"(?:mr|mrs|ms|dr|prof|st|mt|jr|sr|vs|approx|fig|vol|(?:[^\W\d]\.)+[^\W\d]|(?-i:[A-HJ-Z]))\.",
+    rf"(?:{'|'.join(english.TITLES)}|st|mt|jr|sr|vs|approx|fig|vol"
+    r"|(?:[^\W\d]\.)+[^\W\d]|(?-i:[A-HJ-Z]))\.",
     re.IGNORECASE,
 )
 _STOPS = ".!?…。！？؟।"
@@ -32,13 +35,12 @@ _ELIDED = re.compile(r"'[^\W\d_]+|[^\W\d_]+'")
 # A long line that ends no sentence, before one that is not blank, a heading or a list item.
 _WRAPPED = re.compile(r"^(?![#|])(.{45,120})\n(?![ \t]*(?:[-*•#|>]|\d+[.)] |$))", re.MULTILINE)
 _LOOKALIKES = {
-    **dict.fromkeys("’‘ʼ`´", "'"),
+    **dict.fromkeys(APOSTROPHES, "'"),
     **dict.fromkeys("\u00ad\u200b\ufeff™®", ""),
 }
-_PLAIN_LETTERS = {
-    **{"æ": "ae", "œ": "oe", "ß": "ss", "þ": "th"},
-    **dict(zip("øłđðı", "olddi", strict=True)),
-}
+_STREET = re.compile(
+    r"(?<=[a-z] )(St|Dr)\b(?=\.?(?:[,;]|$| [a-z]))", re.MULTILINE
+)  # no name follows
 
 
 class Normalizer:
@@ -63,6 +65,7 @@ class Normalizer:
         self._english = english.is_its_alphabet(alphabet or ())
         has_digits = alphabet is None or set("0123456789") <= set(alphabet)
         self._says_numbers = say_numbers or (self._english and not has_digits)
+        self._says_abbreviations = self._english and case != "mixed" and not self._marks
         self._joiners = "'" + ("-" if alphabet and "-" in alphabet else "")
         self.unspellable: Counter[str] = Counter()
 
@@ -118,7 +121,9 @@ class Normalizer:
             if not text.isascii():
                 text = _UNSPACED_STOP.sub(" ", text)
             if self._says_numbers:
-                text = english.say_money(text)
+                text = say_quantities(text)
+            if self._says_abbreviations:
+                text = _STREET.sub(_street, text)
             yield text.replace("\n", f" {SENTENCE_END} ").split()
 
     def words(self, piece: str) -> list[str]:
@@ -130,10 +135,8 @@ class Normalizer:
         unquoted = piece.strip("‘’`")
         text = unicodedata.normalize("NFKC", "".join(_LOOKALIKES.get(c, c) for c in unquoted))
         text = _ADDRESS.sub("", text)
-        if self._english and self._case != "mixed" and not self._marks:
-            short = bare.lower().rstrip(",;:")
-            known = english.ABBREVIATIONS
-            text = known.get(short) or known.get(short.rstrip(".")) or text
+        if self._says_abbreviations:
+            text = next(iter(english.abbreviation_readings(bare.rstrip(",;:"))), text)
         if self._says_numbers and not text.isalpha():
             text = english.say(text)
         spelled = [self._spell(word) for word in self._split(text)]
@@ -165,9 +168,14 @@ class Normalizer:
         """The nearest thing to a character that the alphabet lacks."""
         if character == "'":
             return ""
-        plain = _PLAIN_LETTERS.get(character.lower()) or unicodedata.normalize("NFD", character)
-        plain = self._fold("".join(c for c in plain if not unicodedata.combining(c)))
+        plain = self._fold(plain_letters(character))
         return plain if self._alphabet and set(plain) <= self._alphabet else plain.swapcase()
+
+
+def _street(match: re.Match[str]) -> str:
+    """In "Main St." but not in "see the Dr."."""
+    before = match.string[max(0, match.start() - 40) : match.start()].split()[-1]
+    return match[0] if before.islower() else english.abbreviation_readings(match[0])[-1]
 
 
 def _in_words(character: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from antiphon.errors import InvalidRequest
 from antiphon_kernels.files import read_text
-from antiphon_kernels.text.documents import markup_name
+from antiphon_kernels.text.documents import AROUND_JSON, markup_name
 from antiphon_kernels.text.lists import INNER_COMMA
 
 _log = logging.getLogger(__name__)
@@ -54,7 +54,8 @@ def read_keyword_file(path: Path, most: int | None = None) -> dict[str, float]:
         _log.warning("%s: warning: %s", path, message)
 
     weights: dict[str, float] = {}
-    for entry in _json_entries(text, path) if _JSON.match(text) else _table_entries(text, warn):
+    bare = AROUND_JSON.sub("", text)
+    for entry in _json_entries(bare, path) if _JSON.match(bare) else _table_entries(text, warn):
         if term := " ".join(entry.term.split()):
             weights[term] = _weight(entry, path) if entry.weight else weights.get(term, 1.0)
         if most is not None and len(weights) > most:
@@ -159,9 +160,16 @@ def _rows(text: str) -> list[_Row]:
         if opening := (_NUMBERING if is_numbered else _BULLET).match(line):
             lines[number] = line[opening.end() :]
     unquoted = re.sub(r'"[^"\n]*"', "", "\n".join(lines.values()))
-    delimiter = next((mark for mark in "\t|;；、，" if mark in unquoted), ",")
+    delimiter = _delimiter(INNER_COMMA.sub("", unquoted).split("\n"))
     rows = (_Row(number, _cells(line, delimiter)) for number, line in lines.items())
     return [row for row in rows if any(row.cells)]
+
+
+def _delimiter(lines: list[str]) -> str:
+    """The mark that most lines have. A comma loses a tie, and before a space may be a term's."""
+    unspaced = [line.replace(", ", "") for line in lines]
+    counts = {mark: sum(mark in line for line in unspaced) for mark in "\t|;；、，,"}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else ","
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -177,8 +185,10 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _header(rows: list[_Row], warn: Warn) -> _Row | None:
     """Below a title, only a row that names both the terms and another column is taken for one."""
-    for place, row in enumerate(rows[:-1][:_ROWS_ABOVE_HEADER]):
+    for place, row in enumerate(rows[:_ROWS_ABOVE_HEADER]):
         named = list(filter(None, row.cells))
+        if row is rows[-1] and _column(named, _WEIGHT_HEADING) is None:
+            break
         has_title = place > 0
         if all(map(_is_term, named)) and _column(named, _TERM_HEADING) is not None:
             if has_title and len(named) < 2:

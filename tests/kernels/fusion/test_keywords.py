@@ -1,3 +1,5 @@
+from string import ascii_letters
+
 import numpy as np
 import pytest
 
@@ -105,6 +107,24 @@ def test_word_pieces_match_in_any_segmentation(script, beam_size):
         ("TWENTY FIRST CENTURY", "21st Century", ["21st Century"]),
         ("TWENTY FOUR SEVEN", "24/7", ["24/7"]),
         ("FIVE DOLLARS", "$5", ["$5"]),
+        ("MISTER RAYSTOKE", "Mr. Raystoke", ["Mr.", "Raystoke"]),
+        ("SAINT LOUIS", "St Louis", ["St", "Louis"]),
+        ("BAKER STREET", "Baker St.", ["Baker", "St."]),
+        ("ACME LIMITED", "Acme Ltd", ["Acme", "Ltd"]),
+        ("SOREN", "Søren", ["Søren"]),
+        ("LODZ", "Łódź", ["Łódź"]),
+        ("COEUR", "Cœur", ["Cœur"]),
+        ("HAMRUN", "Ħamrun", ["Ħamrun"]),
+        ("O'NEIL", "O`Neil", ["O`Neil"]),
+        ("A B B", "ABB", ["ABB"]),
+        ("N A A C P", "NAACP", ["NAACP"]),
+        ("K P I'S", "KPIs", ["KPIs"]),
+        ("P H D", "PhD", ["PhD"]),
+        ("NASA J P L", "NASA JPL", ["NASA JPL"]),
+        ("TWENTY FIVE MILLIGRAMS", "25 mg", ["25 mg"]),
+        ("TWO TO THREE MINUTES", "2-3 mins", ["2-3 mins"]),
+        ("SEVEN ELEVEN", "7-11", ["7-11"]),
+        ("NINE AND THREE QUARTERS", "9¾", ["9¾"]),
     ],
 )
 def test_written_forms_match_what_the_model_can_say(spoken, keyword, words):
@@ -112,6 +132,27 @@ def test_written_forms_match_what_the_model_can_say(spoken, keyword, words):
     assert [word.text for word in result.words] == words
     assert result.text == " ".join(words)
     assert (result.words[0].start, result.words[-1].end) == (0, 2 * len(spoken) - 1)
+
+
+@pytest.mark.parametrize(
+    ("heard", "keyword", "text"),
+    [
+        ("Mr. Raystoke", "Mr. Raystoke", "Mr. Raystoke"),
+        ("mister Raystoke", "Mr. Raystoke", "Mr. Raystoke"),
+        ("Dr. Who", "Doctor Who", "Doctor Who"),
+        ("Soren", "Søren", "Søren"),
+        ("A B B.", "ABB", "ABB."),
+        ("Mutter", "Mütter", "Mutter"),
+    ],
+)
+def test_written_forms_match_what_a_cased_model_of_many_languages_writes(heard, keyword, text):
+    vocab = Vocabulary(["<pad>", "|", *ascii_letters, *"øüяλ."], blank=0)
+    script = list(heard.replace(" ", "|"))
+    assert decode(script, [keyword], vocab=vocab, certainty=40).text == text
+
+
+def test_an_acronym_earns_no_more_for_being_spelled_out():
+    assert 1 < earned("A B B", ["ABB"], 16) <= earned("ABB", ["ABB"], 16)
 
 
 def test_a_keyword_with_digits_wins_a_close_call():

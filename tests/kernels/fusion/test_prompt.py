@@ -49,6 +49,24 @@ def test_prose_gives_only_its_rare_words(prompt, rare):
 
 
 @pytest.mark.parametrize(
+    ("prompt", "rare"),
+    [
+        (
+            "Wir sprechen mit Herrn Okafor über die neuen Preise und den Umzug auf Kubernetes.",
+            ["Okafor", "Kubernetes"],
+        ),
+        ("Guten Morgen, wir fahren nach Tübingen, weil es regnet.", ["Tübingen"]),
+        ("Nous avons parlé avec Risdon des résultats du trimestre.", ["Risdon"]),
+        ("Сегодня мы говорим с Ивановым о новых ценах.", ["Ивановым"]),
+        ("She takes metoprolol and lisinopril at the café.", ["metoprolol", "lisinopril", "café"]),
+        ("git npm kubectl", ["kubectl"]),
+    ],
+)
+def test_prose_in_another_language_is_not_judged_by_english_frequencies(prompt, rare):
+    assert list(prompt_keywords(prompt).weights) == rare
+
+
+@pytest.mark.parametrize(
     ("prompt", "text"),
     [
         ("Plundered again, said the man to Risdon.", "Risdon PLUNDERED"),

@@ -51,6 +51,24 @@ def test_prose_is_read_out(text, expected):
     assert spoken(text) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2-3 mins", "two to three minutes"),
+        ("3-4% or $5–10 million", "three to four percent or five to ten million dollars"),
+        ("25 mg, 1 km, a 5-mg dose", "twenty five milligrams one kilometer a five milligram dose"),
+        ("5 mg/kg at 60 mph", "five milligrams per kilogram at sixty miles per hour"),
+        ("1/2 or 2/3 of 1½ hrs", "one half or two thirds of one and a half hours"),
+        ("-5 °C ±2", "minus five degrees celsius plus or minus two"),
+        ("Capt. Li of Main St, St. Louis", "captain li of main street saint louis"),
+        ("24/7 5G won 3-2 on 1/2/20", "twenty four seven five g won three two on one two twenty"),
+        ("- 5 apples", "five apples"),
+    ],
+)
+def test_units_ranges_fractions_and_signs_are_read_out(text, expected):
+    assert spoken(text) == expected
+
+
 def test_wrapped_prose_is_joined_and_unpunctuated_lines_are_not():
     line = "this line is long enough for a program to have wrapped it"
     assert spoken(f"{line}\nhere.\n\n{line}\n- item") == f"{line} here / {line} / item"

@@ -189,6 +189,7 @@ def test_names_are_told_from_other_capitals():
         "Ask Dr. Okafor or Zoë Müller-Lind. Then WAIT.\n# How To Book Rooms\nSee the Desk, a desk."
     )
     assert find_names(said) == ["Müller-Lind", "Okafor"]
+    assert find_names("Ich habe mit Frau Okafor über die neuen Preise gesprochen.") == ["Okafor"]
 
 
 def test_calls_and_steps_are_the_same_plain_and_streamed(gateway, worker):

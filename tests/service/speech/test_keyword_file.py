@@ -27,6 +27,7 @@ def read(tmp_path):
         "1. Modern\n2. Acme, Inc.\n3. Risdon\n",
         "Modern, Acme, Inc., Risdon\n",
         '[\n  "Modern", "Acme, Inc.",\n  "Risdon"\n]',
+        '```json\n// ours\n["Modern", "Acme, Inc.", "Risdon"]\n```',
         '{"keywords": ["Modern", "Acme, Inc.", "Risdon"]}',
     ],
 )
@@ -49,6 +50,10 @@ def test_a_list_gives_its_terms_however_it_is_marked(read, caplog, text):
 )
 def test_a_second_column_gives_weights(read, caplog, text):
     assert (read(text), caplog.text) == ({"Modern": 1, "Risdon": 2.5}, "")
+
+
+def test_a_stray_mark_is_not_taken_for_the_delimiter(read):
+    assert read("A;B,2\nRisdon,3") == {"A;B": 2, "Risdon": 3}
 
 
 def test_marks_that_belong_to_a_term_stay(read, caplog):
@@ -76,6 +81,7 @@ def test_a_guess_comes_with_a_warning(read, caplog, text, terms, warning):
     ("text", "message"),
     [
         (",,\n\n", "lists no keywords"),
+        ("keyword,weight\n", "lists no keywords"),
         ("term,weight\nABB,high", "line 2: the weight of 'ABB' must be a number"),
         ('["ABB",\n"UBS" "SAP"]', "begins as JSON, but is not valid.*line 2"),
         ('["ABB", 3]', "entry 2: expected a keyword"),

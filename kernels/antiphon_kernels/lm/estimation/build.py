@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from antiphon_kernels.errors import LmError
 from antiphon_kernels.lm.automaton.to_ngrams import to_ngrams
-from antiphon_kernels.lm.estimation.corpus import Progress, read_corpus
+from antiphon_kernels.lm.estimation.corpus import Progress, opening, read_corpus
 from antiphon_kernels.lm.estimation.interpolation import interpolate
 from antiphon_kernels.lm.estimation.kneser_ney import estimate
 from antiphon_kernels.lm.formats.detection import compile_ngrams, detect_format
@@ -122,4 +122,4 @@ def _normalizer(
             else Normalizer(None, "lower")
         )
     case = base.letter_case if base else vocab.letter_case
-    return Normalizer.for_model(vocab.alphabet, case, source.opening(), punctuation=unit == "token")
+    return Normalizer.for_model(vocab.alphabet, case, opening(source), punctuation=unit == "token")

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.errors import LmError
+from antiphon_kernels.errors import LmError, TextError
 from antiphon_kernels.files import decode_lines
 from antiphon_kernels.lm.estimation.word_pieces import WordPieceSplitter
 from antiphon_kernels.lm.formats.detection import detect_format
 from antiphon_kernels.lm.formats.input_file import InputFile
 from antiphon_kernels.lm.ngrams import BEGIN, END, MARKERS
 from antiphon_kernels.lm.units import token_names
+from antiphon_kernels.text.documents import plain_text
 from antiphon_kernels.text.normalizer import SENTENCE_END, Normalizer
 from antiphon_kernels.vocabulary import Vocabulary
 
@@ -59,6 +60,19 @@ def read_corpus(
     return Corpus(np.frombuffer(ids, np.int32), list(encoder.ids), left_out)
 
 
+def opening(source: InputFile) -> str:
+    """How its words begin."""
+    detect_format(source)  # which refuses a pipe, and what is not text
+    return next(_text(source))[: 1 << 16]
+
+
+def _text(source: InputFile, on_read: Callable[[int], None] | None = None) -> Iterator[str]:
+    try:
+        yield from plain_text(_whole_lines(source.text_blocks(on_read)))
+    except TextError as error:
+        raise source.error(str(error)) from None
+
+
 def _documents(sources: Sequence[InputFile], progress: Progress) -> Iterator[Iterator[str]]:
     sizes = [source.path.stat().st_size for source in sources]
     done = 0
@@ -67,7 +81,7 @@ def _documents(sources: Sequence[InputFile], progress: Progress) -> Iterator[Ite
         progress("Reading", min(1.0, (done + position) / max(1, sum(sizes))))
 
     for source, size in zip(sources, sizes, strict=True):
-        yield _whole_lines(source.text_blocks(on_read))
+        yield _text(source, on_read)
         done += size
 
 

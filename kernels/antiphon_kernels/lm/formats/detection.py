@@ -11,6 +11,7 @@ from antiphon_kernels.lm.formats.input_file import InputFile
 from antiphon_kernels.lm.formats.nemo import read_nemo
 from antiphon_kernels.lm.ngrams import NGrams
 from antiphon_kernels.lm.units import Unit, VocabularyNeeded, match_tokens
+from antiphon_kernels.text.documents import markup_name
 from antiphon_kernels.vocabulary import Vocabulary
 
 Format = Literal["compiled", "arpa", "nemo", "sphinx", "text"]
@@ -31,7 +32,6 @@ _REFUSED = {
     ),
     b"\x28\xb5\x2f\xfd": "this is a Zstandard file; unpack it, or pack it with gzip, bzip2 or xz",
     b"PK\x03\x04": "this is a zip archive or an office document; use the LM or plain text inside",
-    b"%PDF-": "this is a PDF document; save its words as plain text",
     b"version https://git-lfs.": "this is a Git LFS pointer; fetch the file with `git lfs pull`",
 }
 
@@ -51,6 +51,8 @@ def detect_format(source: InputFile) -> Format:
     text = next(source.text_blocks(), b"")
     if _ARPA_HEADING.search(text):
         return "arpa"
+    if markup := markup_name(text[:_HEAD].decode(errors="ignore")):
+        raise source.error(f"this is {markup}; save its words as plain text")
     if not text.strip() and len(head) < _HEAD:
         raise source.error("the file is empty")
     if len(_CONTROL_BYTES.findall(text[:_HEAD])) > 0.01 * len(text[:_HEAD]):

@@ -65,11 +65,6 @@ class InputFile:
             blocks = map(str.encode, codecs.iterdecode(blocks, encoding, "replace"))
         return blocks if b"\n" in first else (block.replace(b"\r", b"\n") for block in blocks)
 
-    def opening(self) -> str:
-        """How its text begins."""
-        self.head()  # which refuses a pipe
-        return next(self.text_blocks(), b"")[: 1 << 16].decode(errors="ignore")
-
 
 def input_files(texts: File | Iterable[File], name: str | None, max_bytes: int) -> list[InputFile]:
     paths = [texts] if isinstance(texts, str | os.PathLike) else list(texts)

@@ -13,6 +13,7 @@ from antiphon.gateway.transcription.attempts import transcribe
 from antiphon.gateway.transcription.form import AudioUpload, spooling
 from antiphon_client.types.chat import InputAudio, Listening
 from antiphon_client.types.transcription import TranscriptDone, Transcription, TranscriptionRequest
+from antiphon_kernels.text import german
 
 _CONTEXT_CHARACTERS = 20_000
 _MOST_NAMES = 100
@@ -49,12 +50,13 @@ def find_names(text: str) -> list[str]:
     for sentence in _SENTENCE_END.split(text):
         words = _WORD.findall(sentence)
         is_heading = len(words) > 3 and not any(word.islower() for word in words)
+        nouns = german.common_nouns(words)
         names += (
             word
             for word in ([] if is_heading else words[1:])
             if len(word) >= _SHORTEST_NAME
             and word[0].isupper()
-            and not (word.isupper() or word.lower() in known)
+            and not (word.isupper() or word.lower() in known or word in nouns)
         )
     return list(dict.fromkeys(reversed(names)))
 
