@@ -25,9 +25,10 @@ _SHORT, _LONG = 5_000, 200_000
 
 class KeywordLists:
     def __init__(self, give_way: Callable[[], object]) -> None:
-        """The build of a long list calls `give_way` now and then."""
+        """The build of any but a short list calls `give_way` now and then."""
         self._cache = SingleFlightCache[Keywords](_CACHED_BYTES)
-        self._threads = FairThreads("keywords", 2, size_classes=(_SHORT,))
+        self._short_threads = FairThreads("short-keywords", 2)
+        self._threads = FairThreads("keywords", 1, give_way=give_way)
         self._long_thread = FairThreads("long-keywords", 1, give_way=give_way)
         self._owners: WeakKeyDictionary[Keywords, str] = WeakKeyDictionary()
         self._lock = threading.Lock()
@@ -46,7 +47,8 @@ class KeywordLists:
 
         # A list keeps its LM alive, and so keeps that id from being used again.
         key = id(decoder.fusion.lm), options.keywords, tuple(weights.items()), options.prompt
-        threads = self._long_thread if characters > _LONG else self._threads
+        lanes = self._short_threads, self._threads, self._long_thread
+        threads = lanes[(characters > _SHORT) + (characters > _LONG)]
         return await self._cache.get(key, lambda: threads.run(characters, build))
 
     def keep_only(self, lms: Collection[NGramLM]) -> None:

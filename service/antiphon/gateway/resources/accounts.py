@@ -77,6 +77,7 @@ async def in_thread(work: Callable[[], Result]) -> Result:
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
+        running.add_done_callback(asyncio.Task.exception)  # no one is left to report it to
         await asyncio.wait([running])
         raise
 
