@@ -81,7 +81,9 @@ def build_automaton(
     """
     bounded = _between_boundaries(weights, spelling)
     texts = sorted(bounded)
+    pause_point()
     trie = build_trie(*spelling.encode(texts), spelling.symbol_count)
+    pause_point()
     weight = np.zeros(len(trie.base), np.float32)  # of the keyword that ends at each cell
     weight[trie.ends] = [boosts.effective(bounded[text]) for text in texts]
     # The greatest weight among the keywords that each cell is a proper prefix of.
@@ -110,6 +112,7 @@ def _between_boundaries(weights: Mapping[str, float], spelling: Spelling) -> dic
     if spelling.joins_affixes:
         edges = [" ", *sorted(JOINERS & spelling.letters)]
         for phrase, weight in weights.items():
+            pause_point()
             for left in edges if weight > 0 else ():  # to suppress "don" is not to suppress "don't"
                 if left != "'" or may_follow_elision(phrase):
                     bounded |= {left + phrase + right: weight for right in edges}

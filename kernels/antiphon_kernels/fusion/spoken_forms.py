@@ -91,6 +91,7 @@ def _as_written(phrase: str, spelling: Spelling) -> list[str]:
 
 def _has_something_to_read(phrase: str) -> bool:
     """Symbols alone name nothing."""
+    pause_point()
     text = phrase if phrase.isascii() else phrase.translate(_SMALL_DIGITS)
     return bool(_READ_OUT.search(text) or _FRACTION.search(text)) and any(map(str.isalnum, text))
 
