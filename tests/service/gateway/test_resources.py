@@ -1,6 +1,7 @@
 """Budgets, the pacing of heavy work, and the count of what JSON holds."""
 
 import asyncio
+import gc
 import json
 import random
 import threading
@@ -11,7 +12,7 @@ import pytest
 from antiphon.config import Limits
 from antiphon.errors import Overloaded, TooLarge
 from antiphon.gateway.http import json_limits
-from antiphon.gateway.resources.accounts import Account, GatewayResources
+from antiphon.gateway.resources.accounts import Account, GatewayResources, in_thread
 from antiphon.gateway.resources.budget import Budget, Reservation
 
 MIB = 1 << 20
@@ -89,3 +90,23 @@ def test_marks_inside_strings_are_not_counted_wherever_a_piece_ends(monkeypatch)
         assert json_limits.parsed_size(raw, limits, "it") > len(raw)
         with pytest.raises(TooLarge, match="json_objects"):
             json_limits.parsed_size(raw, Limits.model_construct(json_objects=count - 1), "it")
+
+
+def test_the_error_of_work_whose_caller_has_left_is_not_logged(caplog):
+    go_on = threading.Event()
+
+    def refuse():
+        go_on.wait(30)
+        raise TooLarge("the body")
+
+    async def main():
+        request = asyncio.create_task(in_thread(refuse))
+        await asyncio.sleep(0)
+        request.cancel()
+        asyncio.get_running_loop().call_later(0.05, go_on.set)
+        await asyncio.wait([request])
+        return request.cancelled()
+
+    assert asyncio.run(main())
+    gc.collect()
+    assert not caplog.records

@@ -86,3 +86,10 @@ def test_a_small_list_passes_long_ones_whose_builds_stop_when_nobody_awaits_them
         assert await lists._long_thread.run(1, len, pauses) == 1
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize(("count", "gives_way"), [(10, False), (300, True)])
+def test_the_build_of_any_but_a_short_list_gives_way(decoder, count, gives_way):
+    pauses = []
+    asyncio.run(KeywordLists(lambda: pauses.append(1)).get(decoder, listing(0, count)))
+    assert bool(pauses) == gives_way

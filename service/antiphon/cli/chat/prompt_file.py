@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from antiphon_kernels.files import read_text
 _PROMPT_KEYS = ("prompt", "text", "input", "question", "instruction")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xls", ".xlsx", ".ods", ".parquet")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_MOST_TITLE_LINES = 10
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def read_prompt_file(path: Path) -> list[PromptRecord]:
 
 def _table_rows(path: Path, text: str) -> dict[str, dict[str, str]] | None:
     """The rows of a spreadsheet saved as text, by their place. None if the text is no table."""
-    reader = csv.reader(io.StringIO(text, newline=""), "excel-tab")
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=_delimiter(path, text))
     try:
         rows = {f"line {reader.line_num}": row for row in reader if "".join(row).strip()}
     except csv.Error:
@@ -89,6 +91,22 @@ def _table_rows(path: Path, text: str) -> dict[str, dict[str, str]] | None:
         if "".join(row[len(heading) :]).strip():
             raise StartupError(f"{path}, {place}: more cells than the heading has.")
     return {place: dict(zip(heading, row, strict=False)) for place, row in rows.items()}
+
+
+def _delimiter(path: Path, text: str) -> str:
+    """That of the heading, if there is one. Prose has a space after its commas, and so is none."""
+    lines = ((n, line) for n, line in enumerate(text.lower().split("\n"), 1) if line.strip())
+    for lines_above, (number, line) in enumerate(islice(lines, _MOST_TITLE_LINES)):
+        for delimiter in "\t,;":
+            cells = [cell.strip('"\r') for cell in line.split(delimiter)]
+            if len(cells) < 2 or f"{delimiter} " in line or set(cells).isdisjoint(_PROMPT_KEYS):
+                continue
+            if lines_above:
+                raise StartupError(
+                    f"{path}, line {number}: this is a table's heading. Delete the lines above it."
+                )
+            return delimiter
+    return "\t"
 
 
 def _record(value: Any) -> PromptRecord:

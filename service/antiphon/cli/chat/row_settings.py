@@ -9,6 +9,7 @@ from antiphon.errors import InvalidRequest
 
 _OTHER_NAMES = {"max_completion_tokens": "max_tokens", "max_new_tokens": "max_tokens"}
 _HONOURED = {*GENERATION_RANGES, "stop", "ignore_eos"} - {"n"}
+_WHOLE = {name for name, (kind, _, _) in GENERATION_RANGES.items() if kind is int}
 _REFUSED = (
     "tools", "functions", "tool_choice", "logit_bias", "top_logprobs", "chat_template_kwargs",
     "reasoning_effort", "adapter", "image", "images",
@@ -27,7 +28,9 @@ def generation_settings(fields: dict[str, Any]) -> dict[str, Any]:
     for key, value in settings.items():
         if isinstance(value, str) and key != "stop":  # a table's cell
             with suppress(ValueError):
-                settings[key] = json.loads(value.lower())
+                settings[key] = value = json.loads(value.lower())
+        if key in _WHOLE and isinstance(value, float) and value.is_integer():
+            settings[key] = int(value)  # pandas writes 12.0 in a column that has gaps
     if isinstance(wanted := settings.get("logprobs"), bool):
         settings["logprobs"] = 0 if wanted else None
     if "stop" in settings:

@@ -98,3 +98,20 @@ def test_a_spreadsheet_saved_as_text_is_read_by_its_heading(tmp_path):
     with pytest.raises(StartupError, match='the heading "prompt"'):
         read(tmp_path, "q.txt", "1\tHi\n2\tBye")
     assert len(read(tmp_path, "q.txt", "a\tb\nc")) == 2
+
+
+@pytest.mark.parametrize("delimiter", "\t,;")
+def test_a_heading_gives_the_delimiter_and_has_no_title_above_it(tmp_path, delimiter):
+    table = f'id{delimiter}prompt\r\n1{delimiter}"Hi, you; and you"\r\n'
+    assert read(tmp_path, "q.txt", table) == [(Message("user", "Hi, you; and you"),)]
+    with pytest.raises(StartupError, match="line 3: this is a table's heading"):
+        read(tmp_path, "q.txt", "Questions for May\n\n" + table)
+
+
+def test_prose_with_commas_is_no_heading(tmp_path):
+    assert len(read(tmp_path, "q.txt", "Text, or speech?\nDefine prompt, input, text")) == 2
+
+
+def test_a_whole_number_may_have_a_point(tmp_path):
+    (tmp_path / "q.jsonl").write_text('{"prompt": "a", "max_tokens": 12.0}')
+    assert repr(read_prompt_file(tmp_path / "q.jsonl")[0].settings) == "{'max_tokens': 12}"
