@@ -227,12 +227,12 @@ def test_previews_of_different_streams_share_batches_and_finals_pass_them():
             callers[4].send(manual(), *pieces(spoken("DONE")), CommitAudio())
             await until(lambda: len(service._batcher._waiting) == 4)
             speller.gate.set()
-            await until(lambda: len(speller.batches) == 3)
+            await until(lambda: len(speller.batches) >= 3)  # later previews follow at once
             for caller in callers:
                 caller.task.cancel()
 
     asyncio.run(main())
-    assert [len(batch) for batch in speller.batches] == [1, 1, 3]
+    assert [len(batch) for batch in speller.batches[:3]] == [1, 1, 3]
     assert speller.batches[1] == [pytest.approx(0.24)]
 
 
