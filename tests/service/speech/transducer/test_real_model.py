@@ -62,7 +62,7 @@ def test_a_keyword_is_not_heard_in_noise_tones_or_music(model, name):
 def test_a_sentence_slid_across_a_cut_with_no_pause_keeps_its_words(model, monkeypatch, tenths):
     monkeypatch.setattr(model, "pause_rules", PauseRules(longest=375, short_pause=1000))
     audio = np.concatenate([JARGON[: (40 + tenths) * RATE // 10], silence(0.5), WALK, WALK])
-    expected = plain_words(clips.WALK.text) * 2
+    walk = plain_words(clips.WALK.text)
+    words = plain_words(text_of(transcribed(model, audio)))[-2 * len(walk) :]
     # Where the clips are joined, "The" is so reduced that even uncut audio leaves it in doubt.
-    words = ["the" if w == "a" else w for w in plain_words(text_of(transcribed(model, audio)))]
-    assert words[-len(expected) :] == expected
+    assert words in (walk * 2, [*walk, "a", *walk[1:]])
