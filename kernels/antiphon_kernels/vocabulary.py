@@ -32,10 +32,14 @@ def join_bytes(spelled: str) -> str:
 
 
 def _spell(token: str) -> str:
-    if byte := _BYTE.fullmatch(token):
-        spelled = bytes.fromhex(byte[1]).decode("ascii", "surrogateescape")
-        return spelled if spelled >= " " and spelled != "\x7f" else ""
-    return "" if _SPECIAL.fullmatch(token) else token.translate(WORD_MARKS)
+    if _SPECIAL.fullmatch(token) and not _BYTE.fullmatch(token):
+        return ""
+    return _BYTE.sub(_spell_byte, token.translate(WORD_MARKS))
+
+
+def _spell_byte(byte: re.Match[str]) -> str:
+    spelled = bytes.fromhex(byte[1]).decode("ascii", "surrogateescape")
+    return spelled if spelled >= " " and spelled != "\x7f" else ""
 
 
 class Vocabulary:
@@ -43,7 +47,7 @@ class Vocabulary:
 
     ``blank=len(tokens)`` adds the blank after the last token, as NeMo models have it. Tokens
     like ``<unk>`` and ``[PAD]`` are special: they can be decoded, but they spell nothing.
-    SentencePiece's ``<0xE2>`` spells a byte of UTF-8.
+    SentencePiece's ``<0xE2>`` spells a byte of UTF-8, alone or within a longer token.
     """
 
     def __init__(self, tokens: Iterable[str] | Mapping[str, int], blank: int = 0) -> None:
@@ -88,8 +92,13 @@ class Vocabulary:
     def alphabet(self) -> frozenset[str]:
         """Every character that can be part of a word, but for those that only bytes spell."""
         pairs = zip(self.tokens, self.spellings, strict=True)
-        pieces = (spelling for token, spelling in pairs if not _BYTE.fullmatch(token))
+        pieces = (spelling for token, spelling in pairs if not _BYTE.search(token))
         return frozenset("".join(pieces)) - {" "}
+
+    @cached_property
+    def is_byte_level(self) -> bool:
+        """Whether tokens may begin or end within a character, as Whisper's do."""
+        return any(_BYTE.search(token) and not _BYTE.fullmatch(token) for token in self.tokens)
 
     @cached_property
     def letter_case(self) -> LetterCase:

@@ -38,8 +38,8 @@ Row = TypeVar("Row", bound=FusionOptions)  # the settings of one utterance
 Paths = list[list[DecodedPath]]  # for each row, best first
 
 
-class FusedDecoder(ABC, Generic[Search, Row]):
-    """A search over a model's tokens, helped by an n-gram LM and keywords."""
+class DecoderSettings:
+    """A decoder's LM, weights and beam size, and the keyword lists that go with them."""
 
     def __init__(
         self,
@@ -48,18 +48,12 @@ class FusedDecoder(ABC, Generic[Search, Row]):
         lm_weight: float | None,
         word_bonus: float | None,
         beam_size: int | None,
-        backend: BackendName,
-        threads: int | None,
     ) -> None:
-        if backend not in get_args(BackendName):
-            names = ", ".join(get_args(BackendName))
-            raise DecodeError(f"backend must be one of {names}, not {backend!r}")
-        self.fusion, self._backend = fusion, backend
+        self.fusion = fusion
         lm_weight = check_weight("lm_weight", lm_weight, tuned_weights[0])
         word_bonus = check_weight("word_bonus", word_bonus, tuned_weights[1])
         self._defaults = FusionOptions(lm_weight, word_bonus, keywords=None)
         self._beam_size = None if beam_size is None else inputs.check_count("beam_size", beam_size)
-        self._threads = None if threads is None else inputs.check_count("threads", threads)
 
     @property
     def lm_weight(self) -> float:
@@ -86,6 +80,35 @@ class FusedDecoder(ABC, Generic[Search, Row]):
         )
         suggested, plain = prompt_keywords(prompt or "", has_case)
         return Keywords(self.fusion, suggested | weighed, plain - weighed.keys())
+
+    def _choose_beam_size(self, row: FusionOptions, n_best: int, default: int) -> int:
+        """Searches differ between rows only where keywords call for the default beam."""
+        beam_size = self._beam_size
+        if beam_size is None:
+            searches = self.fusion.lm is not None or row.keywords or n_best > 1
+            beam_size = max(default, 2 * n_best) if searches else 1
+        return MIN_WORD_LM_BEAM if beam_size == 1 and self.fusion.lexicon is not None else beam_size
+
+
+class FusedDecoder(DecoderSettings, ABC, Generic[Search, Row]):
+    """A search over a model's tokens, helped by an n-gram LM and keywords."""
+
+    def __init__(
+        self,
+        fusion: FusionModels,
+        tuned_weights: tuple[float, float],
+        lm_weight: float | None,
+        word_bonus: float | None,
+        beam_size: int | None,
+        backend: BackendName,
+        threads: int | None,
+    ) -> None:
+        if backend not in get_args(BackendName):
+            names = ", ".join(get_args(BackendName))
+            raise DecodeError(f"backend must be one of {names}, not {backend!r}")
+        super().__init__(fusion, tuned_weights, lm_weight, word_bonus, beam_size)
+        self._backend = backend
+        self._threads = None if threads is None else inputs.check_count("threads", threads)
 
     def decode_with(
         self,
@@ -147,14 +170,6 @@ class FusedDecoder(ABC, Generic[Search, Row]):
         search, row = self._plan_row(given, inputs.check_count("n_best", n_best))
         bound = 0 if max_undecided is None else inputs.check_count("max_undecided", max_undecided)
         return row, search, bound
-
-    def _choose_beam_size(self, row: FusionOptions, n_best: int, default: int) -> int:
-        """Searches differ between rows only where keywords call for the default beam."""
-        beam_size = self._beam_size
-        if beam_size is None:
-            searches = self.fusion.lm is not None or row.keywords or n_best > 1
-            beam_size = max(default, 2 * n_best) if searches else 1
-        return MIN_WORD_LM_BEAM if beam_size == 1 and self.fusion.lexicon is not None else beam_size
 
     def _result(self, paths: list[DecodedPath], frames: int, keywords: Keywords | None) -> Result:
         return Result(paths, frames, self.fusion.vocab, keywords)

@@ -38,7 +38,9 @@ def build_lexicon(lm: NGramLM, spelling: Spelling) -> Lexicon:
     # Look-aheads are subtracted from one another, so they must be finite.
     unigrams = lm.automaton.arcs["weight"][: len(lm.words)].clip(min=-1e3)
     labels: dict[str, int] = {}
-    for label, word in enumerate(map(spelling.fold, lm.words)):
+    for label, word in enumerate(
+        spelling.unsplit(spelling.fold(each)).strip() for each in lm.words
+    ):
         spellable = word and word not in MARKERS and spelling.letters.issuperset(word)
         if spellable and (word not in labels or unigrams[label] >= unigrams[labels[word]]):
             labels[word] = label

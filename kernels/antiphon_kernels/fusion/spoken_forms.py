@@ -86,6 +86,9 @@ def _as_written(phrase: str, spelling: Spelling) -> list[str]:
         variants += filter(str.isascii, [plain_letters(each) for each in variants])
     if spelling.lacks_final_sigma:  # the model writes <unk> for it, which spells nothing
         variants += [each.replace("ς", "") for each in variants]
+    if spelling.is_byte_level and not text.isascii():
+        variants = [spelling.unsplit(each).strip() for each in variants]
+        return _spellable(variants, spelling) + _in_split_letters(variants, spelling)
     return _in_bytes(variants, spelling) + _spellable(variants, spelling)
 
 
@@ -191,7 +194,7 @@ def _spellable(variants: list[str], spelling: Spelling) -> list[str]:
 
 def _in_bytes(variants: list[str], spelling: Spelling) -> list[str]:
     """With the letters that only bytes can spell, in either case, since bytes cannot be folded."""
-    if not spelling.has_bytes:
+    if not spelling.has_bytes or spelling.is_byte_level:
         return []
 
     def spell(letter: str) -> str:
@@ -201,6 +204,27 @@ def _in_bytes(variants: list[str], spelling: Spelling) -> list[str]:
     cased = (text for each in variants for text in (each, each.lower(), each.capitalize()))
     forms = {" ".join("".join(map(spell, text)).split()): None for text in cased}
     return [form for form in forms if not form.isprintable() and spelling.can_spell(form)]
+
+
+def _in_split_letters(variants: list[str], spelling: Spelling) -> list[str]:
+    """As byte-level tokens write them. A word's first letter is split oftenest, by its space."""
+
+    def spell(word: str, splits_first: bool) -> str:
+        letters = []
+        for place, letter in enumerate(word):
+            folded = spelling.normalize(letter)
+            is_whole = spelling.has_token_for(folded) and (place or not splits_first)
+            is_byte = letter.isascii() or not letter.isprintable()
+            letters.append(folded if is_whole or is_byte else as_bytes(letter))
+        return "".join(letters)
+
+    cased = [text for each in variants for text in (each, each.lower(), each.capitalize())]
+    forms = [
+        " ".join(filter(None, (spell(word, place < split) for place, word in enumerate(words))))
+        for words in map(str.split, dict.fromkeys(cased))
+        for split in (0, 1, len(words))
+    ]
+    return [each for each in dict.fromkeys(forms) if not each.isprintable()]
 
 
 def _in_alphabet(text: str, letters: frozenset[str]) -> str:

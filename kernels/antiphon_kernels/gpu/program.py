@@ -94,7 +94,8 @@ class GraphProgram:
     """`work(inputs, outputs)`, replayed from a graph if `captured`. Make and run it in `exclusive`.
 
     A graph holds addresses, not objects. So `work` is kept, and with it all that it reads; `holds`
-    names the tensors among that which count towards the size of the cache.
+    names the tensors among that which count towards the size of the cache. `work` runs once
+    before it is captured: on zeros, or on the `example` of its inputs.
     """
 
     def __init__(
@@ -106,8 +107,12 @@ class GraphProgram:
         *,
         captured: bool,
         holds: Iterable[Tensor] = (),
+        example: Mapping[str, NDArray[Any]] | None = None,
     ) -> None:
         self.inputs = StagingBuffers(inputs, graphs.device)
+        if example:
+            self.inputs.write_rows(**example)
+            self.inputs.upload()
         self.outputs = StagingBuffers(outputs, graphs.device)
         self._work = partial(work, self.inputs.device, self.outputs.device)
         self._graph = graphs.capture(self._work) if captured else None
