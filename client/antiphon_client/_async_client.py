@@ -72,6 +72,12 @@ class AsyncClient:
         request = _requests.transcription(audio, options, stream=False)
         return await self._call(VerboseTranscription, request)
 
+    async def translate(
+        self, audio: FileLike, **options: Unpack[TranscribeOptions]
+    ) -> VerboseTranscription:
+        """Give speech in any language as English text."""
+        return await self.transcribe(audio, **(options | TranscribeOptions(task="translate")))
+
     def transcribe_stream(
         self, audio: FileLike, **options: Unpack[TranscribeOptions]
     ) -> AsyncGenerator[TranscriptDelta | TranscriptDone, None]:

@@ -78,6 +78,12 @@ class Client:
         request = _requests.transcription(audio, options, stream=False)
         return self._call(VerboseTranscription, request)
 
+    def translate(
+        self, audio: FileLike, **options: Unpack[TranscribeOptions]
+    ) -> VerboseTranscription:
+        """Give speech in any language as English text."""
+        return self.transcribe(audio, **(options | TranscribeOptions(task="translate")))
+
     def transcribe_stream(
         self, audio: FileLike, **options: Unpack[TranscribeOptions]
     ) -> Generator[TranscriptDelta | TranscriptDone, None, None]:

@@ -6,7 +6,8 @@ from typing import IO, Any, Literal, TypedDict
 
 from antiphon_client.types.chat import Message, ReasoningEffort
 from antiphon_client.types.realtime import ServerVad
-from antiphon_client.types.transcription import DecodingOptions
+from antiphon_client.types.subtitles import SubtitleOptions
+from antiphon_client.types.transcription import DecodingOptions, Task
 
 FileLike = str | os.PathLike[str] | bytes | IO[bytes]
 Messages = str | Sequence[Message | Mapping[str, Any]]
@@ -19,7 +20,9 @@ class LiveOptions(DecodingOptions, total=False):
     turn_detection: ServerVad | None  # None: utterances end only at `commit`
 
 
-class TranscribeOptions(DecodingOptions, total=False):
+class TranscribeOptions(DecodingOptions, SubtitleOptions, total=False):
+    task: Task  # "translate" gives English
+    temperature: float | None  # above 0, Whisper samples
     n_best: int
     channels: Literal["mix", "separate"]
     audio_track: int | None  # of a file that has several, from 0

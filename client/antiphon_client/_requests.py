@@ -122,11 +122,12 @@ def transcription(
     response_format: str = "verbose_json",
 ) -> Request:
     form = given(options)
+    route = "translations" if form.pop("task", None) == "translate" else "transcriptions"
     form |= {"response_format": response_format, "stream": stream}
     form["keywords[]"] = form.pop("keywords", [])
     if "keyword_weights" in form:
         form["keyword_weights"] = json.dumps(dict(form["keyword_weights"]))
-    return Request("POST", "/v1/audio/transcriptions", {"data": form}, audio)
+    return Request("POST", f"/v1/audio/{route}", {"data": form}, audio)
 
 
 def chat(messages: Messages, options: ChatOptions, *, stream: bool) -> Request:

@@ -90,6 +90,8 @@ KINDS = {
         defaults=(
             SpeechSpec("nvidia/parakeet-tdt-0.6b-v3"),
             SpeechSpec("facebook/wav2vec2-base-960h", load="on_demand"),
+            SpeechSpec("openai/whisper-small", load="on_demand"),
+            SpeechSpec("openai/whisper-large-v3-turbo", load="on_demand"),
         ),
         memory=_speech_memory,
         openai_names=(

@@ -63,10 +63,17 @@ def test_with_nothing_given_the_default_models_are_served_on_loopback():
     assert [(name, spec.load) for _, name, spec in settings.models()] == [
         ("nvidia/parakeet-tdt-0.6b-v3", "at_start"),
         ("facebook/wav2vec2-base-960h", "on_demand"),
+        ("openai/whisper-small", "on_demand"),
+        ("openai/whisper-large-v3-turbo", "on_demand"),
         ("HuggingFaceTB/SmolLM2-360M-Instruct", "at_start"),
         ("HuggingFaceTB/SmolLM2-135M-Instruct", "on_demand"),
     ]
-    assert [spec.default_lm for spec in settings.speech.values()] == ["none", "en-us"]
+    assert [spec.default_lm for spec in settings.speech.values()] == [
+        "none",
+        "en-us",
+        "none",
+        "none",
+    ]
     assert (settings.http.host, settings.http.port) == ("127.0.0.1", 8000)
 
 

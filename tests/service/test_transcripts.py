@@ -7,7 +7,7 @@ from antiphon.gateway.transcription.response_builder import TranscriptionBuilder
 from antiphon.speech.types import Segment, Word
 from antiphon.transcripts import render, render_cues
 from antiphon.transcripts.cues import cut_phrases, make_cues
-from antiphon_client.types.subtitles import TimedWord
+from antiphon_client.types.subtitles import SubtitleLayout, TimedWord
 from antiphon_client.types.transcription import TranscriptionRequest
 
 
@@ -89,3 +89,60 @@ def test_control_characters_never_reach_a_subtitle():
     assert render_cues(cut_phrases(words, 3), "vtt") == (
         "WEBVTT\n\n00:00:00.000 --> 00:00:01.000\nabc d--&gt;\n\n"
     )
+
+
+def lines_of(text, joined=False, **layout):
+    words = [
+        TimedWord(word=word, start=at * 0.2, end=at * 0.2 + 0.2, joined=joined)
+        for at, word in enumerate(text if joined else text.split())
+    ]
+    return [cue.lines for cue in cut_phrases([words], 100, SubtitleLayout(**layout))]
+
+
+def test_lines_break_at_clauses_and_not_after_an_article_or_a_title():
+    assert lines_of("When the rain stopped, we walked along the river to town.") == [
+        ["When the rain stopped,", "we walked along the river to town."]
+    ]
+    assert lines_of("We went to see Dr. Okafor in the town", max_line_width=26) == [
+        ["We went to see Dr. Okafor", "in the town"]
+    ]
+
+
+def test_a_script_without_spaces_breaks_at_its_punctuation_in_shorter_lines():
+    words = [
+        "该",
+        "项目",
+        "于",
+        "去年",
+        "八月",
+        "完工，",
+        "但",
+        "直到",
+        "今年",
+        "三月",
+        "才",
+        "开始",
+        "通车。",
+    ]
+    assert lines_of(words, joined=True) == [
+        ["该项目于去年八月完工，", "但直到今年三月才开始通车。"]
+    ]
+    whole = lines_of(["".join(words)], joined=True, max_line_width=8, max_line_count=1)
+    assert "".join(line for [line] in whole) == "".join(words)
+    assert all(len(line) <= 8 and line[0] not in "，。" for [line] in whole)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(
+    st.lists(WORD, min_size=1, max_size=60),
+    st.integers(15, 60),
+    st.integers(1, 3),
+    st.integers(1, 9),
+)
+def test_any_layout_is_kept_to(words, width, count, seconds):
+    result = transcription([words])
+    layout = SubtitleLayout(max_line_width=width, max_line_count=count, max_cue_seconds=seconds)
+    cues = make_cues(result, layout)
+    assert " ".join(line for cue in cues for line in cue.lines) == result.text
+    assert all(len(cue.lines) <= count and max(map(len, cue.lines)) <= width for cue in cues)
+    assert all(cue.end - cue.start <= seconds + 0.001 for cue in cues)

@@ -1,4 +1,4 @@
-"""`POST /v1/audio/transcriptions`: OpenAI's bodies, with Antiphon's fields after theirs."""
+"""Transcriptions and translations: OpenAI's bodies, with Antiphon's fields after theirs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, TypedDict
@@ -6,11 +6,13 @@ from typing import Annotated, Literal, TypedDict
 from pydantic import BaseModel, Field
 
 from antiphon_client.types.fields import Many
-from antiphon_client.types.subtitles import TimedWord
+from antiphon_client.types.subtitles import SubtitleLayout, TimedWord
 
 Weight = Annotated[float, Field(ge=-1000, le=1000, allow_inf_nan=False)]
 LmWeight = Annotated[float, Field(ge=0, le=1000, allow_inf_nan=False)]
 ResponseFormat = Literal["json", "text", "verbose_json", "srt", "vtt"]
+TextFormat = Literal["written", "verbatim"]
+Task = Literal["transcribe", "translate"]
 
 
 class DecodingFields(BaseModel):
@@ -30,6 +32,9 @@ class DecodingFields(BaseModel):
     beam_size: int | None = Field(
         default=None, ge=1, description="Hypotheses to keep; 1 is greedy."
     )
+    text_format: TextFormat | None = Field(
+        default=None, description="written has digits and no fillers; verbatim is the model's own."
+    )
 
 
 class DecodingOptions(TypedDict, total=False):
@@ -44,15 +49,16 @@ class DecodingOptions(TypedDict, total=False):
     lm_weight: float | None
     word_bonus: float | None
     beam_size: int | None
+    text_format: TextFormat | None
 
 
-class TranscriptionRequest(DecodingFields):
+class TranscriptionRequest(SubtitleLayout, DecodingFields):
     """The form's fields, other than `file`."""
 
     response_format: ResponseFormat = "json"
     timestamp_granularities: list[Literal["word", "segment"]] = []
     include: list[Literal["logprobs"]] = []
-    temperature: float = Field(default=0, ge=0, le=1)  # taken, but no search samples
+    temperature: float = Field(default=0, ge=0, le=1)  # only Whisper samples
     stream: bool = False
     n_best: int = Field(default=1, ge=1)
     channels: Literal["mix", "separate"] = "mix"
@@ -111,7 +117,7 @@ class Transcription(BaseModel):
 class VerboseTranscription(Transcription):
     """The `verbose_json` body."""
 
-    task: Literal["transcribe"] = "transcribe"
+    task: Task = "transcribe"
     language: str
     duration: float
     segments: list[Segment]

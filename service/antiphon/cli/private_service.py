@@ -18,7 +18,7 @@ from antiphon.gateway.server import GatewayServer
 from antiphon.kinds import KINDS, ModelSpec
 from antiphon.system.logs import configure_logging
 from antiphon_client import Client, TranscribeOptions
-from antiphon_client.types.transcription import DecodingFields
+from antiphon_client.types.transcription import DecodingFields, Task
 
 Preparation = Callable[[GatewayServer], Awaitable[None]]
 
@@ -51,10 +51,11 @@ def connect_for_speech(
     lm: str | None,
     language: str | None = None,
     api_key: str | None = None,
+    task: Task = "transcribe",
 ) -> tuple[AbstractContextManager[Client], TranscribeOptions]:
     """Likewise, with the options that name this model and this LM, which may be a file.
 
-    A private service loads only the model that the LM and the language call for.
+    A private service loads only the model that the LM, the language and the task call for.
     """
     is_file = lm is not None and Path(lm).is_file()
     if url and is_file:
@@ -71,7 +72,8 @@ def connect_for_speech(
     settings = _with_only(settings, {"speech": tables})
     if lm and is_file:
         settings.lms |= {lm: LmSpec(Path(lm))}
-    load = partial(GatewayServer.load_model_for, fields=DecodingFields(lm=lm, language=language))
+    fields = DecodingFields(lm=lm, language=language)
+    load = partial(GatewayServer.load_model_for, fields=fields, task=task)
     return private_service(settings, load), TranscribeOptions(lm=lm)
 
 

@@ -6,47 +6,58 @@ from functools import cache, partial
 
 from antiphon.evaluation.manifest import ManifestClip
 from antiphon.evaluation.wer import WordErrors, plain_words
+from antiphon.speech.language_id import detector_for
+from antiphon.speech.text import other_languages
+from antiphon.speech.text.writer import write_text
 from antiphon_kernels.text import english
 from antiphon_kernels.text.normalizer import ENGLISH_ALPHABET, Normalizer
+from antiphon_kernels.text.scripts import space_out
 
 _MOSTLY = 0.995
 _NOT_LATIN = re.compile(r"((?<!\S)\S*[^\W\0-\u02ff\u1e00-\u1eff]\S*)")  # a word in another script
 
 
 class TranscriptScorer:
-    """Case and punctuation never count. In English, "Mr. Li paid $5" is read out first."""
+    """Case, punctuation, fillers and stutters never count, nor whether a number is in digits.
+
+    In English, "Mr. Li paid $5" is read out first. In a script with no spaces, letters are counted.
+    """
 
     def __init__(self, clips: Sequence[ManifestClip]) -> None:
         self._mostly_foreign = _is_foreign(" ".join(clip.text for clip in clips))
         self._normalizer = Normalizer(ENGLISH_ALPHABET, "lower")
         self._words = cache(self._split)  # tuning sees the same texts many times
-        self._in_english = cache(self._is_english)
+        self._language = cache(self._language_of)
 
     def add(self, errors: WordErrors, clip: ManifestClip, transcript: str) -> None:
-        words = partial(self._words, self._in_english(clip.text))
+        words = partial(self._words, self._language(clip.text))
         errors.add(words(clip.text), words(transcript), map(words, clip.keywords))
 
     def count(self, clip: ManifestClip, transcript: str) -> int:
         """The word errors in one transcript."""
-        words = partial(self._words, self._in_english(clip.text))
+        words = partial(self._words, self._language(clip.text))
         errors = WordErrors()
         errors.add(words(clip.text), words(transcript))
         return errors.errors
 
     def length(self, clip: ManifestClip) -> int:
-        return len(self._words(self._in_english(clip.text), clip.text))
+        return len(self._words(self._language(clip.text), clip.text))
 
-    def _is_english(self, reference: str) -> bool:
-        if self._mostly_foreign:
-            return english.is_its_text(reference)
-        return not _is_foreign(reference)
+    def _language_of(self, reference: str) -> str:
+        if english.is_its_text(reference) or not (self._mostly_foreign or _is_foreign(reference)):
+            return "en"
+        return detector_for(tuple(sorted(other_languages.LANGUAGES))).detect(reference) or ""
 
-    def _split(self, in_english: bool, text: str) -> list[str]:
-        if in_english:
-            parts = _NOT_LATIN.split(text)  # the normaliser would drop every second part
-            parts[::2] = map(self._read_out, parts[::2])
-            text = " ".join(parts)
-        return plain_words(text)
+    def _split(self, language: str, text: str) -> list[str]:
+        """The second round sees no punctuation, which only one of the two texts may have."""
+        for _ in range(2):
+            text = write_text(text, language)
+            if language == "en":
+                parts = _NOT_LATIN.split(text)  # the normaliser would drop every second part
+                parts[::2] = map(self._read_out, parts[::2])
+                text = " ".join(parts)
+            text = " ".join(plain_words(text))
+        return space_out(text).split()
 
     def _read_out(self, text: str) -> str:
         return " ".join(word for words in self._normalizer.sentences(text) for word in words)

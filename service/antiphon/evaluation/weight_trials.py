@@ -9,7 +9,7 @@ from antiphon.evaluation.manifest import ManifestClip
 from antiphon.evaluation.scorer import TranscriptScorer
 from antiphon.evaluation.weight_search import TrialWeights
 from antiphon.speech.recognizer import DecodeConfig, Recognizer
-from antiphon.speech.types import DecodeOptions
+from antiphon.speech.types import DecodeOptions, join_words
 from antiphon.system.resources import usable_cores
 from antiphon_kernels import NGramLM
 
@@ -48,7 +48,7 @@ class WeightTrials:
             config = DecodeConfig(options, decoder, self._lm, keywords)
             decode = self._recognizer.window_decoder(0.0).decode
             words = (word for each in encoded for word in decode(*each, config).final)
-            return self._scorer.count(clip, " ".join(word.text for word in words))
+            return self._scorer.count(clip, join_words(words))
 
         with ThreadPoolExecutor(usable_cores()) as pool:
             return list(pool.map(errors_in, *zip(*self._clips, strict=True)))

@@ -12,7 +12,9 @@ from antiphon_client.types.transcription import DecodingFields
 
 # The names that `verbose_json` reports, and that people type in place of a code.
 _LANGUAGE_NAMES: dict[str, str] = {
-    code: name.lower() for code, name in Locale("en").languages.items() if len(code) == 2
+    code: name.lower()
+    for code, name in Locale("en").languages.items()
+    if len(code) == 2 or code in ("haw", "yue")  # Whisper's two that have no shorter code
 }
 _LANGUAGE_CODES = {name: code for code, name in _LANGUAGE_NAMES.items()}
 

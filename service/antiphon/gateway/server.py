@@ -21,7 +21,7 @@ from antiphon.speech.types import NO_LM
 from antiphon.stored_lms.registry import LmVersion
 from antiphon.supervisor.machine import MachineSupervisor
 from antiphon.system.concurrency import first_of
-from antiphon_client.types.transcription import DecodingFields
+from antiphon_client.types.transcription import DecodingFields, Task
 
 log = logging.getLogger(__name__)
 
@@ -69,10 +69,10 @@ class GatewayServer:
                     async with self._gateway.catalog.serving(model.kind, model.name):
                         await self._prepare_lms()
 
-    async def load_model_for(self, fields: DecodingFields) -> None:
+    async def load_model_for(self, fields: DecodingFields, task: Task) -> None:
         """The speech model that a request with these fields would get."""
         async with self._gateway.catalog.serving(
-            "speech", fields.model, self._gateway.speech_route(fields)
+            "speech", fields.model, self._gateway.speech_route(fields, task)
         ):
             pass
 

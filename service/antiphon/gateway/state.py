@@ -21,7 +21,7 @@ from antiphon.speech.types import NO_LM
 from antiphon.stored_lms.registry import LmRegistry, LmVersion
 from antiphon.system.fair_share import FairSemaphore, FairThreads
 from antiphon.system.resources import usable_cores
-from antiphon_client.types.transcription import DecodingFields
+from antiphon_client.types.transcription import DecodingFields, Task
 
 
 class GatewayState:
@@ -51,9 +51,9 @@ class GatewayState:
         with self._bodies_arriving.holding(most):
             yield
 
-    def speech_route(self, fields: DecodingFields) -> Route:
+    def speech_route(self, fields: DecodingFields, task: Task = "transcribe") -> Route:
         lm = self.lms.get(fields.lm) if fields.lm and fields.lm != NO_LM else None
-        return partial(self.router.able, lm=lm, languages=asked_languages(fields))
+        return partial(self.router.able, lm=lm, languages=asked_languages(fields), task=task)
 
     def users_of_lm(self, name: str) -> list[str]:
         """The speech models whose default it is."""

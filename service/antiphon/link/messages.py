@@ -42,6 +42,7 @@ class ModelInfo(Struct, frozen=True):
     tokens: tuple[str, ...] = ()  # a speech model's vocabulary, to build LMs for it
     blank: int = 0
     family: str = ""  # of a speech model, such as "CTC"
+    translates: bool = False  # speech into English
 
 
 class JobFailure(Struct, frozen=True):

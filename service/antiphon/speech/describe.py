@@ -24,4 +24,5 @@ def model_info(name: str, spec: SpeechSpec, description: ModelDescription) -> Mo
         tokens=description.vocab.tokens,
         blank=description.vocab.blank,
         family=description.family,
+        translates=description.translates,
     )

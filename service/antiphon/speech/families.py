@@ -15,6 +15,7 @@ from antiphon.speech.language_codes import short_code
 from antiphon.speech.recognizer import ModelDescription, Recognizer
 from antiphon.speech.transducer import family as transducer
 from antiphon.speech.types import DEFAULT_SPEECH_MODEL, SpeechSpec
+from antiphon.speech.whisper import family as whisper
 from antiphon.system.checkpoints import why_not_a_model
 from antiphon.system.gpus import find_gpus, require_usable, usable_devices
 from antiphon.system.model_hub import hub_file
@@ -33,10 +34,13 @@ class SpeechFamily(Protocol):
 
     def vocabulary(self, config: Any, tokenizer: Any) -> Vocabulary: ...
 
+    def describe(self, source: str, config: Any, common: ModelDescription) -> ModelDescription:
+        """Add what is particular to the family."""
+
     def load(self, spec: SpeechSpec, description: ModelDescription, device: str) -> Recognizer: ...
 
 
-FAMILIES: tuple[SpeechFamily, ...] = (ctc, transducer)
+FAMILIES: tuple[SpeechFamily, ...] = (ctc, transducer, whisper)
 
 
 def load_recognizer(spec: SpeechSpec) -> Recognizer:
@@ -70,7 +74,9 @@ def describe_model(
     # MMS's card lists the languages of all its adapters, and only one of those is loaded.
     loaded = getattr(tokenizer, "target_lang", None)
     languages = (short_code(loaded),) if loaded else _card_languages(source)
-    return ModelDescription(vocab, rate, languages, family.NAME, language_adapter=adapter or None)
+    common = ModelDescription(vocab, rate, languages, family.NAME, language_adapter=adapter or None)
+    with _loading(source):
+        return family.describe(source, config, common)
 
 
 def _family_of(source: str, trust_remote_code: bool) -> tuple[SpeechFamily, Any]:

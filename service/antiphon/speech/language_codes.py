@@ -6,5 +6,7 @@ def short_code(tag: str) -> str:
     from babel.core import get_global
 
     code = tag.lower().replace("_", "-").partition("-")[0]
+    if code == "jw":  # as Whisper has it
+        return "jv"
     alias: str = get_global("language_aliases").get(code, code).partition("_")[0]
     return alias if len(code) == 3 and len(alias) == 2 else code

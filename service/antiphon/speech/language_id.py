@@ -1,6 +1,7 @@
 """Names the language of a transcript, for models that know several and do not say which."""
 
 from collections.abc import Sequence
+from functools import cache
 
 SAMPLE_CHARACTERS = 2000  # more text than this changes no answer
 
@@ -29,3 +30,14 @@ class TextLanguageDetector:
         odds = dict.fromkeys(expected, _EXPECTED_ODDS) or {self._languages[0]: _FIRST_LANGUAGE_ODDS}
         chances: dict[str, float] = dict(self._identifier.rank(text[:SAMPLE_CHARACTERS]))
         return max(chances, key=lambda code: chances[code] * odds.get(code, 1.0))
+
+
+@cache
+def detector_for(languages: tuple[str, ...]) -> TextLanguageDetector:
+    """The first call for these languages takes about a second."""
+    return TextLanguageDetector(languages)
+
+
+def likeliest_language(known: tuple[str, ...], expected: Sequence[str], text: str) -> str | None:
+    """If the text does not tell, the first that the caller expects, or else the model's first."""
+    return detector_for(known).detect(text, expected) or next(iter(expected or known), None)

@@ -4,12 +4,12 @@ A recording is cut into windows, each window is encoded in a batch with those of
 and the encodings are decoded in order. An encoding means something only to its own family.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
 
 from antiphon.speech.arrays import Samples
-from antiphon.speech.types import DecodeOptions, Word
+from antiphon.speech.types import DecodeOptions, TextFormat, Word
 from antiphon_kernels import Keywords, NGramLM, Vocabulary
 
 Encoding: TypeAlias = Any  # an array, unless the window was decoded on the device as well
@@ -24,6 +24,10 @@ class ModelDescription:
     languages: tuple[str, ...]  # ISO 639-1; empty if the model does not say
     family: str = ""  # its `NAME`
     language_adapter: str | None = None  # to load in place of the checkpoint's own
+    text_format: TextFormat = "verbatim"  # for requests that name none
+    translates: bool = False  # into English
+    # Its search runs the model, so `encode` is given every window's config, and decodes it too.
+    is_autoregressive: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,9 @@ class DecodeConfig:
     @property
     def unspellable(self) -> tuple[str, ...]:
         return () if self.keywords is None else self.keywords.unspellable
+
+    def in_language(self, code: str | None) -> Self:
+        return replace(self, options=replace(self.options, languages=(code,))) if code else self
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,15 @@ class DecodedWords(NamedTuple):
     final: list[Word]  # in the model's own letter case
     # After the last window, the n best ways to end. The first is how `final` does end.
     endings: Sequence[Hypothesis] = ()
+
+
+@runtime_checkable
+class Multilingual(Protocol):
+    """The encoding of a model that has chosen a language for the window, and written in it."""
+
+    @property
+    def languages(self) -> Mapping[str, float]:
+        """The log-probability of each that it considered. Empty if it heard no speech."""
 
 
 class Windower(Protocol):
@@ -126,7 +142,10 @@ class Recognizer(Protocol):
     def encode(
         self, clips: Sequence[Samples], configs: Sequence[DecodeConfig] = ()
     ) -> Sequence[Encoding]:
-        """Run one batch. With `configs`, each clip is a whole recording, and may be decoded too."""
+        """Run one batch. With `configs`, its clips may be decoded too.
+
+        Each is then a whole recording, unless the model is autoregressive.
+        """
 
     def has_speech(self, clip: Samples) -> bool:
         """Whether a preview's clip is worth encoding. For any thread."""
@@ -140,4 +159,5 @@ class Recognizer(Protocol):
     def window_decoder(self, offset: float) -> WindowDecoder:
         """`offset` is added to the times of the words, in seconds."""
 
-    def previewer(self, offset: float) -> Previewer: ...
+    def previewer(self, offset: float) -> Previewer | None:
+        """None if an utterance's words come only when it has ended."""

@@ -14,8 +14,8 @@ LONG_PAUSE_SECONDS = 2.0  # ends a segment even in the middle of a sentence
 LONGEST_SEGMENT_SECONDS = 15.0
 
 _PRONOUN = re.compile(r"i(['’](m|d|ll|ve))?[.,;:!?]*")
-_SENTENCE_END = re.compile(r"""[.!?…。！？]["'”’»)]*$""")
-_CLAUSE_ENDS = (",", ";", ":")
+_SENTENCE_END = re.compile(r"""[.!?…。！？؟।]["'”’»)」』]*$""")
+_CLAUSE_ENDS = (",", ";", ":", "，", "、", "،")
 _CLAUSE_SECONDS = 0.5  # a cut at a clause's end is worth a pause this much longer
 # Initials, and the titles that stand before a name in the commonest languages.
 _ABBREVIATION = re.compile(

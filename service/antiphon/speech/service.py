@@ -16,7 +16,7 @@ from antiphon.speech.batcher import Batcher
 from antiphon.speech.decode_config import DecodeConfigBuilder
 from antiphon.speech.describe import model_info
 from antiphon.speech.families import load_recognizer
-from antiphon.speech.language_id import TextLanguageDetector
+from antiphon.speech.language_id import detector_for
 from antiphon.speech.live.session import LiveSession
 from antiphon.speech.model_threads import ModelThreads
 from antiphon.speech.recognizer import Recognizer, Window
@@ -73,7 +73,8 @@ class SpeechService:
         )
         self._threads = ModelThreads(thread)
         self._vad = load_vad()
-        self._language = TextLanguageDetector(description.languages)
+        if not description.is_autoregressive:
+            detector_for(description.languages)
         self.info = model_info(name, spec, description)
 
     async def warm_up(self) -> None:
@@ -83,8 +84,9 @@ class SpeechService:
             options = DecodeOptions(LmRef(BUILTIN_LM), prompt="This is what Antiphon has heard.")
         config = await self._configs.build(options)
         await asyncio.to_thread(config.decoder.warm_up)
-        clip, on_device = self._recognizer.probe_clip(), self._recognizer.decodes_on_device
-        encoding = await self._batcher.submit(clip, config=config if on_device else None)
+        model, clip = self._recognizer, self._recognizer.probe_clip()
+        is_decoded = model.decodes_on_device or model.description.is_autoregressive
+        encoding = await self._batcher.submit(clip, config=config if is_decoded else None)
         decode = self._recognizer.window_decoder(0.0).decode
         await asyncio.to_thread(decode, Window(clip, 0, len(clip), None), encoding, config)
 
@@ -140,8 +142,8 @@ class SpeechService:
                 before = stream.seconds_done
                 segments = await stream.feed(read_samples(piece.samples))
                 if stream.seconds_done > before:
-                    yield m.FinalSegments(tuple(segments), stream.seconds_done)
+                    yield m.FinalSegments(stream.formatted(segments), stream.seconds_done)
             segments = await stream.finish()
-        yield m.FinalSegments(tuple(segments), stream.seconds_done)
-        language = await asyncio.to_thread(self._language.detect, stream.opening, options.languages)
+        yield m.FinalSegments(stream.formatted(segments), stream.seconds_done)
+        language = await asyncio.to_thread(stream.language)
         yield m.FileSummary(stream.alternatives, config.unspellable, language=language)

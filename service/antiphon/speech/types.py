@@ -1,6 +1,7 @@
 """The plain values of speech recognition. Safe to import anywhere: no torch, no pydantic."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -10,6 +11,8 @@ NO_LM = "none"
 _LEAST_CONFIDENCE = 1e-6
 
 RuntimeName = Literal["auto", "torch", "bf16", "int16", "int8", "onnx", "onnx-int8"]
+TextFormat = Literal["written", "verbatim"]
+Task = Literal["transcribe", "translate"]
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,9 @@ class DecodeOptions:
     keyword_weights: dict[str, float] = field(default_factory=dict)
     prompt: str | None = None
     languages: tuple[str, ...] = ()  # that the caller expects, as ISO 639-1
+    task: Task = "transcribe"
+    temperature: float = 0.0  # only Whisper samples
+    text_format: TextFormat | None = None
 
     @property
     def keyword_characters(self) -> int:
@@ -90,6 +96,16 @@ class Word:
     confidence: float
     tokens: tuple[int, ...] = ()
     is_keyword: bool = False  # spelled as the caller wrote it, so its case must be kept
+    joined: bool = False  # no space comes before it, as in Chinese
+    language: str | None = None  # that it is in, if the model says
+
+    @property
+    def spaced(self) -> str:
+        return self.text if self.joined else f" {self.text}"
+
+
+def join_words(words: Iterable[Word]) -> str:
+    return "".join(word.spaced for word in words).lstrip()
 
 
 @dataclass(frozen=True)
@@ -108,7 +124,7 @@ class Segment:
 
     @property
     def text(self) -> str:
-        return " ".join(word.text for word in self.words)
+        return join_words(self.words)
 
     @property
     def avg_logprob(self) -> float:

@@ -47,6 +47,11 @@ def why_not_a_model(model: str) -> str | None:
             for suffix, name in _OTHER_FORMATS.items():
                 if any(file.suffix.lower() == suffix for file in files):
                     return f"{name} files cannot be loaded; name {formats}"
+        if (path / "model.bin").exists() and not any(path.glob("*.safetensors")):
+            return (
+                "it was converted for faster-whisper; name the model that it was made from, "
+                "such as openai/whisper-small"
+            )
         if path.is_file():
             return f"it is a file; name {formats}"
         if not path.is_dir() and (model.startswith((".", "/", "~")) or model.count("/") > 1):

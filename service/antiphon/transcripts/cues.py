@@ -4,15 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
-from antiphon_client.types.subtitles import TimedWord
+from antiphon.transcripts.line_breaks import Piece, best_break, fitted, wrap
+from antiphon_client.types.subtitles import SubtitleLayout, TimedWord
 from antiphon_client.types.transcription import VerboseTranscription, Word
+from antiphon_kernels.text.scripts import WIDE_LETTER
 
 Phrase = Sequence[TimedWord]
 
-LINE_LENGTH = 42
-LONGEST_SECONDS = 7
+DEFAULT_LAYOUT = SubtitleLayout()
+LINE_WIDTH, WIDE_LINE_WIDTH = 42, 16
 SHORTEST_SECONDS = 1
 
 _SAME_TIME_SECONDS = 0.01
@@ -25,22 +27,22 @@ _NOT_TEXT = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|(?!\s)[\x00-\x1f\x7f-\x9f\ufeff
 class SubtitleCue:
     start: float
     end: float
-    lines: list[str]  # one or two
+    lines: list[str]
     channel: int | None
 
 
-def make_cues(result: VerboseTranscription) -> list[SubtitleCue]:
-    return cut_phrases(_words_by_segment(result), result.duration)
+def make_cues(
+    result: VerboseTranscription, layout: SubtitleLayout = DEFAULT_LAYOUT
+) -> list[SubtitleCue]:
+    return cut_phrases(_words_by_segment(result), result.duration, layout)
 
 
-def cut_phrases(phrases: Iterable[Phrase], duration: float) -> list[SubtitleCue]:
+def cut_phrases(
+    phrases: Iterable[Phrase], duration: float, layout: SubtitleLayout = DEFAULT_LAYOUT
+) -> list[SubtitleCue]:
     """No cue spans two phrases, and none overlaps the next one of its channel."""
-    cues = [
-        SubtitleCue(words[0].start, words[-1].end, _lines(words), words[0].channel)
-        for phrase in phrases
-        for words in _split(phrase)
-    ]
-    cues = sorted((cue for cue in cues if any(cue.lines)), key=lambda cue: cue.start)
+    cues = [cue for phrase in phrases for cue in _cues_of(phrase, layout)]
+    cues.sort(key=lambda cue: cue.start)
     channels: defaultdict[int | None, list[list[SubtitleCue]]] = defaultdict(list)
     for cue in cues:
         cue.start = max(0, min(cue.start, duration - _SAME_TIME_SECONDS))
@@ -53,6 +55,8 @@ def cut_phrases(phrases: Iterable[Phrase], duration: float) -> list[SubtitleCue]
         limits = [*(group[0].start for group in groups[1:]), duration]
         for group, limit in zip(groups, limits, strict=True):
             _take_turns(group, limit)
+    for cue in cues:
+        cue.end = min(cue.end, cue.start + layout.max_cue_seconds)
     return sorted(cues, key=lambda cue: cue.start)
 
 
@@ -73,36 +77,38 @@ def _take_turns(group: list[SubtitleCue], limit: float) -> None:
 
 
 def _words_by_segment(result: VerboseTranscription) -> Iterator[list[Word]]:
-    """A segment's text is its words joined by spaces; a keyword can hold spaces of its own."""
+    """A segment's text is its words, joined. A word can hold spaces of its own."""
     words = iter(result.words)
     for segment in result.segments:
         taken: list[Word] = []
         length = -1
         while length < len(segment.text) and (word := next(words, None)):
+            length += len(word.word) + (not (taken and word.joined))
             taken.append(word)
-            length += 1 + len(word.word)
         if taken:
             yield taken
 
 
-def _split(words: Phrase) -> Iterator[Phrase]:
-    """Halve at the longest pause near the middle until each part fits."""
-    brief = words[-1].end - words[0].start <= LONGEST_SECONDS
-    may_fit = brief and sum(len(word.word.strip()) for word in words) <= 4 * LINE_LENGTH
-    if len(words) == 1 or (may_fit and max(map(len, _lines(words))) <= LINE_LENGTH):
-        yield words
-        return
-    pauses = [after.start - before.end for before, after in pairwise(words)]
-    cut = max(range(1, len(words)), key=lambda n: pauses[n - 1] - abs(n / len(words) - 0.5))
-    yield from _split(words[:cut])
-    yield from _split(words[cut:])
-
-
-def _lines(words: Phrase) -> list[str]:
-    """One line if that fits, or else the two that are most nearly equal."""
-    parts = [part for word in words for part in _NOT_TEXT.sub("", word.word).split()]
-    widths = list(accumulate(len(part) + 1 for part in parts))
-    if len(parts) < 2 or widths[-1] - 1 <= LINE_LENGTH:
-        return [" ".join(parts)]
-    cut = min(range(1, len(parts)), key=lambda n: abs(2 * widths[n - 1] - widths[-1]))
-    return [" ".join(parts[:cut]), " ".join(parts[cut:])]
+def _cues_of(phrase: Phrase, layout: SubtitleLayout) -> Iterator[SubtitleCue]:
+    texts = [" ".join(_NOT_TEXT.sub("", word.word).split()) for word in phrase]
+    whole = "".join(texts)
+    is_wide = not whole.isascii() and 2 * len(WIDE_LETTER.findall(whole)) > len(whole)
+    width = layout.max_line_width or (WIDE_LINE_WIDTH if is_wide else LINE_WIDTH)
+    pieces = [
+        piece
+        for word, text in zip(phrase, texts, strict=True)
+        if text
+        for piece in fitted(
+            Piece(text, word.start, word.end, bool(word.joined)), width, layout.max_cue_seconds
+        )
+    ]
+    waiting = [pieces] if pieces else []
+    while waiting:
+        part = waiting.pop()
+        is_brief = len(part) == 1 or part[-1].end - part[0].start <= layout.max_cue_seconds
+        if is_brief and (lines := wrap(part, width, layout.max_line_count)):
+            yield SubtitleCue(part[0].start, part[-1].end, lines, phrase[0].channel)
+        else:
+            edge = max(1, len(part) // 8)  # so that a long phrase takes few rounds
+            cut = best_break(part, range(edge, len(part) - edge + 1), share=0.5, pauses=1.0)
+            waiting += part[cut:], part[:cut]

@@ -2,8 +2,8 @@
 
 import html
 
-from antiphon.transcripts.cues import SubtitleCue, make_cues
-from antiphon_client.types.subtitles import SubtitleFormat
+from antiphon.transcripts.cues import DEFAULT_LAYOUT, SubtitleCue, make_cues
+from antiphon_client.types.subtitles import SubtitleFormat, SubtitleLayout
 from antiphon_client.types.transcription import ResponseFormat, Transcription, VerboseTranscription
 
 MEDIA_TYPES: dict[ResponseFormat, str] = {
@@ -18,7 +18,9 @@ _WORD_JOINER = "\u2060"
 _KEYWORDS_SHOWN = 10
 
 
-def render(result: Transcription, form: ResponseFormat) -> str:
+def render(
+    result: Transcription, form: ResponseFormat, layout: SubtitleLayout = DEFAULT_LAYOUT
+) -> str:
     if form == "text":
         return result.text + "\n"
     if form == "json":
@@ -27,7 +29,7 @@ def render(result: Transcription, form: ResponseFormat) -> str:
         raise TypeError(f"the format {form} needs a verbose transcription")
     if form == "verbose_json":
         return result.model_dump_json(exclude_none=True)
-    return render_cues(make_cues(result), form)
+    return render_cues(make_cues(result, layout), form)
 
 
 def render_cues(cues: list[SubtitleCue], form: SubtitleFormat) -> str:

@@ -7,16 +7,24 @@ from typing import Annotated, Any, Literal, cast
 import typer
 
 from antiphon.cli.flags import service as flag
-from antiphon.cli.flags.decoding import DECODING_FLAGS, Keywords, KeywordsFile, Lm, SpeechModel
+from antiphon.cli.flags.decoding import (
+    DECODING_FLAGS,
+    SUBTITLE_FLAGS,
+    Keywords,
+    KeywordsFile,
+    Lm,
+    SpeechModel,
+)
 from antiphon.cli.flags.groups import option, takes
 from antiphon.errors import InvalidRequest
 from antiphon_client import LiveOptions, TranscribeOptions
-from antiphon_client.types.transcription import ResponseFormat
+from antiphon_client.types.subtitles import SubtitleLayout
+from antiphon_client.types.transcription import ResponseFormat, Task
 
 _FORMAT_HELP = "text, json, verbose_json, srt or vtt. By default what --output ends in, or text."
 
 
-@takes(DECODING_FLAGS)
+@takes(DECODING_FLAGS, SUBTITLE_FLAGS)
 def transcribe(
     files: Annotated[
         list[Path] | None, typer.Argument(help="Audio or video files, and folders of them.")
@@ -41,6 +49,12 @@ def transcribe(
     n_best: Annotated[
         int, option("N", "How many alternative transcripts to give in JSON.", min=1)
     ] = 1,
+    translate: Annotated[
+        bool, option("", "Give English, whatever is spoken.", "--translate")
+    ] = False,
+    temperature: Annotated[
+        float | None, option("X", "Above 0, Whisper samples its words.", min=0, max=1)
+    ] = None,
     **decoding: Any,
 ) -> None:
     """Transcribe files. A bad one is reported and passed over, and the exit status is then 1."""
@@ -51,11 +65,15 @@ def transcribe(
 
     if mic == bool(files):
         raise InvalidRequest("give files to transcribe, or --mic")
+    layout = {name: decoding.pop(name) for name in SubtitleLayout.model_fields}
     if mic and (output or form or n_best > 1 or channels != "mix" or audio_track is not None):
         raise InvalidRequest(
             "--output, --format, --n-best, --channels and --audio-track are for files, not --mic"
         )
-    service, names = connect_for_speech(url, model, lm, decoding["language"], api_key)
+    if mic and (translate or temperature is not None or any(layout.values())):
+        raise InvalidRequest("--translate, --temperature and subtitles are for files, not --mic")
+    task: Task = "translate" if translate else "transcribe"
+    service, names = connect_for_speech(url, model, lm, decoding["language"], api_key, task)
     shared = {**names, **decoding, "keywords": keyword or []}
     if keywords_file:  # as weights, which travel as one field however many they are
         shared["keyword_weights"] = read_keyword_file(keywords_file, most_keywords(url))
@@ -64,9 +82,12 @@ def transcribe(
             show_captions(client, audio, cast(LiveOptions, shared | {"sample_rate": rate}))
         return
     chosen, tasks = plan_outputs(files, output, form, [keywords_file, lm])
-    options = cast(
-        TranscribeOptions,
-        shared | {"channels": channels, "n_best": n_best, "audio_track": audio_track},
+    options = cast(TranscribeOptions, shared | layout) | TranscribeOptions(
+        channels=channels,
+        n_best=n_best,
+        audio_track=audio_track,
+        task=task,
+        temperature=temperature,
     )
     with service as client:
         failures = transcribe_all(client, tasks, chosen, options)

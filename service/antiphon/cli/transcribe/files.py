@@ -18,6 +18,7 @@ from antiphon.cli.progress import bars
 from antiphon.errors import InvalidRequest
 from antiphon.transcripts import cautions, render
 from antiphon_client import ApiError, Client, TranscribeOptions
+from antiphon_client.types.subtitles import SubtitleLayout
 from antiphon_client.types.transcription import ResponseFormat, TranscriptDone, Transcription
 
 _SUFFIXES: dict[ResponseFormat, str] = {
@@ -105,6 +106,7 @@ def transcribe_all(
     """Write results in order, and count the files that failed."""
     failures = 0
     stopping = Event()
+    layout = SubtitleLayout.model_validate({k: v for k, v in options.items() if v is not None})
     with bars() as progress, ThreadPoolExecutor(_AT_ONCE) as pool:
         overall = progress.add_task(f"{len(tasks)} files", total=len(tasks), visible=len(tasks) > 1)
         submitted = (
@@ -116,7 +118,7 @@ def transcribe_all(
             for task in tasks:
                 ahead.extend(islice(submitted, 2 * _AT_ONCE - len(ahead)))
                 try:
-                    _write(ahead.popleft().result(), task, form, labelled=len(tasks) > 1)
+                    _write(ahead.popleft().result(), task, form, layout, labelled=len(tasks) > 1)
                 except (ApiError, OSError) as error:
                     if isinstance(error, BrokenPipeError) or _concerns_every_file(error):
                         raise
@@ -204,10 +206,17 @@ def _concerns_every_file(error: Exception) -> bool:
     )
 
 
-def _write(result: Transcription, task: FileTask, form: ResponseFormat, *, labelled: bool) -> None:
+def _write(
+    result: Transcription,
+    task: FileTask,
+    form: ResponseFormat,
+    layout: SubtitleLayout,
+    *,
+    labelled: bool,
+) -> None:
     for caution in cautions(result):
         print(f"{task.source}: warning: {caution}", file=sys.stderr)
-    body = render(result, form)
+    body = render(result, form, layout)
     if form in ("json", "verbose_json"):
         named = {"file": str(task.source)} if labelled and not task.target else {}
         body = json.dumps(named | json.loads(body), ensure_ascii=False) + "\n"

@@ -7,6 +7,7 @@ from typing import Any
 from antiphon.gateway.http.error_responses import describe
 from antiphon.gateway.transcription.response_builder import wire_word, word_logprobs
 from antiphon.speech import messages as m
+from antiphon.speech.types import join_words
 from antiphon_client.types.realtime import Session
 
 Event = dict[str, Any]
@@ -70,7 +71,7 @@ class UtteranceEvents:
     def _result(self, completed: m.ItemCompleted, session: Session) -> dict[str, Any]:
         words = [word for segment in completed.segments for word in segment.words]
         return {
-            "transcript": " ".join(word.text for word in words),
+            "transcript": join_words(words),
             "model": self._model,
             "usage": {"type": "duration", "seconds": round(completed.duration, 3)},
             "logprobs": word_logprobs(words) if session.include else None,

@@ -27,7 +27,7 @@ async def transcribe(
     """Deltas as the work proceeds, then the whole result."""
     async with (
         gateway.catalog.serving(
-            "speech", upload.fields.model, gateway.speech_route(upload.fields)
+            "speech", upload.fields.model, gateway.speech_route(upload.fields, upload.task)
         ) as model,
         aclosing(_with_one_retry(upload, model, gateway)) as events,
     ):
@@ -98,4 +98,4 @@ def _identity(upload: AudioUpload) -> bytes:
     size = os.fstat(descriptor).st_size
     starts = (0, size // 2, max(0, size - _SAMPLED_BYTES))
     samples = (os.pread(descriptor, _SAMPLED_BYTES, start) for start in starts)
-    return b"".join([f"{size} {upload.fields.model_dump_json()}".encode(), *samples])
+    return b"".join([f"{size} {upload.task} {upload.fields.model_dump_json()}".encode(), *samples])

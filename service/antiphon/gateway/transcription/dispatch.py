@@ -41,9 +41,11 @@ async def recognise(
     """Deltas as the work proceeds, then the whole result."""
     fields = upload.fields
     info = model.serving_info()
-    transcript = TranscriptionBuilder(fields, upload.warnings, model.name)
+    transcript = TranscriptionBuilder(fields, upload.warnings, model.name, upload.task)
     async with AsyncExitStack() as stack:
-        options = decode_options(fields, info, gateway, stack.enter_context(ExitStack()))
+        options = decode_options(
+            fields, info, gateway, stack.enter_context(ExitStack()), upload.task
+        )
         readers = await _open_readers(upload, info, gateway, stack)
         channels = []
         for number, reader in readers.items():

@@ -15,7 +15,7 @@ from antiphon.gateway.http.bodies import limited, validated
 from antiphon.gateway.http.json_limits import check_lengths, parse_object, parsed_size
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import CurrentGateway
-from antiphon_client.types.transcription import TranscriptionRequest
+from antiphon_client.types.transcription import Task, TranscriptionRequest
 
 _LISTS = ("keywords", "languages", "timestamp_granularities", "include")
 _HARMLESS = ("file", "chunking_strategy", "user")  # audio is always cut at its pauses
@@ -30,6 +30,7 @@ class AudioUpload:
     file: IO[bytes]
     fields: TranscriptionRequest
     warnings: list[str]
+    task: Task = "transcribe"
 
 
 class _BoundedFormParser(MultiPartParser):

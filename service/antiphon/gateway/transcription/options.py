@@ -10,16 +10,27 @@ from antiphon.errors import InvalidRequest
 from antiphon.gateway.languages import expected_languages
 from antiphon.gateway.state import GatewayState
 from antiphon.link.messages import ModelInfo
-from antiphon.speech.types import NO_LM, DecodeOptions
+from antiphon.speech.types import NO_LM, DecodeOptions, Task
 from antiphon_client.types.transcription import DecodingFields
 from antiphon_kernels.text.lists import looks_like_list
 
 
 def decode_options(
-    fields: DecodingFields, model: ModelInfo, gateway: GatewayState, held: ExitStack
+    fields: DecodingFields,
+    model: ModelInfo,
+    gateway: GatewayState,
+    held: ExitStack,
+    task: Task = "transcribe",
 ) -> DecodeOptions:
     """Check the fields and look up the LM, whose present version `held` keeps until it closes."""
-    resolved = {"lm": None, "languages": expected_languages(fields, model)}
+    if task == "translate" and not model.translates:
+        raise InvalidRequest(
+            f"the model {model.name!r} cannot translate; a multilingual Whisper such as "
+            "openai/whisper-small can, but not a turbo or distilled one",
+            param="model",
+            code="unsupported_task",
+        )
+    resolved = {"lm": None, "task": task, "languages": expected_languages(fields, model)}
     options = msgspec.convert(dict(fields) | resolved, DecodeOptions)
     _check_limits(options, gateway.limits)
     if (name := fields.lm or model.default_lm or NO_LM) == NO_LM:

@@ -11,8 +11,14 @@ from antiphon_client.types import transcription as wire
 
 
 class TranscriptionBuilder:
-    def __init__(self, fields: wire.TranscriptionRequest, warnings: list[str], model: str) -> None:
-        self._fields, self._model = fields, model
+    def __init__(
+        self,
+        fields: wire.TranscriptionRequest,
+        warnings: list[str],
+        model: str,
+        task: wire.Task = "transcribe",
+    ) -> None:
+        self._fields, self._model, self._task = fields, model, task
         self.language: str | None = None  # that of the first channel to have one detected
         self._warnings = list(warnings)
         self._segments: list[tuple[Segment, int | None]] = []
@@ -30,7 +36,7 @@ class TranscriptionBuilder:
         known = len(self._segments)
         for segment, channel in segments:
             previous = self._segments[-1][1] if self._segments else None
-            gap = " " if channel == previous else "\n"
+            gap = " " * (not segment.words[0].joined) if channel == previous else "\n"
             label = "" if channel == previous else f"[channel {channel}] "
             self._text.append((gap if self._text else "") + label + segment.text)
             self._segments.append((segment, channel))
@@ -70,7 +76,8 @@ class TranscriptionBuilder:
             segments, words = self._timed(0, duration)
             result = wire.VerboseTranscription(
                 **dict(result),
-                language=language,
+                task=self._task,
+                language=language if self._task == "transcribe" else "english",
                 duration=duration,
                 segments=segments,
                 words=words,
@@ -116,6 +123,7 @@ def wire_word(
         end=_time(word.end + offset, duration),
         confidence=round(word.confidence, 4),
         channel=channel,
+        joined=word.joined or None,
     )
 
 

@@ -16,6 +16,7 @@ from antiphon_client.types.subtitles import SubtitlesRequest
 router = APIRouter(tags=["speech"])
 
 _LONGEST_WORD = 1000
+_BYTES_PER_LINE = 200
 
 
 @router.post(
@@ -25,6 +26,8 @@ async def create_subtitles(request: Request, gateway: CurrentGateway) -> PlainTe
     """Write timed words as SRT or WebVTT, as the transcription route would. No model runs."""
     body = await read_json(request, SubtitlesRequest, gateway.limits)
     longest_word = max(_LONGEST_WORD, gateway.limits.keyword_length)
+    characters = sum(len(word.word) for phrase in body.phrases for word in phrase)
+    current_account().memory.add(_BYTES_PER_LINE * characters // (body.max_line_width or 42))
     text = await current_account().run(lambda: _write(body, longest_word))
     current_account().memory.add(len(text))
     return PlainTextResponse(text, media_type=MEDIA_TYPES[body.response_format])
@@ -45,4 +48,4 @@ def _write(body: SubtitlesRequest, longest_word: int) -> str:
                 param = f"phrases[{number}][{place}].word"
                 raise InvalidRequest(f"{param}: at most {longest_word:,} characters", param=param)
             earliest = word.start
-    return render_cues(cut_phrases(body.phrases, duration), body.response_format)
+    return render_cues(cut_phrases(body.phrases, duration, body), body.response_format)

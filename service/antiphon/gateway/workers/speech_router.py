@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from antiphon.gateway.languages import known_languages
 from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.link.messages import ModelInfo
+from antiphon.speech.types import Task
 from antiphon.stored_lms import vocabulary_fit
 from antiphon.stored_lms.registry import LmRegistry, LmVersion
 from antiphon.stored_lms.vocabulary_fit import FitQuery, Unit, best_fits
@@ -27,22 +28,29 @@ class SpeechRouter:
         self._fits: LRUCache[object, asyncio.Task[Unit | None]] = LRUCache(_REMEMBERED_FITS)
 
     async def able(
-        self, models: list[ServedModel], lm: LmVersion | None, languages: Sequence[str] = ()
+        self,
+        models: list[ServedModel],
+        lm: LmVersion | None,
+        languages: Sequence[str] = (),
+        task: Task = "transcribe",
     ) -> AsyncGenerator[ServedModel, None]:
         """Those that can, in order. If none can, the nearest, whose refusal then says why."""
         if len(models) > 1 and lm:
             with self._lms.holding(lm):
                 models = await self.fitting(models, lm) or models[:1]
-        found = False
+        found, nearest = False, models[0]
         for model in models:
-            if len(models) > 1 and languages:
+            if len(models) > 1 and (languages or task == "translate"):
                 info = await model.description()
-                if not (info and known_languages(languages, info)):
+                if info is None or (task == "translate" and not info.translates):
+                    continue
+                if languages and not known_languages(languages, info):
+                    nearest = model if task == "translate" else nearest
                     continue
             found = True
             yield model
         if not found:
-            yield models[0]
+            yield nearest
 
     async def fitting(self, models: list[ServedModel], lm: LmVersion) -> list[ServedModel]:
         """All of them for a word LM, and for a token LM those whose vocabulary it is over."""

@@ -34,6 +34,10 @@ def vocabulary(config: Any, tokenizer: Any) -> Vocabulary:
     return Vocabulary(tokens, blank)
 
 
+def describe(source: str, config: Any, common: ModelDescription) -> ModelDescription:
+    return common
+
+
 def load(spec: SpeechSpec, description: ModelDescription, device: str) -> Recognizer:
     from antiphon.speech.ctc.recognizer import CtcRecognizer
     from antiphon.speech.networks import load_network

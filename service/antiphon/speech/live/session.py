@@ -9,6 +9,7 @@ from antiphon.speech import messages
 from antiphon.speech.arrays import NO_SAMPLES, Samples, read_samples
 from antiphon.speech.batcher import Batcher
 from antiphon.speech.decode_config import DecodeConfigBuilder
+from antiphon.speech.language_tracker import LanguageTracker
 from antiphon.speech.live.endpointing import Endpointer, Step, TurnMark, UtteranceStart
 from antiphon.speech.live.event_queue import LiveEventQueue
 from antiphon.speech.live.utterance import LiveUtterance
@@ -40,6 +41,7 @@ class LiveSession:
         self._voice = vad.stream(self._rate)
         self._endpointer = Endpointer(self._rate, TurnDetection())
         self._events = LiveEventQueue()
+        self._languages = LanguageTracker()
         self._open: LiveUtterance | None = None
         self._item_count = 0
         self._unfinished: deque[LiveUtterance] = deque()
@@ -147,7 +149,13 @@ class LiveSession:
 
     def _begin_item(self, opening: UtteranceStart) -> None:
         item = LiveUtterance(
-            self._item_count, opening, self._recognizer, self._batcher, self._config, self._events
+            self._item_count,
+            opening,
+            self._recognizer,
+            self._batcher,
+            self._config,
+            self._events,
+            self._languages,
         )
         item.partials = self._partials
         self._open = item

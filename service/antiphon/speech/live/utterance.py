@@ -9,13 +9,15 @@ from typing import Literal
 from antiphon.errors import AntiphonError
 from antiphon.speech.arrays import NO_SAMPLES, Samples
 from antiphon.speech.batcher import Batcher
+from antiphon.speech.language_tracker import LanguageTracker
 from antiphon.speech.live.captions import CaptionMerger
 from antiphon.speech.live.endpointing import UtteranceStart
 from antiphon.speech.live.event_queue import LiveEventQueue
 from antiphon.speech.messages import ItemCompleted, ItemFailed, LiveText
-from antiphon.speech.recognizer import DecodeConfig, Recognizer
+from antiphon.speech.recognizer import DecodeConfig, Previewer, Recognizer
 from antiphon.speech.segments import SentenceCaser
 from antiphon.speech.stream import RecognitionStream
+from antiphon.speech.text.writer import TextWriter
 from antiphon.speech.threads import decoding_threads, vad_threads
 from antiphon.speech.types import Segment, Word
 
@@ -33,6 +35,7 @@ class LiveUtterance:
         batcher: Batcher,
         config: DecodeConfig,
         events: LiveEventQueue,
+        languages: LanguageTracker | None = None,
     ) -> None:
         self.number = number
         self.partials = False
@@ -42,15 +45,21 @@ class LiveUtterance:
         self._pieces: deque[Samples] = deque()
         self._changed = asyncio.Event()
         self._final = RecognitionStream(
-            recognizer, batcher, config, live_since=start.seconds, lead_in=start.lead_in
+            recognizer,
+            batcher,
+            config,
+            live_since=start.seconds,
+            lead_in=start.lead_in,
+            languages=languages,
         )
         self._previewer = recognizer.previewer(start.seconds)
         self._preview_due = asyncio.Event()
         self._caser = SentenceCaser.for_model(recognizer.description)
-        self._captions = CaptionMerger()
+        self._captions = CaptionMerger(TextWriter(self._final.language_of), self._final.is_written)
 
     def update(self, config: DecodeConfig, partials: bool) -> None:
         self._final.config, self.partials = config, partials
+        self._captions.is_written = self._final.is_written
 
     def append(self, samples: Samples) -> None:
         self._pieces.append(samples)
@@ -95,35 +104,37 @@ class LiveUtterance:
         previews = asyncio.create_task(self._preview_while_open())
         try:
             async for samples in audio:
-                self._previewer.feed(samples)
-                if self._previewer.is_due:
-                    self._preview_due.set()
+                if self._previewer:
+                    self._previewer.feed(samples)
+                    if self._previewer.is_due:
+                        self._preview_due.set()
                 settled = await self._final.feed(samples)
                 self._send("delta", self._captions.add_final(_words(settled)))
-                segments += settled
+                segments += self._final.formatted(settled)
             previews.cancel()
             if self._state == "dropped":
                 return []
             settled = await self._final.finish()
             self._send("delta", self._captions.conclude(_words(settled)))
-            return segments + settled
+            return [*segments, *self._final.formatted(settled)]
         finally:
             previews.cancel()
             self._final.close()
 
     async def _preview_while_open(self) -> None:
         try:
-            await self._preview()
+            if self._previewer:
+                await self._preview(self._previewer)
         except Exception:
             logger.exception("a preview failed; the utterance gets only its final text")
 
-    async def _preview(self) -> None:
+    async def _preview(self, previewer: Previewer) -> None:
         last_partial = ""
         last_word: Word | None = None
         while await self._preview_due.wait() and self._state == "open":
             await self._events.room()
             self._preview_due.clear()
-            samples, resumed = self._previewer.next_clip()
+            samples, resumed = previewer.next_clip()
             if resumed is not None:
                 self._captions.skip_to(resumed)
             seconds = len(samples) / self._recognizer.description.sample_rate
@@ -131,7 +142,7 @@ class LiveUtterance:
                 samples = NO_SAMPLES
             encoding = await self._batcher.submit(samples)
             stable, tentative = await decoding_threads.run(
-                seconds, self._previewer.decode, encoding, self._final.config, self.partials
+                seconds, previewer.decode, encoding, self._final.config, self.partials
             )
             words = self._caser.apply(stable, last_word)
             last_word = words[-1] if words else last_word

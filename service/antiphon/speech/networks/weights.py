@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 from safetensors import safe_open
 from torch import Tensor, nn
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
+from transformers.utils import SAFE_WEIGHTS_NAME, WEIGHTS_NAME
 from transformers.utils.hub import cached_file
 
 from antiphon.speech.networks.layers import Affine, Dense, joined
@@ -60,14 +60,17 @@ class _Streamed(nn.Module):
 
 
 class Checkpoint:
-    """The safetensors files of a hub id or a folder, which are fetched if need be."""
+    """The weight files of a hub id or a folder, which are fetched if need be."""
 
     def __init__(self, source: str) -> None:
         self.files = _weight_files(source)
         self._file_of: dict[str, Path] = {}
         for path in self.files:
-            with safe_open(path, "pt") as file:
-                self._file_of |= dict.fromkeys(file.keys(), path)
+            if path.suffix == ".bin":
+                self._file_of |= dict.fromkeys(_pickled(path), path)
+            else:
+                with safe_open(path, "pt") as file:
+                    self._file_of |= dict.fromkeys(file.keys(), path)
 
     @property
     def names(self) -> list[str]:
@@ -77,20 +80,32 @@ class Checkpoint:
         """A tensor in fp32. The file is mapped anew each time, so its pages do not add up."""
         if name not in self._file_of:
             raise ValueError(f"it has no weights for {name}")
-        with safe_open(self._file_of[name], "pt") as file:
+        if (path := self._file_of[name]).suffix == ".bin":
+            return _pickled(path)[name].to(torch.float32, copy=True)
+        with safe_open(path, "pt") as file:
             tensor: Tensor = file.get_tensor(name).to(torch.float32, copy=True)
         return tensor
+
+
+def _pickled(path: Path) -> dict[str, Tensor]:
+    """As transformers saved models until 2023."""
+    tensors: dict[str, Tensor] = torch.load(path, "cpu", mmap=True, weights_only=True)
+    return tensors
 
 
 def _weight_files(source: str) -> list[Path]:
     def fetch(name: str) -> Path:
         return Path(str(cached_file(source, name)))
 
-    try:
-        return [fetch(SAFE_WEIGHTS_NAME)]
-    except OSError as error:
+    errors = []
+    for whole in (SAFE_WEIGHTS_NAME, WEIGHTS_NAME):
         try:
-            index = json.loads(fetch(SAFE_WEIGHTS_INDEX_NAME).read_bytes())
+            return [fetch(whole)]
+        except OSError as error:
+            errors.append(error)
+        try:
+            index = json.loads(fetch(f"{whole}.index.json").read_bytes())
         except OSError:
-            raise error from None
-    return [fetch(name) for name in sorted(set(index["weight_map"].values()))]
+            continue
+        return [fetch(name) for name in sorted(set(index["weight_map"].values()))]
+    raise errors[0]

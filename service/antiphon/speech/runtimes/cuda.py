@@ -29,7 +29,7 @@ _LENGTH_STEPS = 4
 _MIN_SAMPLES = 32_000
 _MAX_ERROR = 0.1  # against fp32 on the CPU, relative to the spread of a frame's outputs
 # Not cuDNN's attention, which compiles for each new shape while a request waits.
-_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class ShapedNetwork(NamedTuple):
@@ -51,7 +51,7 @@ class ShapedNetwork(NamedTuple):
         }
 
     def log_probs(self, inputs: Tensors) -> torch.Tensor:
-        with sdpa_kernel(_ATTENTION):
+        with sdpa_kernel(ATTENTION_KERNELS):
             log_probs: torch.Tensor = self.network(inputs["samples"], inputs["sample_count"])[0]
         return log_probs[:, : self.frames].contiguous()
 
@@ -132,7 +132,7 @@ class GpuModel:
     def _unpadded(self, clip: Samples) -> Frames:
         samples = torch.tensor(clip[None], device=self.graphs.device)
         lengths = torch.tensor([len(clip)], device=self.graphs.device)
-        with sdpa_kernel(_ATTENTION):
+        with sdpa_kernel(ATTENTION_KERNELS):
             output, frames = self._network(samples, lengths)
         row: Frames = output[0, : int(frames)].cpu().numpy()
         return row

@@ -1,5 +1,6 @@
 """The transducer family's entry in the table of families: Parakeet TDT and RNN-T."""
 
+from dataclasses import replace
 from typing import Any
 
 from antiphon.speech.recognizer import ModelDescription, Recognizer
@@ -18,6 +19,10 @@ def vocabulary(config: Any, tokenizer: Any) -> Vocabulary:
     by_id = {index: token for token, index in tokenizer.get_vocab().items()}
     tokens = [by_id.get(index, f"<unused{index}>") for index in range(config.vocab_size)]
     return Vocabulary(tokens, config.blank_token_id)
+
+
+def describe(source: str, config: Any, common: ModelDescription) -> ModelDescription:
+    return replace(common, text_format="written")
 
 
 def load(spec: SpeechSpec, description: ModelDescription, device: str) -> Recognizer:

@@ -15,7 +15,8 @@ export async function download(transcript, audioName, format) {
 }
 
 function text({ phrases }) {
-  const lines = phrases.map((phrase) => `${phrase.map(({ word }) => word).join(" ")}\n`);
+  const spaced = ({ word, joined }) => (joined ? word : ` ${word}`);
+  const lines = phrases.map((phrase) => `${phrase.map(spaced).join("").trimStart()}\n`);
   return new Blob(lines, { type: "text/plain" });
 }
 

@@ -51,7 +51,10 @@ export class WordRows {
       for (const side of Object.keys(SIDES)) {
         const [words, before] = [row[side], this.#rows[number]?.[side] ?? []];
         if (words.length === before.length && words[0] === before[0]) continue;
-        const nodes = words.flatMap((word) => [this.#node(word), " "]);
+        const nodes = words.flatMap((word, at) => [
+          this.#node(word),
+          words[at + 1]?.joined ? "" : " ",
+        ]);
         node.querySelector(`.${side}`).replaceChildren(...nodes);
       }
     });

@@ -14,11 +14,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from antiphon.speech.runtimes.int8 import vectors
-from antiphon.speech.runtimes.int8.vectors import LANES, Floats, load, new_floats, splat, store
+from antiphon.speech.runtimes.int8.vectors import (
+    LANES,
+    Floats,
+    Halves,
+    load,
+    new_floats,
+    splat,
+    store,
+)
 from antiphon.speech.runtimes.threads import next_task
 from antiphon_kernels.jit import helper, kernel, math_kernel
 
-_ROWS = 6  # whose sums fill AVX2's registers
+ROWS = 6  # whose sums fill AVX2's registers
 
 
 def as_panels(keys: Tensor) -> Tensor:
@@ -43,7 +51,7 @@ def attend(
             clip, head = x[edges[task // heads] : edges[task // heads + 1]], task % heads
             padded = len(clip) + -len(clip) % LANES
             keys, values = new_floats(padded * size), new_floats(padded * size)
-            rows = new_floats(3 * _ROWS * (max(padded, size) + 2 * LANES))
+            rows = new_floats(3 * ROWS * (max(padded, size) + 2 * LANES))
             _pack(clip, head * size, size, heads * size, keys, values)
             _attend_one_head(clip, head, biases, positions[head], keys, values, rows)
             task = next_task(counter)
@@ -74,27 +82,27 @@ def _attend_one_head(
     values: Floats,
     rows: Floats,
 ) -> None:
-    steps, size, stride = len(clip), biases.shape[2], len(rows) // (3 * _ROWS)
+    steps, size, stride = len(clip), biases.shape[2], len(rows) // (3 * ROWS)
     padded, column, middle = len(keys) // size, head * size, len(positions) * LANES // 2
-    queries, scores, by_distance = rows, rows[_ROWS * stride :], rows[2 * _ROWS * stride :]
+    queries, scores, by_distance = rows, rows[ROWS * stride :], rows[2 * ROWS * stride :]
     rows[:] = 0
-    for start in range(0, steps, _ROWS):
-        count = min(_ROWS, steps - start)
+    for start in range(0, steps, ROWS):
+        count = min(ROWS, steps - start)
         _add_bias(clip[start : start + count], column, biases[0, head], size**-0.5, queries, stride)
         for j in range(0, steps, LANES):
-            _multiply(queries, stride, keys[j * size :], size, scores[j:])
+            multiply(queries, stride, keys[j * size :], size, scores[j:])
         # The key for step j, from step i, is at middle - i + j.
         first, last = (middle - start - count + 1) // LANES, (middle - start + steps - 1) // LANES
         _add_bias(clip[start : start + count], column, biases[1, head], 1.0, queries, stride)
         for panel in range(first, last + 1):
-            _multiply(
+            multiply(
                 queries, stride, positions[panel], size, by_distance[(panel - first) * LANES :]
             )
         for row in range(count):
             shifted = by_distance[row * stride + middle - start - row - first * LANES :]
             _softmax_of_sum(scores[row * stride :], shifted, steps, padded)
         for i in range(0, size, LANES):
-            _multiply(scores, stride, values[i * padded :], steps, queries[i:])
+            multiply(scores, stride, values[i * padded :], steps, queries[i:])
         for row in range(count):
             for i in range(0, size, LANES):
                 store(clip[start + row], column + i, load(queries, row * stride + i))
@@ -108,8 +116,8 @@ def _add_bias(x: Floats, column: int, bias: Floats, scale: float, out: Floats, s
 
 
 @helper
-def _multiply(x: Floats, stride: int, panel: Floats, depth: int, out: Floats) -> None:
-    """`_ROWS` rows by one panel. The rows of `x` and of `out` are `stride` apart."""
+def multiply(x: Floats, stride: int, panel: Floats | Halves, depth: int, out: Floats) -> None:
+    """`ROWS` rows by one panel. The rows of `x` and of `out` are `stride` apart."""
     a = b = c = d = e = f = splat(0.0)
     for i in range(depth):
         across = load(panel, i * LANES)
@@ -131,6 +139,14 @@ def _multiply(x: Floats, stride: int, panel: Floats, depth: int, out: Floats) ->
 def _softmax_of_sum(scores: Floats, others: Floats, count: int, padded: int) -> None:
     for i in range(0, count, LANES):
         store(scores, i, load(scores, i) + load(others, i))
+    scale = np.float32(1 / exponentiate(scores, count, padded))
+    for i in range(0, count, LANES):
+        store(scores, i, load(scores, i) * scale)
+
+
+@helper
+def exponentiate(scores: Floats, count: int, padded: int) -> float:
+    """A softmax, but for the division by the sum that it gives."""
     scores[count:padded] = -np.inf
     peaks, sums = splat(-np.inf), splat(0.0)
     for i in range(0, count, LANES):
@@ -140,6 +156,4 @@ def _softmax_of_sum(scores: Floats, others: Floats, count: int, padded: int) -> 
         weights = vectors.exp(load(scores, i) - peak)
         store(scores, i, weights)
         sums = sums + weights
-    scale = 1 / vectors.total(sums)
-    for i in range(0, count, LANES):
-        store(scores, i, load(scores, i) * scale)
+    return float(vectors.total(sums))

@@ -1,4 +1,4 @@
-"""Matrix multiplication in 8-bit integers, with a norm or a SiLU before it and a sum after."""
+"""Matrix multiplication in 8 bits, with a norm or an activation first, and a sum after."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from antiphon.speech.runtimes.int8.vectors import LANES, Floats, load, new_float
 from antiphon.speech.runtimes.threads import next_task
 from antiphon_kernels.jit import helper, kernel, math_kernel
 
-AS_IT_IS, LAYER_NORM, SILU = range(3)  # what is done to the input first
+AS_IT_IS, LAYER_NORM, SILU, GELU = range(4)  # what is done to the input first
 
 _multiply_tile = tile.tile_kernel(tile.FASTEST)
 # Rows, panels, the depth of one step, and the most bytes that a step prefetches.
@@ -129,6 +129,9 @@ def _quantize_inputs(
             values = x[row]
             if first == LAYER_NORM:
                 _layer_norm(values, norm, scratch)
+            elif first == GELU:
+                for i in range(0, depth, LANES):
+                    store(scratch, i, vectors.gelu(load(values, i)))
             else:
                 for i in range(0, depth, LANES):
                     value = load(values, i)

@@ -21,9 +21,11 @@ from antiphon_kernels.llvm import I32
 LANES = 16
 
 Floats = NDArray[np.float32]
+Halves = NDArray[np.uint16]  # the bits of float16, which numba lacks; `load` and `store` convert
 Vector: TypeAlias = Any
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_HALVES, _HALF_BITS = ir.VectorType(ir.HalfType(), LANES), ir.IntType(16)
 _INTEGERS = ir.VectorType(I32, LANES)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
 _ROUNDER = 1.5 * 2**23  # a sum with it has the nearest integer in its lowest bits
@@ -121,6 +123,10 @@ def splat(builder: Any, value: Any) -> Any:
 @_instruction(_VECTOR)
 def load(builder: Any, array: Any, index: Any) -> Any:
     """From a contiguous array, where `index` counts elements from its start."""
+    if array.type.pointee == _HALF_BITS:
+        return builder.fpext(
+            builder.load(_address(builder, array, index, _HALVES), align=2), _FLOATS
+        )
     return builder.load(_address(builder, array, index, _FLOATS), align=4)
 
 
@@ -131,7 +137,9 @@ def broadcast(builder: Any, array: Any, index: Any) -> Any:
 
 @_instruction(types.void)
 def store(builder: Any, array: Any, index: Any, vector: Any) -> None:
-    builder.store(vector, _address(builder, array, index, _FLOATS), align=4)
+    if array.type.pointee == _HALF_BITS:
+        vector = builder.fptrunc(vector, _HALVES)
+    builder.store(vector, _address(builder, array, index, vector.type), align=2)
 
 
 @_instruction(_VECTOR)
@@ -212,6 +220,12 @@ def exp(builder: Any, vector: Any) -> Any:
 @helper
 def sigmoid(vector: Vector) -> Vector:
     return 1.0 / (1.0 + exp(0.0 - vector))
+
+
+@helper
+def gelu(vector: Vector) -> Vector:
+    """By the usual tanh formula, which is within 0.0005."""
+    return vector * sigmoid(vector * (1.5957691 + 0.0713548 * (vector * vector)))
 
 
 @math_kernel()

@@ -1,0 +1,1 @@
+"""Spoken words as a person would write them, with their times kept."""

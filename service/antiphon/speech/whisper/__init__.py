@@ -1,0 +1,1 @@
+"""Whisper: an encoder, and a decoder that writes one token after another."""
