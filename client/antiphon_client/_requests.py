@@ -100,9 +100,8 @@ class Request:
             return
         with opened(self.file) as file:
             if "data" in arguments:
-                yield arguments | {
-                    "files": {"file": ("audio", file if file.seekable() else _Pipe(file))}
-                }
+                part = _upload_name(file), file if file.seekable() else _Pipe(file)
+                yield arguments | {"files": {"file": part}}
             else:
                 yield arguments | {"content": _later(file) if asynchronous else _pieces(file)}
 
@@ -156,6 +155,12 @@ def opened(source: FileLike) -> Iterator[IO[bytes]]:
         if source.seekable():
             source.seek(0)
         yield source
+
+
+def _upload_name(file: IO[bytes]) -> str:
+    """Only the extension is sent, which names the format of telephone audio."""
+    suffix = Path(str(getattr(file, "name", ""))).suffix
+    return "audio" + suffix * (suffix.isascii() and suffix[1:].isalnum())
 
 
 def _pieces(file: IO[bytes]) -> Iterator[bytes]:

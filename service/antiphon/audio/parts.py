@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon.audio import frames
+from antiphon.audio.headerless import raw_format
 from antiphon.audio.headers import ChunkFormat, DataChunk, find_data_chunk
 from antiphon.audio.source import BROKEN_OFF, FileView, Part
 from antiphon.errors import InvalidRequest
@@ -58,6 +59,7 @@ _CHUNK_NAMES = (
 )
 
 _FILE_START = _any_of(*_HEADERS, _XING_FRAME, _MP4)
+_HEADED = _any_of(*_HEADERS, _XING_FRAME, _MP4, _ID3V2, b"NIST_1A")
 _MPEG_FRAME = _any_of(rb"\xff[\xe0-\xff]")  # MP3 or ADTS; too short to be believed alone
 _AFTER_SAMPLES = _any_of(*_HEADERS, *_TAGS, *_CHUNK_NAMES)
 _OGG_DATA_PAGE = _any_of(rb"OggS\0[\0\x01\x04\x05]")
@@ -65,7 +67,11 @@ _CHUNK_NAME = _any_of(rb"[ -~]{4}")
 _NOT_ZERO = _any_of(rb"[^\0]")
 
 
-def find_parts(view: FileView) -> list[Part]:
+def find_parts(view: FileView, name: str = "") -> list[Part]:
+    """The file's `name` counts only if it has no header."""
+    raw = raw_format(name)
+    if raw and view.size and not _HEADED.match(view.read_at(0, _LONGEST_MARK)):
+        return [Part(0, view.size, raw=raw)]
     finder, parts, start = _PartFinder(view), list[Part](), 0
     while start < view.size:
         if len(parts) == MOST_PARTS:

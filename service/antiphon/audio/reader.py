@@ -46,15 +46,22 @@ class AudioReader:
         track: TrackChoice = _DEFAULT_TRACK,
         *,
         start: int | None = None,
+        name: str | None = None,
     ) -> None:
-        """With `start`, it reads from that second on, and does not measure the file."""
+        """With `start`, it reads from that second on, and does not measure the file.
+
+        `name` stands in for the file's own, whose extension tells the format if no header does.
+        """
+        name = str(file.name) if name is None else name
         self._rate, self._channel, self._longest, self._start = rate, channel, longest, start or 0
         self._view = FileView(file.fileno())
         try:
             if start is None:
-                self._recording = Recording(self._view, find_parts(self._view), track, longest)
+                self._recording = Recording(
+                    self._view, find_parts(self._view, name), track, longest
+                )
             else:
-                self._recording = Recording(self._view, _known_parts(file), track, None)
+                self._recording = Recording(self._view, _known_parts(file, name), track, None)
             self.channels = self._recording.channels
             if channel is not None and not 0 <= channel < self.channels:
                 message = f"there is no channel {channel}: the file has {self.channels}, from 0"
@@ -158,13 +165,13 @@ def read_audio(
     return np.concatenate(pieces)[first:last]
 
 
-def _identity(file: IO[bytes]) -> tuple[object, ...]:
+def _identity(file: IO[bytes], name: str) -> tuple[object, ...]:
     status = os.fstat(file.fileno())
-    return file.name, status.st_ino, status.st_size, status.st_mtime_ns
+    return name, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 @cached(LRUCache(MOST_PARTS, getsizeof=len), _identity, threading.Lock())
-def _known_parts(file: IO[bytes]) -> Sequence[Part]:
+def _known_parts(file: IO[bytes], name: str) -> Sequence[Part]:
     """Finding them can take a pass over the file, which its spans then share."""
     with FileView(file.fileno()) as view:
-        return find_parts(view)
+        return find_parts(view, name)

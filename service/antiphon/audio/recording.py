@@ -8,6 +8,7 @@ import soundfile
 
 from antiphon.audio.blocks import skip_seconds
 from antiphon.audio.ffmpeg import FfmpegSource
+from antiphon.audio.headerless import RawFormat
 from antiphon.audio.sndfile import SIGNATURES, SndfileSource
 from antiphon.audio.source import AudioBlock, AudioSource, FileView, Part
 from antiphon.audio.tracks import TrackChoice
@@ -62,7 +63,10 @@ class Recording:
 
     @contextmanager
     def _opened(self, part: Part) -> Iterator[AudioSource]:
-        with self._view.of_part(part) as view, closing(_open_source(view, self._choice)) as source:
+        with (
+            self._view.of_part(part) as view,
+            closing(_open_source(view, self._choice, part.raw)) as source,
+        ):
             yield source
 
     def _warn(self, warning: str) -> None:
@@ -70,7 +74,9 @@ class Recording:
             self.warnings.append(warning)
 
 
-def _open_source(view: FileView, choice: TrackChoice) -> AudioSource:
+def _open_source(view: FileView, choice: TrackChoice, raw: RawFormat | None) -> AudioSource:
+    if raw:
+        return SndfileSource(view, choice, raw)
     signature = view.read_at(0, 4)
     readable_by_sndfile = False
     if signature in SIGNATURES:
@@ -89,6 +95,7 @@ def _open_source(view: FileView, choice: TrackChoice) -> AudioSource:
             raise
         raise InvalidRequest(
             "the file is not audio or video in a known format, or its header is damaged; "
-            "WAV, FLAC, MP3, M4A, Ogg, Opus, WebM and MP4 are among those that are read",
+            "WAV, FLAC, MP3, M4A, Ogg, Opus, WebM and MP4 are among those that are read. "
+            "Telephone audio with no header needs its extension: .ulaw, .alaw, .gsm, .sln or .vox",
             param="file",
         ) from error

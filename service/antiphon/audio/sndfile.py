@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import soundfile
 
 from antiphon.audio.blocks import skip_seconds
+from antiphon.audio.headerless import RawFormat
 from antiphon.audio.source import BROKEN_OFF, AudioBlock, FileView
 from antiphon.audio.tracks import Track, TrackChoice, choose_track
 
@@ -18,10 +19,14 @@ _LARGEST_32_BIT_FILE = 1 << 32
 class SndfileSource:
     """Raises `soundfile.SoundFileError` for a file that it cannot open."""
 
-    def __init__(self, view: FileView, choice: TrackChoice) -> None:
+    def __init__(self, view: FileView, choice: TrackChoice, raw: RawFormat | None = None) -> None:
         choose_track([Track()], choice)
         view.seek(0)
-        self._file = soundfile.SoundFile(view)
+        if raw is None:
+            self._file = soundfile.SoundFile(view)
+        else:
+            endian = "LITTLE" if raw.subtype == "PCM_16" else "FILE"
+            self._file = soundfile.SoundFile(view, "r", raw.rate, 1, raw.subtype, endian, "RAW")
         self.channels: int = self._file.channels
         self.warnings: list[str] = []
         self._outgrew_header = view.size > _LARGEST_32_BIT_FILE and self._file.format != "RF64"

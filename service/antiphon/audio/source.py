@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from antiphon.audio.headerless import RawFormat
+
 Samples = NDArray[np.float32]
 
 BROKEN_OFF = "the file breaks off before its end; the transcript covers what it held"
@@ -38,12 +40,13 @@ class Part(NamedTuple):
     end: int
     patch: tuple[int, bytes] = (0, b"")  # mends a size in its header; the offset is from `start`
     warning: str | None = None
+    raw: RawFormat | None = None  # if it has no header
 
 
 class FileView(io.RawIOBase):
     """An open file, or a part of one, with a position and a lifetime of its own.
 
-    It has no name, so that a format is only ever judged by its content.
+    It has no name, so that no library judges a format by anything but its content.
     """
 
     def __init__(self, descriptor: int, part: Part | None = None) -> None:

@@ -222,3 +222,11 @@ def test_a_speech_model_cannot_chat(gateway, worker):
     body = {"model": "pitches", "messages": [{"role": "user", "content": "Hi"}]}
     response = gateway.http.post("/v1/chat/completions", json=body)
     assert "is a speech model" in response.json()["error"]["message"]
+
+
+def test_the_client_sends_the_extension_that_telephone_audio_needs(gateway, worker, tmp_path):
+    (path := tmp_path / 'a "call".sln16').write_bytes(
+        (tone(2, pitch=300) * 3e4).astype("<i2").tobytes()
+    )
+    with Client(gateway.url) as client:
+        assert client.transcribe(path).text == "300"

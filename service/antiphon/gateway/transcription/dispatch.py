@@ -74,7 +74,13 @@ async def _open_readers(
     async def open_reader(channel: int | None) -> AudioReader:
         assert info.sample_rate
         reader = await gateway.audio_threads.run(
-            1, AudioReader, upload.file, info.sample_rate, channel, limits.audio_seconds, track
+            1,
+            partial(AudioReader, name=upload.name),
+            upload.file,
+            info.sample_rate,
+            channel,
+            limits.audio_seconds,
+            track,
         )
         stack.callback(loop.run_in_executor, None, reader.close)
         return reader

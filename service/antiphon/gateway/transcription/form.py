@@ -31,6 +31,7 @@ class AudioUpload:
     fields: TranscriptionRequest
     warnings: list[str]
     task: Task = "transcribe"
+    name: str = ""  # the file's, as the caller gave it
 
 
 class _BoundedFormParser(MultiPartParser):
@@ -89,7 +90,7 @@ async def read_upload(request: Request, gateway: CurrentGateway) -> AsyncIterato
         with spooling():
             file.file.fileno()  # moves a small upload from memory to disk as well
             file.file.flush()
-        yield AudioUpload(file.file, fields, warnings)
+        yield AudioUpload(file.file, fields, warnings, name=file.filename or "")
     finally:
         with suppress(OSError):  # closing tries once more to write what a full disk refused
             await form.close()
