@@ -59,7 +59,7 @@ def connect_for_speech(
     """
     is_file = lm is not None and Path(lm).is_file()
     if url and is_file:
-        raise InvalidRequest(f"{lm} is a file here; store it at {url} with PUT /v1/lms/NAME")
+        raise InvalidRequest(f"{lm} is a file here; store it at {url} with `antiphon lm upload`")
     if url:
         return Client(url, api_key=api_key), TranscribeOptions(model=model or "default", lm=lm)
     settings = load_settings()

@@ -59,3 +59,16 @@ def test_bench_prints_percentiles_for_each_kind_of_load(service):
         assert f"{kind}: 2 requests" in done.stdout
     assert done.stdout.count("no errors") == done.stdout.count("p99") == 3
     assert "end to final text" in done.stdout
+
+
+def test_an_lm_is_uploaded_listed_and_deleted(service, tmp_path):
+    (tmp_path / "notes.txt").write_text(JARGON.text)
+    at = ("--url", service.url)
+    stored = run("lm", "upload", "by-command", tmp_path / "notes.txt", "--order", 2, *at)
+    assert stored.stdout.startswith("Stored by-command: a word 2-gram")
+    [line] = [line for line in run("lm", "list", *at).stdout.splitlines() if "by-command" in line]
+    assert line.split()[:4] == ["by-command", "upload", "a", "word"]
+    assert run("lm", "delete", "by-command", *at).stdout == "Deleted by-command\n"
+    assert "by-command" not in run("lm", "list", "--json", *at).stdout
+    again = run("lm", "delete", "by-command", *at)
+    assert (again.returncode, again.stderr[:6]) == (1, "error:")

@@ -11,6 +11,7 @@ import typer
 
 from antiphon.cli.flags.groups import option
 from antiphon.cli.flags.service import AsJson
+from antiphon.cli.lm import remote
 from antiphon.cli.lm.tune import tune
 from antiphon.cli.plain_words import PlainTyper
 from antiphon.errors import InvalidRequest
@@ -18,7 +19,9 @@ from antiphon.errors import InvalidRequest
 if TYPE_CHECKING:
     from antiphon_kernels import NGramLM
 
-app = PlainTyper(help="Build, compile, score and tune n-gram LMs.", no_args_is_help=True)
+app = PlainTyper(
+    help="Build, score and tune n-gram LMs, and manage a service's.", no_args_is_help=True
+)
 
 _Lm = Annotated[str, typer.Argument(metavar="LM", help="An LM's file or name, such as en-us.")]
 _Texts = Annotated[list[Path], typer.Argument(help="Text files: plain, gz, bz2 or xz.")]
@@ -134,6 +137,9 @@ def score(
 
 
 app.command()(tune)
+app.command("list")(remote.list_lms)
+app.command()(remote.upload)
+app.command()(remote.delete)
 
 
 def _counts(prune: str | None) -> list[int]:
