@@ -18,6 +18,7 @@ from antiphon_client._live import AsyncLive
 from antiphon_client._options import (
     ChatOptions,
     FileLike,
+    Keywords,
     LiveOptions,
     LmOptions,
     Messages,
@@ -37,6 +38,7 @@ from antiphon_client._responses import (
     transcript_event,
 )
 from antiphon_client.types.answer import ChatCompletion, ChatCompletionChunk
+from antiphon_client.types.keywords import KeywordList, KeywordListName, KeywordLists
 from antiphon_client.types.service import Lm, LmList, Model, ModelList, Status
 from antiphon_client.types.subtitles import SubtitleFormat
 from antiphon_client.types.transcription import (
@@ -158,6 +160,21 @@ class AsyncClient:
 
     async def delete_lm(self, name: str) -> Lm:
         return await self._call(Lm, self._endpoint.lm("DELETE", name))
+
+    async def keyword_lists(self) -> list[str]:
+        """The names of those that are stored."""
+        lists = await self._call(KeywordLists, Request("GET", "/v1/keywords"))
+        return [entry.name for entry in lists.data]
+
+    async def keyword_list(self, name: str) -> KeywordList:
+        return await self._call(KeywordList, self._endpoint.keyword_list("GET", name))
+
+    async def put_keyword_list(self, name: str, keywords: Keywords) -> KeywordList:
+        """Store keywords for requests to name in `keyword_list`, in place of any earlier ones."""
+        return await self._call(KeywordList, self._endpoint.keyword_list("PUT", name, keywords))
+
+    async def delete_keyword_list(self, name: str) -> None:
+        await self._call(KeywordListName, self._endpoint.keyword_list("DELETE", name))
 
     async def close(self) -> None:
         await self._http.aclose()

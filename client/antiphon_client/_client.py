@@ -19,6 +19,7 @@ from antiphon_client._live import Live
 from antiphon_client._options import (
     ChatOptions,
     FileLike,
+    Keywords,
     LiveOptions,
     LmOptions,
     Messages,
@@ -38,6 +39,7 @@ from antiphon_client._responses import (
     transcript_event,
 )
 from antiphon_client.types.answer import ChatCompletion, ChatCompletionChunk
+from antiphon_client.types.keywords import KeywordList, KeywordListName, KeywordLists
 from antiphon_client.types.service import Lm, LmList, Model, ModelList, Status
 from antiphon_client.types.subtitles import SubtitleFormat
 from antiphon_client.types.transcription import (
@@ -161,6 +163,21 @@ class Client:
 
     def delete_lm(self, name: str) -> Lm:
         return self._call(Lm, self._endpoint.lm("DELETE", name))
+
+    def keyword_lists(self) -> list[str]:
+        """The names of those that are stored."""
+        lists = self._call(KeywordLists, Request("GET", "/v1/keywords"))
+        return [entry.name for entry in lists.data]
+
+    def keyword_list(self, name: str) -> KeywordList:
+        return self._call(KeywordList, self._endpoint.keyword_list("GET", name))
+
+    def put_keyword_list(self, name: str, keywords: Keywords) -> KeywordList:
+        """Store keywords for requests to name in `keyword_list`, in place of any earlier ones."""
+        return self._call(KeywordList, self._endpoint.keyword_list("PUT", name, keywords))
+
+    def delete_keyword_list(self, name: str) -> None:
+        self._call(KeywordListName, self._endpoint.keyword_list("DELETE", name))
 
     def close(self) -> None:
         self._http.close()

@@ -10,6 +10,7 @@ from antiphon_client.types.subtitles import SubtitleOptions
 from antiphon_client.types.transcription import DecodingOptions, Task
 
 FileLike = str | os.PathLike[str] | bytes | IO[bytes]
+Keywords = Sequence[str] | Mapping[str, float]  # the second with their weights
 Messages = str | Sequence[Message | Mapping[str, Any]]
 
 

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import random
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,14 @@ import httpx
 from pydantic_core import to_jsonable_python
 
 from antiphon_client._errors import Busy, ClientError
-from antiphon_client._options import ChatOptions, FileLike, Messages, TranscribeOptions, given
+from antiphon_client._options import (
+    ChatOptions,
+    FileLike,
+    Keywords,
+    Messages,
+    TranscribeOptions,
+    given,
+)
 from antiphon_client._responses import Unreachable, uses_proxies
 
 _CONNECT_SECONDS = 10
@@ -66,6 +73,14 @@ class Endpoint:
     def lm(self, method: str, name: str, file: FileLike | None = None, **more: Any) -> "Request":
         path = f"/v1/lms/{quote(name, safe='')}"
         return Request(method, path, {"headers": self._admin_headers, **more}, file)
+
+    def keyword_list(self, method: str, name: str, keywords: Keywords | None = None) -> "Request":
+        fields: dict[str, Any] = {"headers": self._admin_headers}
+        if isinstance(keywords, Mapping):
+            fields["json"] = {"keyword_weights": dict(keywords)}
+        elif keywords is not None:
+            fields["json"] = given({"keywords": keywords})
+        return Request(method, f"/v1/keywords/{quote(name, safe='')}", fields)
 
     def wait_before_retry(
         self, error: ClientError, attempt: int, request: "Request | None" = None

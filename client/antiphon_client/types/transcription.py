@@ -26,6 +26,9 @@ class DecodingFields(BaseModel):
     prompt: str | None = Field(default=None, description="Text whose rare words to expect.")
     keywords: Many[str] = []
     keyword_weights: Annotated[dict[str, Weight], Field(fail_fast=True)] = {}
+    keyword_list: str | None = Field(
+        default=None, description="A stored list to add to the keywords, or none."
+    )
     lm: str | None = None
     lm_weight: LmWeight | None = Field(default=None, description="How far to trust the LM.")
     word_bonus: Weight | None = Field(default=None, description="Added to the score for each word.")
@@ -45,6 +48,7 @@ class DecodingOptions(TypedDict, total=False):
     prompt: str | None
     keywords: Sequence[str]
     keyword_weights: Mapping[str, float]
+    keyword_list: str | None
     lm: str | None
     lm_weight: float | None
     word_bonus: float | None

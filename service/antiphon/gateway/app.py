@@ -6,6 +6,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from antiphon import __version__
 from antiphon.errors import AntiphonError
+from antiphon.gateway import keyword_routes as keywords
 from antiphon.gateway import metrics
 from antiphon.gateway import playground_routes as pages
 from antiphon.gateway import status_routes as overview
@@ -34,7 +35,8 @@ def create_app(gateway: GatewayState) -> FastAPI:
         responses={"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}},
     )
     app.state.gateway = gateway
-    for module in (transcription, subtitles, realtime, chat, chat_socket, lms, overview, pages):
+    speech = (transcription, subtitles, realtime)
+    for module in (*speech, chat, chat_socket, lms, keywords, overview, pages):
         app.include_router(module.router)
         paths = (getattr(route, "path", "") for route in module.router.routes)
         metrics.declare_routes(path for path in paths if path.startswith("/v1/"))

@@ -11,13 +11,14 @@ from starlette.requests import HTTPConnection
 from antiphon.config import Settings
 from antiphon.gateway.http.request_tracking import DrainState
 from antiphon.gateway.languages import asked_languages
-from antiphon.gateway.resources.accounts import GatewayResources
+from antiphon.gateway.resources.accounts import GatewayResources, current_account, in_thread
 from antiphon.gateway.workers.catalog import ModelCatalog, Route
 from antiphon.gateway.workers.load import Quota
 from antiphon.gateway.workers.replica import Replica
 from antiphon.gateway.workers.speech_router import SpeechRouter
 from antiphon.speech.messages import LmInfo, PrepareLm
 from antiphon.speech.types import NO_LM
+from antiphon.stored_keywords import BYTES_PER_KEYWORD, KeywordStore, Weights
 from antiphon.stored_lms.registry import LmRegistry, LmVersion
 from antiphon.system.fair_share import FairSemaphore, FairThreads
 from antiphon.system.resources import usable_cores
@@ -31,6 +32,7 @@ class GatewayState:
         self.resources = GatewayResources(settings.limits)
         self.catalog = ModelCatalog(settings)
         self.lms = LmRegistry(settings)
+        self.keywords = KeywordStore(settings.data_dir)
         self.router = SpeechRouter(self.lms)
         self.drain = DrainState()
         self.audio_threads = FairThreads("audio", usable_cores() + 2)  # that decode files
@@ -60,6 +62,20 @@ class GatewayState:
         defaults = {model: spec.default_lm for model, spec in self.settings.speech.items()}
         defaults |= {m.name: m.info.default_lm or "" for m in self.catalog if m.info and m.replicas}
         return [model for model, default in defaults.items() if default == name]
+
+    def users_of_keyword_list(self, name: str) -> list[str]:
+        """Likewise."""
+        defaults = {model: spec.keyword_list for model, spec in self.settings.speech.items()}
+        defaults |= {
+            m.name: m.info.default_keyword_list for m in self.catalog if m.info and m.replicas
+        }
+        return [model for model, default in defaults.items() if default == name]
+
+    async def stored_keywords(self, name: str, param: str) -> Weights:
+        """The current account is charged for the copy that it will make."""
+        weights = await in_thread(lambda: self.keywords.get(name, param))
+        current_account().memory.add(BYTES_PER_KEYWORD * len(weights))
+        return weights
 
     async def prepare_lm(self, version: LmVersion, replica: Replica) -> LmInfo:
         """Have a worker fetch and compile an LM, which is also how it is checked."""

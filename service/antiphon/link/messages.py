@@ -43,6 +43,7 @@ class ModelInfo(Struct, frozen=True):
     blank: int = 0
     family: str = ""  # of a speech model, such as "CTC"
     translates: bool = False  # speech into English
+    default_keyword_list: str | None = None
 
 
 class JobFailure(Struct, frozen=True):

@@ -21,6 +21,7 @@ def model_info(name: str, spec: SpeechSpec, description: ModelDescription) -> Mo
         sample_rate=description.sample_rate,
         languages=spec.languages or description.languages,
         default_lm=spec.default_lm,
+        default_keyword_list=spec.keyword_list,
         tokens=description.vocab.tokens,
         blank=description.vocab.blank,
         family=description.family,

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,13 +47,15 @@ class _Entry(NamedTuple):
 
 def read_keyword_file(path: Path, most: int | None = None) -> dict[str, float]:
     """Each keyword with its weight, 1 by default. What was a guess is logged as a warning."""
-    text = read_text(path)
+    return parse_keywords(
+        read_text(path), str(path), most, partial(_log.warning, "%s: warning: %s", path)
+    )
+
+
+def parse_keywords(text: str, path: str, most: int | None, warn: Warn) -> dict[str, float]:
+    """`path` names the text in errors."""
     if name := markup_name(text):
         raise InvalidRequest(f"{path} is {name}; save its keywords as plain text or CSV")
-
-    def warn(message: str) -> None:
-        _log.warning("%s: warning: %s", path, message)
-
     weights: dict[str, float] = {}
     bare = AROUND_JSON.sub("", text)
     for entry in _json_entries(bare, path) if _JSON.match(bare) else _table_entries(text, warn):
@@ -67,7 +70,7 @@ def read_keyword_file(path: Path, most: int | None = None) -> dict[str, float]:
     return weights
 
 
-def _weight(entry: _Entry, path: Path) -> float:
+def _weight(entry: _Entry, path: str) -> float:
     if _NUMBER.fullmatch(entry.weight):
         weight = float(entry.weight.replace(",", ".").replace("−", "-"))
         if abs(weight) <= _HEAVIEST:
@@ -78,7 +81,7 @@ def _weight(entry: _Entry, path: Path) -> float:
     )
 
 
-def _json_entries(text: str, path: Path) -> Iterator[_Entry]:
+def _json_entries(text: str, path: str) -> Iterator[_Entry]:
     """From a list, an object of weights, or JSON Lines."""
     decoder, items, at = json.JSONDecoder(), list[Any](), 0
     visible = re.compile(r"\S")

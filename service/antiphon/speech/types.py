@@ -33,6 +33,7 @@ class SpeechSpec:
     load: Literal["at_start", "on_demand"] = "at_start"
     unload_after_seconds: float | None = None  # of being idle
     target_language: str | None = None  # whose adapter an MMS model loads; None: its own default
+    keyword_list: str | None = None  # a stored one, for requests that name none
 
     @property
     def default_lm(self) -> str:

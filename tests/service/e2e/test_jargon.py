@@ -1,15 +1,18 @@
 """The steps of docs/jargon.md, on a bundled clip."""
 
 import json
+import random
 
 import pytest
 from typer.testing import CliRunner
 
+from antiphon.audio import read_audio
 from antiphon.cli.main import app
 from antiphon.clips import JARGON, JARGON_KEYWORDS
 from antiphon.errors import InvalidRequest
 from antiphon.evaluation.weight_search import WeightSearchResult
 from antiphon_client import ApiError
+from antiphon_client.types.live import Completed
 
 CLIP = {"audio_filepath": str(JARGON.path), "text": JARGON.text, "keywords": JARGON_KEYWORDS}
 
@@ -71,3 +74,19 @@ def test_tuned_weights_become_the_uploaded_lms_defaults(service, client, monkeyp
 def test_eval_runs_the_model_itself_with_an_lm_built_on_en_us():
     run("lm build notes.txt --base en-us -o notes.alm")
     assert facts("--keyword-weight 0 --lm notes.alm")["wer"] < facts("--keyword-weight 0")["wer"]
+
+
+def test_a_stored_list_of_20000_terms_gives_the_transcript_of_the_same_terms_inline(client):
+    rng = random.Random(0)
+    terms = {"".join(rng.choices("bcdfgklmnprstvz", k=9)): 1.0 for _ in range(19_998)}
+    terms |= {"MetoproloL": 3.0, "echocardiogram": 3.0}
+    assert len(client.put_keyword_list("clinic", terms).keyword_weights) == 20_000
+    stored = client.transcribe(JARGON.path, keyword_list="clinic")
+    assert "MetoproloL" in stored.text
+    assert stored == client.transcribe(JARGON.path, keyword_weights=terms)
+    client.put_keyword_list("clinic", {"METOPROLOL": 3})
+    assert "METOPROLOL" in client.transcribe(JARGON.path, keyword_list="clinic").text
+    audio = (read_audio(JARGON.path, 24_000) * 32767).astype("<i2").tobytes()
+    with client.live([audio], keyword_list="clinic", turn_detection=None) as live:
+        [final] = [event for event in live if isinstance(event, Completed)]
+    assert "METOPROLOL" in final.transcript

@@ -27,7 +27,7 @@ AsJson = Annotated[bool, option("", "Print one JSON object.", "--json")]
 FILE_FLAGS = flag_group(
     "Service",
     config=(Path, option("FILE", "Settings; ./antiphon.toml by default.")),
-    data_dir=(Path, option("DIR", "Where uploaded LMs are kept.")),
+    data_dir=(Path, option("DIR", "Where uploaded LMs and keyword lists are kept.")),
     lms=(list[str], option("NAME=PATH", "An LM that requests can name. Repeatable.", "--lm")),
 )
 GATEWAY_FLAGS = flag_group(

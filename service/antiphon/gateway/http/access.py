@@ -24,6 +24,7 @@ KEY_PROTOCOL = "openai-insecure-api-key."
 
 _OPEN_PATHS = ("/health", "/ready", "/openapi.json")
 _READING = ("GET", "HEAD", "OPTIONS")
+_ADMINS_OWN = {"/v1/lms": "LMs", "/v1/keywords": "keyword lists"}
 _CALLERS_REMEMBERED = 50_000  # of about 300 bytes each
 
 
@@ -79,8 +80,9 @@ class AccessControl:
         caller = caller or caller_at(connection.client.host if connection.client else "")
         caller_id.set(caller.id)
         caller_label.set(caller.label)
-        if path.startswith("/v1/lms") and method not in _READING and not caller.is_admin:
-            self._refuse_lm_change()
+        for prefix, what in _ADMINS_OWN.items():
+            if path.startswith(prefix) and method not in _READING and not caller.is_admin:
+                self._refuse_change(what)
         connection.state.spend = partial(self._spend, caller)
         if method not in _READING:
             connection.state.spend()
@@ -89,11 +91,11 @@ class AccessControl:
         self._rate.spend(caller.id, time.monotonic())
         metrics.KEY_REQUESTS.labels(caller.label).inc()
 
-    def _refuse_lm_change(self) -> None:
+    def _refuse_change(self, what: str) -> None:
         if self._has_admin_key:
-            raise Forbidden("changing LMs needs the admin key", code="admin_key_required")
+            raise Forbidden(f"changing {what} needs the admin key", code="admin_key_required")
         if self._keys.is_required:
-            message = "changing LMs needs an admin key, and none is set (ANTIPHON_ADMIN_KEY)"
+            message = f"changing {what} needs an admin key, and none is set (ANTIPHON_ADMIN_KEY)"
             raise Forbidden(message, code="admin_key_required")
 
     def _check_origin(self, connection: HTTPConnection) -> None:

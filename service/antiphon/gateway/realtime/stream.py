@@ -248,7 +248,7 @@ class LiveStream:
     ) -> AsyncIterator[m.Input]:
         """The session changes only once the worker has agreed to all of it."""
         with ExitStack() as held:
-            configure = self._configure_message(session, self._model.serving_info(), held)
+            configure = await self._configure_message(session, self._model.serving_info(), held)
             self._worker_reply = asyncio.get_running_loop().create_future()
             yield configure
             reply = await self._worker_reply
@@ -284,11 +284,12 @@ class LiveStream:
         for outgoing in self._items.events(message, self._session):
             await self._socket.send(outgoing)
 
-    def _configure_message(
+    async def _configure_message(
         self, session: Session, info: ModelInfo, held: ExitStack
     ) -> m.ConfigureStream:
         fields = session.audio.input.transcription
-        options = decode_options(fields, info, self._gateway, held)
+        with self._account.another().charged():
+            options = await decode_options(fields, info, self._gateway, held)
         return m.ConfigureStream(options, turn_detection(session), fields.partials)
 
     async def _needs_another_model(self, session: Session) -> bool:
@@ -300,7 +301,7 @@ class LiveStream:
             return False
         if info := model.info if model.needs_loading else model.serving_info():
             with ExitStack() as held:
-                self._configure_message(session, info, held)
+                await self._configure_message(session, info, held)
         return True
 
     def _pieces(self, samples: Samples, rate: int) -> Iterator[m.Audio]:

@@ -43,7 +43,7 @@ async def recognise(
     info = model.serving_info()
     transcript = TranscriptionBuilder(fields, upload.warnings, model.name, upload.task)
     async with AsyncExitStack() as stack:
-        options = decode_options(
+        options = await decode_options(
             fields, info, gateway, stack.enter_context(ExitStack()), upload.task
         )
         readers = await _open_readers(upload, info, gateway, stack)

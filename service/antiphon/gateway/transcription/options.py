@@ -1,5 +1,6 @@
 """From a request's decoding fields to what a worker is told, for files and live streams alike."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -8,14 +9,16 @@ import msgspec
 from antiphon.config import Limits, LmWeights
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.languages import expected_languages
+from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
 from antiphon.link.messages import ModelInfo
 from antiphon.speech.types import NO_LM, DecodeOptions, Task
+from antiphon.stored_keywords import NO_LIST
 from antiphon_client.types.transcription import DecodingFields
 from antiphon_kernels.text.lists import looks_like_list
 
 
-def decode_options(
+async def decode_options(
     fields: DecodingFields,
     model: ModelInfo,
     gateway: GatewayState,
@@ -32,7 +35,12 @@ def decode_options(
         )
     resolved = {"lm": None, "task": task, "languages": expected_languages(fields, model)}
     options = msgspec.convert(dict(fields) | resolved, DecodeOptions)
-    _check_limits(options, gateway.limits)
+    check_limits(options, gateway.limits)
+    if (listed := fields.keyword_list or model.default_keyword_list or NO_LIST) != NO_LIST:
+        stored = await gateway.stored_keywords(listed, "keyword_list")
+        own = options.keyword_weights
+        merged = await current_account().run(lambda: {**stored, **own})
+        options = replace(options, keyword_weights=merged)
     if (name := fields.lm or model.default_lm or NO_LM) == NO_LM:
         return options
     lm = gateway.lms.get(name)
@@ -42,8 +50,12 @@ def decode_options(
 
 
 def keyword_warnings(fields: DecodingFields) -> list[str]:
+    return list_warnings((*fields.keywords, *fields.keyword_weights))
+
+
+def list_warnings(keywords: Iterable[str]) -> list[str]:
     """Of the first keyword that may have been meant as several."""
-    for keyword in filter(looks_like_list, (*fields.keywords, *fields.keyword_weights)):
+    for keyword in filter(looks_like_list, keywords):
         return [
             f"the keyword {keyword!r} looks like a list, but only matches as a whole; "
             "give each term as a keyword of its own"
@@ -51,7 +63,7 @@ def keyword_warnings(fields: DecodingFields) -> list[str]:
     return []
 
 
-def _check_limits(fields: DecodeOptions, limits: Limits) -> None:
+def check_limits(fields: DecodeOptions, limits: Limits) -> None:
     n_best = fields.n_best
     phrases = {*fields.keywords, *fields.keyword_weights}
     longest = max(map(len, phrases), default=0)

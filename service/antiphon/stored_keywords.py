@@ -1,0 +1,107 @@
+"""Keyword lists in the data folder, each as `keywords/NAME.json`.
+
+A list is replaced in one rename, and every use looks at its file. So a change reaches the next
+request, whichever process made it.
+"""
+
+import os
+import re
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+from cachetools import LRUCache
+
+from antiphon.errors import InvalidRequest, NotFound, Unavailable, suggestion
+from antiphon_kernels.errors import TextError
+from antiphon_kernels.files import atomic_write, decode_text
+
+FORMAT_VERSION = 1
+NO_LIST = "none"
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_CACHED_BYTES = 64 << 20
+BYTES_PER_KEYWORD = 150  # besides its characters
+
+Weights = Mapping[str, float]  # by keyword, as it is to be written
+
+
+class KeywordStore:
+    """Its methods block. The folder is made for the first list."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self._folder = data_dir / "keywords"
+        self._cache = LRUCache[object, Weights](_CACHED_BYTES, _size)
+        self._lock = threading.Lock()
+
+    def names(self) -> list[str]:
+        return sorted(p.stem for p in self._folder.glob("*.json") if _NAME.fullmatch(p.stem))
+
+    def get(self, name: str, param: str = "name") -> Weights:
+        try:
+            with self._path(name, param).open("rb") as file:
+                status = os.fstat(file.fileno())
+                key = name, status.st_ino, status.st_mtime_ns, status.st_size
+                with self._lock:
+                    weights = self._cache.get(key)
+                if weights is None:
+                    weights = _parse(decode_text(file.read(), name))
+        except FileNotFoundError:
+            raise self._missing(name, param) from None
+        except (OSError, ValueError, TextError) as error:
+            message = f"the keyword list {name!r} cannot be read: {error}; store it again"
+            raise InvalidRequest(message, param=param, code="invalid_keyword_list") from error
+        if _size(weights) <= _CACHED_BYTES:
+            with self._lock:
+                self._cache[key] = weights
+        return weights
+
+    def put(self, name: str, weights: Weights) -> None:
+        path, content = self._path(name), {"version": FORMAT_VERSION, "keywords": weights}
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with atomic_write(path) as file:
+                file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+        except OSError as error:
+            raise Unavailable(f"the keyword list could not be stored: {error.strerror}") from error
+        self._forget()
+
+    def delete(self, name: str) -> None:
+        try:
+            self._path(name).unlink()
+        except FileNotFoundError:
+            raise self._missing(name, "name") from None
+        except OSError as error:
+            raise Unavailable(f"the keyword list could not be deleted: {error.strerror}") from error
+        self._forget()
+
+    def _forget(self) -> None:
+        """A new file can get the inode of the one before last, and within one tick its time too."""
+        with self._lock:
+            self._cache.clear()
+
+    def _path(self, name: str, param: str = "name") -> Path:
+        if not _NAME.fullmatch(name) or name == NO_LIST:
+            raise InvalidRequest(
+                "a keyword list's name is 1 to 64 letters, digits, dots, dashes and underscores, "
+                f"starts with a letter or a digit, and is not `{NO_LIST}`",
+                param=param,
+            )
+        return self._folder / f"{name}.json"
+
+    def _missing(self, name: str, param: str) -> NotFound:
+        message = f"there is no keyword list {name!r}; store it with PUT /v1/keywords/{name}."
+        hint = suggestion(name, self.names())
+        return NotFound(message + hint, param=param, code="keyword_list_not_found")
+
+
+def _parse(text: str) -> Weights:
+    content = msgspec.json.decode(text, type=dict)
+    if content.get("version") != FORMAT_VERSION:
+        raise ValueError(f"its format is version {content.get('version')}, which is unknown")
+    return msgspec.convert(content.get("keywords"), dict[str, float])
+
+
+def _size(weights: Weights) -> int:
+    return BYTES_PER_KEYWORD * (len(weights) + 1) + sum(map(len, weights))
