@@ -82,6 +82,12 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def unfinished_writes(folder: Path) -> Iterator[tuple[str, Path]]:
+    """What `atomic_write` left there, each with the first 100 characters of the name it was for."""
+    for path in folder.glob(".*.????????????.partial"):
+        yield path.name[1:].rsplit(".", 2)[0], path
+
+
 def move_durably(source: Path, target: Path) -> None:
     """Rename a file so that, even after a power cut, `target` is either what it was or whole."""
     _sync(source)

@@ -31,6 +31,7 @@ class Model(BaseModel):
     languages: list[str] = []  # of a speech model, as ISO 639-1; empty if they are not known
     state: str | None = None  # this and the next: as in `ModelStatus`
     error: str | None = None
+    default_keyword_list: str | None = None
     translates: bool = False  # whether a speech model is known to
 
 

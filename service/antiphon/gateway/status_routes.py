@@ -138,6 +138,7 @@ def _models(catalog: ModelCatalog) -> list[Model]:
             languages=list(model.info.languages) if model.info else [],
             state=model.state,
             error=model.error,
+            default_keyword_list=model.info.default_keyword_list if model.info else None,
             translates=bool(model.info and model.info.translates),
         )
         for name, model in names

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from antiphon.cli.eval import evaluate
-from antiphon.cli.transcribe.files import _keep_original, plan_outputs
+from antiphon.cli.transcribe.files import plan_outputs
+from antiphon.cli.transcribe.results import write_result
 from antiphon.errors import InvalidRequest
 
 
@@ -37,7 +38,7 @@ def test_a_file_that_is_no_transcript_is_never_lost(calls):
     with pytest.raises(InvalidRequest, match=r"call\.json is not a transcript"):
         plan_outputs([folder], folder, "json")
     (folder / "call.txt").write_text("notes")
-    _keep_original(folder / "call.txt", "a transcript")
+    write_result(folder / "call.txt", "a transcript")
     assert (folder / "call.txt.bak").read_text() == "notes"
 
 

@@ -55,11 +55,18 @@ def transcribe(
     temperature: Annotated[
         float | None, option("X", "Above 0, Whisper samples its words.", min=0, max=1)
     ] = None,
+    resume: Annotated[
+        bool,
+        option(
+            "", "Skip files whose result is there, from the same audio and options.", "--resume"
+        ),
+    ] = False,
     **decoding: Any,
 ) -> None:
     """Transcribe files. A bad one is reported and passed over, and the exit status is then 1."""
     from antiphon.cli.private_service import connect_for_speech, most_keywords
-    from antiphon.cli.transcribe.files import plan_outputs, transcribe_all
+    from antiphon.cli.transcribe.batch import Batch
+    from antiphon.cli.transcribe.files import plan_outputs
     from antiphon.cli.transcribe.microphone import microphone, show_captions
     from antiphon.speech.keyword_file import read_keyword_file
 
@@ -72,6 +79,8 @@ def transcribe(
         )
     if mic and (translate or temperature is not None or any(layout.values())):
         raise InvalidRequest("--translate, --temperature and subtitles are for files, not --mic")
+    if resume and not output:
+        raise InvalidRequest("--resume needs the --output of the run that it takes up")
     task: Task = "translate" if translate else "transcribe"
     service, names = connect_for_speech(url, model, lm, decoding["language"], api_key, task)
     shared = {**names, **decoding, "keywords": keyword or []}
@@ -90,6 +99,8 @@ def transcribe(
         temperature=temperature,
     )
     with service as client:
-        failures = transcribe_all(client, tasks, chosen, options)
-    if failures:
-        sys.exit(f"{failures} of {len(tasks)} files failed" if len(tasks) > 1 else 1)
+        (batch := Batch(client, tasks, chosen, options, resume)).run()
+    if batch.skipped:
+        print(f"{batch.skipped} of {len(tasks)} files were done before", file=sys.stderr)
+    if batch.failed:
+        sys.exit(f"{batch.failed} of {len(tasks)} files failed" if len(tasks) > 1 else 1)

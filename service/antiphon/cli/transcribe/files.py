@@ -1,25 +1,15 @@
-"""Works through the files of `antiphon transcribe`: finds them, shows progress, writes results."""
+"""Finds the files of `antiphon transcribe`, and chooses where each result goes."""
 
-import json
-import shutil
 import sys
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import count, islice
 from pathlib import Path
-from threading import Event
-
-from rich.progress import Progress
 
 from antiphon.cli.outputs import is_standard_output, refuse_overwriting
-from antiphon.cli.progress import bars
+from antiphon.cli.transcribe.journal import JOURNAL_NAME
 from antiphon.errors import InvalidRequest
-from antiphon.transcripts import cautions, render
-from antiphon_client import ApiError, Client, TranscribeOptions
-from antiphon_client.types.subtitles import SubtitleLayout
-from antiphon_client.types.transcription import ResponseFormat, TranscriptDone, Transcription
+from antiphon_client.types.transcription import ResponseFormat, Transcription
 
 _SUFFIXES: dict[ResponseFormat, str] = {
     "text": ".txt", "verbose_json": ".json", "json": ".json", "srt": ".srt", "vtt": ".vtt",
@@ -31,7 +21,6 @@ _NOT_MEDIA = {
     ".bak",
 }  # fmt: skip
 _SKIPPED_SHOWN = 20
-_AT_ONCE = 4  # so that the worker has something to batch
 
 
 @dataclass(frozen=True)
@@ -100,37 +89,6 @@ def _place(
     return form, tasks
 
 
-def transcribe_all(
-    client: Client, tasks: Sequence[FileTask], form: ResponseFormat, options: TranscribeOptions
-) -> int:
-    """Write results in order, and count the files that failed."""
-    failures = 0
-    stopping = Event()
-    layout = SubtitleLayout.model_validate({k: v for k, v in options.items() if v is not None})
-    with bars() as progress, ThreadPoolExecutor(_AT_ONCE) as pool:
-        overall = progress.add_task(f"{len(tasks)} files", total=len(tasks), visible=len(tasks) > 1)
-        submitted = (
-            pool.submit(_transcribe, client, task.source, options, progress, stopping)
-            for task in tasks
-        )
-        ahead: deque[Future[Transcription]] = deque()
-        try:
-            for task in tasks:
-                ahead.extend(islice(submitted, 2 * _AT_ONCE - len(ahead)))
-                try:
-                    _write(ahead.popleft().result(), task, form, layout, labelled=len(tasks) > 1)
-                except (ApiError, OSError) as error:
-                    if isinstance(error, BrokenPipeError) or _concerns_every_file(error):
-                        raise
-                    print(f"{task.source}: {getattr(error, 'strerror', error)}", file=sys.stderr)
-                    failures += 1
-                progress.advance(overall)
-        finally:
-            stopping.set()
-            pool.shutdown(wait=False, cancel_futures=True)
-    return failures
-
-
 def _recordings(path: Path, skipped: list[Path]) -> Iterator[tuple[Path, Path]]:
     """Each file, with its name below an output folder."""
     if path.is_dir():
@@ -148,6 +106,8 @@ def _walk(folder: Path, above: tuple[Path, ...], skipped: list[Path]) -> Iterato
         yield folder
         return
     for entry in entries:
+        if entry.name == JOURNAL_NAME:
+            continue
         if entry.name.startswith("."):
             skipped.append(entry)
         elif entry.is_dir():
@@ -170,62 +130,3 @@ def _holds_other_data(path: Path) -> bool:
     except ValueError:
         return True
     return False
-
-
-def _keep_original(target: Path, body: str) -> None:
-    """Text and subtitles do not show who wrote them, so what they would replace is kept."""
-    if target.is_file() and target.read_bytes() not in (b"", body.encode()):
-        numbers = ("" if number == 1 else f".{number}" for number in count(1))
-        backups = (target.with_name(f"{target.name}{number}.bak") for number in numbers)
-        backup = next(each for each in backups if not each.exists())
-        shutil.copy2(target, backup)
-        print(f"{target}: replaced; what it held is in {backup.name}", file=sys.stderr)
-
-
-def _transcribe(
-    client: Client, source: Path, options: TranscribeOptions, progress: Progress, stopping: Event
-) -> Transcription:
-    bar = progress.add_task(source.name, total=None)
-    try:
-        for event in client.transcribe_stream(source, **options):
-            if isinstance(event, TranscriptDone):
-                result = event.result
-            elif stopping.is_set():
-                raise InterruptedError
-            else:
-                progress.update(bar, completed=event.seconds_done, total=event.duration)
-    finally:
-        progress.remove_task(bar)
-    return result
-
-
-def _concerns_every_file(error: Exception) -> bool:
-    return isinstance(error, ApiError) and (
-        error.status in (401, 403, 404)
-        or error.param not in (None, "file", "channels", "audio_track")
-    )
-
-
-def _write(
-    result: Transcription,
-    task: FileTask,
-    form: ResponseFormat,
-    layout: SubtitleLayout,
-    *,
-    labelled: bool,
-) -> None:
-    for caution in cautions(result):
-        print(f"{task.source}: warning: {caution}", file=sys.stderr)
-    body = render(result, form, layout)
-    if form in ("json", "verbose_json"):
-        named = {"file": str(task.source)} if labelled and not task.target else {}
-        body = json.dumps(named | json.loads(body), ensure_ascii=False) + "\n"
-    elif labelled and not task.target:
-        body = f"{task.source}: {body}"
-    if task.target:
-        task.target.parent.mkdir(parents=True, exist_ok=True)
-        if task.target.suffix.lower() != ".json":
-            _keep_original(task.target, body)
-        task.target.write_text(body, encoding="utf-8")
-    else:
-        print(body.encode(errors="replace").decode(), end="", flush=True)

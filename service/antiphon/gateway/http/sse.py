@@ -1,5 +1,6 @@
 """Server-sent events."""
 
+import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -45,6 +46,9 @@ class EventStream(Response):
                 try:
                     event = await anext(events, None)
                 except Exception as error:
-                    await write(ErrorBody(error=describe(error)[1]).model_dump_json())
+                    status, detail = describe(error)
+                    await write(
+                        json.dumps(ErrorBody(error=detail).model_dump() | {"status": status})
+                    )
                     break
             await write("[DONE]", more=False)

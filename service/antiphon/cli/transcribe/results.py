@@ -1,0 +1,55 @@
+"""Writes a transcript where it belongs: whole or not at all, and over nothing that is then lost."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+
+from antiphon.transcripts import render
+from antiphon_client.types.subtitles import SubtitleLayout
+from antiphon_client.types.transcription import ResponseFormat, Transcription
+from antiphon_kernels.files import atomic_write, unfinished_writes
+
+
+def result_text(
+    result: Transcription, form: ResponseFormat, layout: SubtitleLayout, label: Path | None
+) -> str:
+    """`label` names the recording, where the results of several share an output."""
+    body = render(result, form, layout)
+    if form in ("json", "verbose_json"):
+        named = {"file": str(label)} if label else {}
+        return json.dumps(named | json.loads(body), ensure_ascii=False) + "\n"
+    return f"{label}: {body}" if label else body
+
+
+def write_result(target: Path, body: str) -> None:
+    if target.exists() and not target.is_file():  # a pipe or a device
+        target.write_text(body, encoding="utf-8")
+        return
+    if target.suffix.lower() != ".json":
+        _keep_original(target, body)
+    with atomic_write(real := target.resolve()) as file:
+        file.write(body.encode())
+        if real.exists():
+            shutil.copymode(real, file.name)
+
+
+def remove_unfinished(targets: Iterable[Path]) -> None:
+    """What a killed command left of these results."""
+    names = {(target.parent, target.name[:100]) for target in targets}
+    for folder in {folder for folder, _ in names}:
+        for name, path in unfinished_writes(folder):
+            if (folder, name) in names:
+                path.unlink(missing_ok=True)
+
+
+def _keep_original(target: Path, body: str) -> None:
+    """Text and subtitles do not show who wrote them, so what they would replace is kept."""
+    if target.is_file() and target.read_bytes() not in (b"", body.encode()):
+        numbers = ("" if number == 1 else f".{number}" for number in count(1))
+        backups = (target.with_name(f"{target.name}{number}.bak") for number in numbers)
+        backup = next(each for each in backups if not each.exists())
+        shutil.copy2(target, backup)
+        print(f"{target}: replaced; what it held is in {backup.name}", file=sys.stderr)
