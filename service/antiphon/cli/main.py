@@ -10,7 +10,7 @@ from antiphon import __version__
 from antiphon.cli import demo, doctor, mapping, pull, serve
 from antiphon.cli.bench import command as bench
 from antiphon.cli.chat import command as chat
-from antiphon.cli.eval import evaluate
+from antiphon.cli.eval.command import evaluate
 from antiphon.cli.flags.groups import option
 from antiphon.cli.lm import commands as lm
 from antiphon.cli.plain_words import PlainTyper

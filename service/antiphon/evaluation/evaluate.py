@@ -15,9 +15,10 @@ import soundfile
 
 from antiphon.audio.reader import AudioReader
 from antiphon.errors import InvalidRequest
+from antiphon.evaluation.comparison import WerChange, wer_change
 from antiphon.evaluation.manifest import ManifestClip
 from antiphon.evaluation.scorer import TranscriptScorer
-from antiphon.evaluation.wer import WordErrors
+from antiphon.evaluation.wer import KeywordOutcome, WordErrors
 from antiphon_client import ApiError, Client, TranscribeOptions
 from antiphon_client.types.transcription import VerboseTranscription
 
@@ -38,6 +39,14 @@ class EvaluationResult:
     unspellable: set[str] = field(default_factory=set)
     audio_seconds: float = 0.0
     seconds_taken: float = 0.0
+    # For each keyword and outcome, the clip of each time that it came about.
+    terms: dict[str, dict[KeywordOutcome, list[str]]] = field(default_factory=dict)
+
+    def add(self, scorer: TranscriptScorer, clip: ManifestClip, transcript: str) -> None:
+        before = self.errors.errors
+        for term, outcome in scorer.add(self.errors, clip, _CHANNEL_LABEL.sub("", transcript)):
+            self.terms.setdefault(term, {}).setdefault(outcome, []).append(clip.name)
+        self.transcripts.append((clip, transcript, self.errors.errors - before))
 
 
 def evaluate_clips(
@@ -65,7 +74,7 @@ def evaluate_clips(
             return f"{clip.name}: {error}"
 
     client.transcribe(_wav([0.0] * _EXCERPT_RATE), **options)  # loads the LM before the timing
-    evaluation, comparison = EvaluationResult(), TranscriptScorer(clips)
+    evaluation, scorer = EvaluationResult(), TranscriptScorer(clips)
     started = time.perf_counter()
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:
@@ -73,12 +82,7 @@ def evaluate_clips(
             if isinstance(result, str):
                 evaluation.failures.append(result)
             else:
-                before = evaluation.errors.errors
-                text = _CHANNEL_LABEL.sub("", result.text) if separate else result.text
-                comparison.add(evaluation.errors, clip, text)
-                evaluation.transcripts.append(
-                    (clip, result.text, evaluation.errors.errors - before)
-                )
+                evaluation.add(scorer, clip, result.text)
                 for warning in result.warnings or ():
                     log.warning("%s: %s", clip.name, warning)
                 evaluation.unspellable.update(result.unspellable_keywords or ())
@@ -88,6 +92,21 @@ def evaluate_clips(
         pool.shutdown(cancel_futures=True)
     evaluation.seconds_taken = time.perf_counter() - started
     return evaluation
+
+
+def compare(
+    clips: Sequence[ManifestClip], baseline: Sequence[str | None], result: Sequence[str | None]
+) -> tuple[EvaluationResult, EvaluationResult, WerChange]:
+    """Score two lists of the clips' transcripts, on those clips that both have."""
+    scorer, sides, words = TranscriptScorer(clips), (EvaluationResult(), EvaluationResult()), []
+    for clip, before, after in zip(clips, baseline, result, strict=True):
+        if before is not None and after is not None:
+            sides[0].add(scorer, clip, before)
+            sides[1].add(scorer, clip, after)
+            words.append(scorer.length(clip))
+    if not words:
+        raise InvalidRequest("the baseline has none of the clips that were transcribed")
+    return *sides, wer_change(words, *([row[2] for row in side.transcripts] for side in sides))
 
 
 def _audio(clip: ManifestClip, separate: bool) -> Path | bytes:

@@ -19,6 +19,8 @@ _EXAMPLE = '{"audio_filepath": "call.wav", "text": "what is said"}'
 _KEYWORD_FIELDS = ("keywords", "biasing_list")
 _NAMES_CLIPS = re.compile(r'\s*(?:\[\s*)?\{[^}]*"\s*audio_filepath\s*"', re.IGNORECASE)
 
+NamedTranscript = tuple[str, str, str]  # a clip's name, what was said, and what was written
+
 
 @dataclass(frozen=True)
 class ManifestClip:
@@ -86,6 +88,16 @@ def read_manifest(
         )
         for clip in clips
     ]
+
+
+def read_transcripts(path: Path) -> list[NamedTranscript]:
+    """From rows with a `pred_text`, as `eval --output` and NeMo write them."""
+    found = []
+    for where, row in _rows(path):
+        if not isinstance(text := row.get("pred_text"), str):
+            raise InvalidRequest(f'{where}: expected a transcript in "pred_text"')
+        found.append((_name(row, where), str(row.get("text", "")), text))
+    return found
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

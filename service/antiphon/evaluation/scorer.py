@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from antiphon.evaluation.manifest import ManifestClip
-from antiphon.evaluation.wer import WordErrors, plain_words
+from antiphon.evaluation.wer import KeywordOutcome, WordErrors, plain_words
 from antiphon.speech.language_id import detector_for
 from antiphon.speech.text import other_languages
 from antiphon.speech.text.writer import write_text
@@ -29,9 +29,14 @@ class TranscriptScorer:
         self._words = cache(self._split)  # tuning sees the same texts many times
         self._language = cache(self._language_of)
 
-    def add(self, errors: WordErrors, clip: ManifestClip, transcript: str) -> None:
+    def add(
+        self, errors: WordErrors, clip: ManifestClip, transcript: str
+    ) -> list[tuple[str, KeywordOutcome]]:
+        """Gives what became of each of the clip's keywords that was said or written."""
         words = partial(self._words, self._language(clip.text))
-        errors.add(words(clip.text), words(transcript), map(words, clip.keywords))
+        terms = {tuple(words(term)): term for term in reversed(clip.keywords)}
+        outcomes = errors.add(words(clip.text), words(transcript), terms)
+        return [(terms[phrase], outcome) for phrase, outcome in outcomes]
 
     def count(self, clip: ManifestClip, transcript: str) -> int:
         """The word errors in one transcript."""

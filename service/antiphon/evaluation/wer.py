@@ -5,10 +5,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from rapidfuzz.distance import Levenshtein
 
 Words = Sequence[str]
+KeywordOutcome = Literal["hit", "miss", "false_alarm"]
 
 
 def plain_words(text: str) -> list[str]:
@@ -43,8 +45,13 @@ class WordErrors:
         """The word error rate, in per cent."""
         return 100 * self.errors / max(1, self.words)
 
-    def add(self, said: Words, written: Words, keywords: Iterable[Words] = ()) -> None:
-        """Count one utterance. A keyword is found if all its words are right, in their place."""
+    def add(
+        self, said: Words, written: Words, keywords: Iterable[Words] = ()
+    ) -> list[tuple[tuple[str, ...], KeywordOutcome]]:
+        """Count one utterance, and give what became of each keyword that was said or written.
+
+        A keyword is found if all its words are right, in their place.
+        """
         phrases = {tuple(phrase) for phrase in keywords if phrase}
         said_spans, written_spans = _spans(said, phrases), _spans(written, phrases)
         in_said = {index for span in said_spans for index in span}
@@ -77,11 +84,20 @@ class WordErrors:
             start, written_start = block.a + block.size, block.b + block.size
             partner.update(zip(range(block.a, start), range(block.b, written_start), strict=True))
 
-        right = {tuple(partner.get(index, -1) for index in span) for span in said_spans}
-        found = sum(span in right for span in written_spans)
+        unmatched, outcomes = set(written_spans), list[tuple[tuple[str, ...], KeywordOutcome]]()
+        for span in said_spans:
+            place = tuple(partner.get(index, -1) for index in span)
+            outcomes.append(
+                (tuple(said[at] for at in span), "hit" if place in unmatched else "miss")
+            )
+            unmatched.discard(place)
+        outcomes += [
+            (tuple(written[at] for at in span), "false_alarm") for span in sorted(unmatched)
+        ]
         self.keywords += len(said_spans)
-        self.keywords_found += found
-        self.false_keywords += len(written_spans) - found
+        self.keywords_found += len(written_spans) - len(unmatched)
+        self.false_keywords += len(unmatched)
+        return outcomes
 
 
 def _spans(words: Words, phrases: set[tuple[str, ...]]) -> list[tuple[int, ...]]:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from antiphon.cli.eval import evaluate
+from antiphon.cli.eval.command import evaluate
 from antiphon.cli.transcribe.files import plan_outputs
 from antiphon.cli.transcribe.results import write_result
 from antiphon.errors import InvalidRequest

@@ -90,3 +90,18 @@ def test_a_stored_list_of_20000_terms_gives_the_transcript_of_the_same_terms_inl
     with client.live([audio], keyword_list="clinic", turn_detection=None) as live:
         [final] = [event for event in live if isinstance(event, Completed)]
     assert "METOPROLOL" in final.transcript
+
+
+def test_eval_compares_with_other_flags_or_with_an_earlier_run(service):
+    def evaluated(*flags):
+        arguments = ["eval", "clips.jsonl", "--url", service.url, "--json", *flags]
+        return json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+
+    evaluated("--keyword-weight", "0", "-o", "plain.jsonl")
+    by_flag, by_file = (
+        evaluated("--keyword-weight", "3", "--baseline", baseline)["comparison"]
+        for baseline in ("keyword-weight=0", "plain.jsonl")
+    )
+    assert by_flag == by_file
+    assert by_flag["wer_change"] < 0
+    assert by_flag["baseline"]["terms"][0]["misses"] == [str(JARGON.path)]

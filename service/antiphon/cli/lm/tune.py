@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
-from antiphon.cli.eval import KeywordsFile, KeywordWeight, Manifest
+from antiphon.cli.eval.command import KeywordsFile, KeywordWeight, Manifest
 from antiphon.cli.flags.decoding import Keywords
 from antiphon.cli.flags.groups import option
 from antiphon.cli.flags.service import AdminKey, ApiKey, AsJson
