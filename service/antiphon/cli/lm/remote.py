@@ -31,6 +31,7 @@ def upload(
     name: _Name,
     file: Annotated[Path, typer.Argument(help="An LM, or text for the service to build one from.")],
     url: _Url = _LOCAL,
+    api_key: ApiKey = None,
     admin_key: AdminKey = None,
     unit: Annotated[
         Literal["word", "token"] | None, option(None, "What the LM is over; detected by default.")
@@ -43,7 +44,7 @@ def upload(
     base: Annotated[str | None, option("LM", "For text: a stored LM to mix with.")] = None,
 ) -> None:
     """Store an LM in a running service, in place of any of that name. It is in use at once."""
-    with Client(url, admin_key=admin_key) as client:
+    with Client(url, api_key=api_key, admin_key=admin_key) as client:
         lm = client.put_lm(
             name,
             file,
@@ -58,9 +59,11 @@ def upload(
     print(f"Stored {lm.name}: {_described(lm)}")
 
 
-def delete(name: _Name, url: _Url = _LOCAL, admin_key: AdminKey = None) -> None:
+def delete(
+    name: _Name, url: _Url = _LOCAL, api_key: ApiKey = None, admin_key: AdminKey = None
+) -> None:
     """Remove an uploaded LM from a running service."""
-    with Client(url, admin_key=admin_key) as client:
+    with Client(url, api_key=api_key, admin_key=admin_key) as client:
         print(f"Deleted {client.delete_lm(name).name}")
 
 
