@@ -7,7 +7,7 @@ import math
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -20,6 +20,7 @@ _UNICODE = ["utf_8", "utf_16", "utf_32"]
 # Not for xopen: text that only begins as bzip2 does, and Zstandard, whose memory has no bound.
 _LEFT_AS_IT_IS = re.compile(rb"BZh(?!.(1AY&SY|\x17rE8P\x90))|\x28\xb5\x2f\xfd")
 _BLOCK = 1 << 20
+_NAME_KEPT = 100  # characters of a name, in that of its unfinished file
 
 
 def decode_lines(data: bytes) -> str:
@@ -73,7 +74,7 @@ def read_text(path: Path) -> str:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete and on disk."""
-    partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(6)}.partial")
+    partial = path.with_name(f".{path.name[:_NAME_KEPT]}.{secrets.token_hex(6)}.partial")
     try:
         with partial.open("xb") as file:
             yield file
@@ -82,10 +83,13 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def unfinished_writes(folder: Path) -> Iterator[tuple[str, Path]]:
-    """What `atomic_write` left there, each with the first 100 characters of the name it was for."""
-    for path in folder.glob(".*.????????????.partial"):
-        yield path.name[1:].rsplit(".", 2)[0], path
+def remove_unfinished(targets: Iterable[Path]) -> None:
+    """What `atomic_write` left of these files in a process that was killed."""
+    names = {(target.parent, target.name[:_NAME_KEPT]) for target in targets}
+    for folder in {folder for folder, _ in names}:
+        for path in folder.glob(".*.????????????.partial"):
+            if (folder, path.name[1:].rsplit(".", 2)[0]) in names:
+                path.unlink(missing_ok=True)
 
 
 def move_durably(source: Path, target: Path) -> None:

@@ -5,7 +5,6 @@ request, whichever process made it.
 """
 
 import os
-import re
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,13 +13,13 @@ import msgspec
 from cachetools import LRUCache
 
 from antiphon.errors import InvalidRequest, NotFound, Unavailable, suggestion
+from antiphon.speech.types import STORED_NAME
 from antiphon_kernels.errors import TextError
 from antiphon_kernels.files import atomic_write, decode_text
 
 FORMAT_VERSION = 1
 NO_LIST = "none"
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _CACHED_BYTES = 64 << 20
 BYTES_PER_KEYWORD = 150  # besides its characters
 
@@ -36,7 +35,7 @@ class KeywordStore:
         self._lock = threading.Lock()
 
     def names(self) -> list[str]:
-        return sorted(p.stem for p in self._folder.glob("*.json") if _NAME.fullmatch(p.stem))
+        return sorted(p.stem for p in self._folder.glob("*.json") if STORED_NAME.fullmatch(p.stem))
 
     def get(self, name: str, param: str = "name") -> Weights:
         try:
@@ -44,9 +43,9 @@ class KeywordStore:
                 status = os.fstat(file.fileno())
                 key = name, status.st_ino, status.st_mtime_ns, status.st_size
                 with self._lock:
-                    weights = self._cache.get(key)
-                if weights is None:
-                    weights = _parse(decode_text(file.read(), name))
+                    if key in self._cache:
+                        return self._cache[key]
+                weights = _parse(decode_text(file.read(), name))
         except FileNotFoundError:
             raise self._missing(name, param) from None
         except (OSError, ValueError, TextError) as error:
@@ -82,7 +81,7 @@ class KeywordStore:
             self._cache.clear()
 
     def _path(self, name: str, param: str = "name") -> Path:
-        if not _NAME.fullmatch(name) or name == NO_LIST:
+        if not STORED_NAME.fullmatch(name) or name == NO_LIST:
             raise InvalidRequest(
                 "a keyword list's name is 1 to 64 letters, digits, dots, dashes and underscores, "
                 f"starts with a letter or a digit, and is not `{NO_LIST}`",

@@ -1,6 +1,6 @@
 """What the routes share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Annotated
@@ -16,8 +16,9 @@ from antiphon.gateway.workers.catalog import ModelCatalog, Route
 from antiphon.gateway.workers.load import Quota
 from antiphon.gateway.workers.replica import Replica
 from antiphon.gateway.workers.speech_router import SpeechRouter
+from antiphon.link.messages import ModelInfo
 from antiphon.speech.messages import LmInfo, PrepareLm
-from antiphon.speech.types import NO_LM
+from antiphon.speech.types import NO_LM, SpeechSpec
 from antiphon.stored_keywords import BYTES_PER_KEYWORD, KeywordStore, Weights
 from antiphon.stored_lms.registry import LmRegistry, LmVersion
 from antiphon.system.fair_share import FairSemaphore, FairThreads
@@ -59,17 +60,18 @@ class GatewayState:
 
     def users_of_lm(self, name: str) -> list[str]:
         """The speech models whose default it is."""
-        defaults = {model: spec.default_lm for model, spec in self.settings.speech.items()}
-        defaults |= {m.name: m.info.default_lm or "" for m in self.catalog if m.info and m.replicas}
-        return [model for model, default in defaults.items() if default == name]
+        return self._users_of(name, lambda model: model.default_lm)
 
     def users_of_keyword_list(self, name: str) -> list[str]:
         """Likewise."""
-        defaults = {model: spec.keyword_list for model, spec in self.settings.speech.items()}
-        defaults |= {
-            m.name: m.info.default_keyword_list for m in self.catalog if m.info and m.replicas
-        }
-        return [model for model, default in defaults.items() if default == name]
+        return self._users_of(name, lambda model: model.default_keyword_list)
+
+    def _users_of(
+        self, name: str, default: Callable[[SpeechSpec | ModelInfo], str | None]
+    ) -> list[str]:
+        models: dict[str, SpeechSpec | ModelInfo] = dict(self.settings.speech)
+        models |= {m.name: m.info for m in self.catalog if m.info and m.replicas}
+        return [each for each, model in models.items() if default(model) == name]
 
     async def stored_keywords(self, name: str, param: str) -> Weights:
         """The current account is charged for the copy that it will make."""

@@ -1,6 +1,7 @@
 """The plain values of speech recognition. Safe to import anywhere: no torch, no pydantic."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
@@ -8,6 +9,7 @@ from typing import Literal, Self
 DEFAULT_SPEECH_MODEL = "facebook/wav2vec2-base-960h"  # of a table that names none; see kinds.py
 BUILTIN_LM = "en-us"
 NO_LM = "none"
+STORED_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")  # of an LM or a keyword list
 _LEAST_CONFIDENCE = 1e-6
 
 RuntimeName = Literal["auto", "torch", "bf16", "int16", "int8", "onnx", "onnx-int8"]
@@ -38,6 +40,10 @@ class SpeechSpec:
     @property
     def default_lm(self) -> str:
         return self.lm or (BUILTIN_LM if self.model == DEFAULT_SPEECH_MODEL else NO_LM)
+
+    @property
+    def default_keyword_list(self) -> str | None:
+        return self.keyword_list
 
     def replicas(self) -> list[Self]:
         return [replace(self, devices=(device,)) for device in self.devices]

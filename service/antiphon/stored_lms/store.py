@@ -11,7 +11,6 @@ crash at any point leaves either the old version or the new one.
 import hashlib
 import logging
 import os
-import re
 import shutil
 import tempfile
 import time
@@ -28,7 +27,7 @@ from antiphon.config import LmWeights
 from antiphon.errors import InvalidRequest
 from antiphon.link.messages import ModelInfo
 from antiphon.speech.messages import LmInfo
-from antiphon.speech.types import DEFAULT_SPEECH_MODEL
+from antiphon.speech.types import DEFAULT_SPEECH_MODEL, STORED_NAME
 from antiphon.stored_lms.weights import takes_general_weights
 from antiphon_kernels.files import atomic_write, decode_text, move_durably
 
@@ -37,7 +36,6 @@ log = logging.getLogger(__name__)
 # Version 2 binds weights to speech models. A record with no such weights is written as 1.
 FORMAT_VERSIONS = (1, 2)
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _ABANDONED_SECONDS = 3600
 
 
@@ -85,7 +83,7 @@ class LmRecord(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def check_name(name: str) -> None:
-    if not _NAME.fullmatch(name):
+    if not STORED_NAME.fullmatch(name):
         raise InvalidRequest(
             "an LM's name is 1 to 64 letters, digits, dots, dashes and underscores, "
             "and starts with a letter or a digit",

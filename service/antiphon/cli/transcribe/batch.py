@@ -15,11 +15,12 @@ from rich.progress import Progress
 from antiphon.cli.progress import bars
 from antiphon.cli.transcribe.files import FileTask
 from antiphon.cli.transcribe.journal import Journal, describe_settings
-from antiphon.cli.transcribe.results import remove_unfinished, result_text, write_result
+from antiphon.cli.transcribe.results import result_text, write_result
 from antiphon.transcripts import cautions
 from antiphon_client import ApiError, Busy, Client, ClientError, ConnectionFailed, TranscribeOptions
 from antiphon_client.types.subtitles import SubtitleLayout
 from antiphon_client.types.transcription import ResponseFormat, TranscriptDone, Transcription
+from antiphon_kernels.files import remove_unfinished
 
 _AT_ONCE = 4  # so that the worker has something to batch
 _PATIENCE_SECONDS = 600  # with a service that is busy or gone, for one file

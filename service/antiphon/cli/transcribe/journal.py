@@ -18,6 +18,7 @@ from urllib.parse import quote
 import msgspec
 
 from antiphon.stored_keywords import NO_LIST
+from antiphon.worker.lm_copies import file_digest
 from antiphon_client import Client, NotFound
 
 JOURNAL_NAME = ".antiphon-journal"
@@ -40,18 +41,18 @@ class Journal:
         """What a result made now would be made from. None if the audio can be read only once."""
         if not source.is_file():
             return None
-        return hashlib.sha256(f"{_digest(source)} {self._settings}".encode()).hexdigest()
+        return hashlib.sha256(f"{file_digest(source)} {self._settings}".encode()).hexdigest()
 
     def is_done(self, target: Path, origin: str | None) -> bool:
         """A result that someone has corrected since is done too."""
         entry = self._folder(target.parent).get(_key(target))
         if entry is None or entry.made_from != origin or not target.is_file():
             return False
-        return entry.replaces is None or _digest(target) != entry.replaces
+        return entry.replaces is None or file_digest(target) != entry.replaces
 
     def record(self, target: Path, origin: str | None, body: bytes) -> None:
         """Call this just before the result is written."""
-        old = _digest(target) if target.is_file() else None
+        old = file_digest(target) if target.is_file() else None
         replaces = None if old == hashlib.sha256(body).hexdigest() else old
         line = msgspec.json.encode(_Entry(1, _key(target), origin or "", replaces))
         with (target.parent / JOURNAL_NAME).open("ab") as file:
@@ -91,8 +92,3 @@ def describe_settings(client: Client, options: Mapping[str, object], form: str) 
 
 def _key(target: Path) -> str:
     return quote(os.fsencode(target.name))
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -3,14 +3,13 @@
 import json
 import shutil
 import sys
-from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 
 from antiphon.transcripts import render
 from antiphon_client.types.subtitles import SubtitleLayout
 from antiphon_client.types.transcription import ResponseFormat, Transcription
-from antiphon_kernels.files import atomic_write, unfinished_writes
+from antiphon_kernels.files import atomic_write
 
 
 def result_text(
@@ -34,15 +33,6 @@ def write_result(target: Path, body: str) -> None:
         file.write(body.encode())
         if real.exists():
             shutil.copymode(real, file.name)
-
-
-def remove_unfinished(targets: Iterable[Path]) -> None:
-    """What a killed command left of these results."""
-    names = {(target.parent, target.name[:100]) for target in targets}
-    for folder in {folder for folder, _ in names}:
-        for name, path in unfinished_writes(folder):
-            if (folder, name) in names:
-                path.unlink(missing_ok=True)
 
 
 def _keep_original(target: Path, body: str) -> None:

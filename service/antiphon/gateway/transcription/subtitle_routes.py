@@ -10,7 +10,7 @@ from antiphon.gateway.http.bodies import documented, read_json
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import CurrentGateway
 from antiphon.transcripts import MEDIA_TYPES, render_cues
-from antiphon.transcripts.cues import cut_phrases
+from antiphon.transcripts.cues import LINE_WIDTH, cut_phrases
 from antiphon_client.types.subtitles import SubtitlesRequest
 
 router = APIRouter(tags=["speech"])
@@ -27,7 +27,9 @@ async def create_subtitles(request: Request, gateway: CurrentGateway) -> PlainTe
     body = await read_json(request, SubtitlesRequest, gateway.limits)
     longest_word = max(_LONGEST_WORD, gateway.limits.keyword_length)
     characters = sum(len(word.word) for phrase in body.phrases for word in phrase)
-    current_account().memory.add(_BYTES_PER_LINE * characters // (body.max_line_width or 42))
+    current_account().memory.add(
+        _BYTES_PER_LINE * characters // (body.max_line_width or LINE_WIDTH)
+    )
     text = await current_account().run(lambda: _write(body, longest_word))
     current_account().memory.add(len(text))
     return PlainTextResponse(text, media_type=MEDIA_TYPES[body.response_format])

@@ -87,7 +87,7 @@ def _match_at(tokens: Sequence[Token], at: int, before: Token | None) -> _Match:
         or _time(phrase, previous)
         or _code(phrase, previous)
         or _year(phrase)
-        or _ordinal(phrase, previous, is_date, tokens[at:][:_LONGEST_PHRASE])
+        or _ordinal(phrase, previous, is_date, tokens[at : at + _LONGEST_PHRASE])
         or _quantity(phrase, previous)
         or _Match(None, 1)
     )

@@ -45,10 +45,8 @@ class WhisperDecoder(DecoderSettings):
         fusion = prepare_fusion(vocab, lm, KEYWORD_BOOSTS, fold_case=True)
         beam_size = beam_size or min(max(DEFAULT_BEAM_SIZE, 2 * n_best), MAX_BEAM_SIZE)
         super().__init__(fusion, default_weights(lm), lm_weight, word_bonus, beam_size)
+        self.beam_size = self._choose_beam_size(self._defaults, n_best, DEFAULT_BEAM_SIZE)
         self.tables = CpuFusion(fusion)
-
-    def beam_size(self, keywords: Keywords | None) -> int:
-        return self._choose_beam_size(self.options(keywords), 1, DEFAULT_BEAM_SIZE)
 
     def options(self, keywords: Keywords | None) -> FusionOptions:
         return FusionOptions(self.lm_weight, self.word_bonus, keywords or None)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from antiphon.speech.language_codes import WHISPER_CODES
 from antiphon_kernels import Vocabulary
 
 _END = "<|endoftext|>"
-_ISO_CODES = {"jw": "jv"}
 _LANGUAGE = re.compile(r"<\|([a-z]{2,3})\|>")
 # Bytes that are no whole character, and characters that mean something else to a `Vocabulary`.
 _ESCAPED = re.compile("[\udc80-\udcff\x00-\x1f\x7f|▁<[]")
@@ -60,13 +60,13 @@ def tuned_language(settings: Any) -> tuple[str, ...]:
 
     name = str(getattr(settings, "language", None) or "").lower().strip("<|>")
     code = TO_LANGUAGE_CODE.get(name, name)
-    return (_ISO_CODES.get(code, code),) if code else ()
+    return (WHISPER_CODES.get(code, code),) if code else ()
 
 
 def language_tokens(vocab: Vocabulary) -> dict[str, int]:
     """By ISO 639 code, the commonest first."""
     named = ((_LANGUAGE.fullmatch(token), index) for index, token in enumerate(vocab.tokens))
-    return {_ISO_CODES.get(name[1], name[1]): index for name, index in named if name}
+    return {WHISPER_CODES.get(name[1], name[1]): index for name, index in named if name}
 
 
 class Prompter:

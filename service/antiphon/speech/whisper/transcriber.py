@@ -37,7 +37,6 @@ class Attempt(NamedTuple):
 class ClipTranscript:
     hypotheses: list[Hypothesis]  # best first, in seconds from the clip's start; at least one
     languages: dict[str, float]  # the log-probability of each that was considered
-    no_speech: float  # a probability
     avg_logprob: float
     is_runaway: bool = False
     is_unsure: bool = False
@@ -56,6 +55,10 @@ class _Job:
     attempts: list[Attempt]  # the next one first
     encoded: dict[int, Tensor]  # by frames
     results: list[ClipTranscript] = field(default_factory=list)
+
+    @property
+    def beam_size(self) -> int:
+        return int(self.config.decoder.beam_size)
 
 
 class Transcriber:
@@ -118,12 +121,12 @@ class Transcriber:
     def _capacity(self, jobs: Sequence[_Job]) -> int:
         """The nodes of a clip's tree: one to detect its language, its prefix, and its beams."""
         prefix = max(len(job.attempts[0].context) for job in jobs) + _CONTROL_TOKENS
-        return 1 + prefix + _beam_size(jobs[0]) * max(map(self._max_tokens, jobs))
+        return 1 + prefix + jobs[0].beam_size * max(map(self._max_tokens, jobs))
 
     def _batches(self, jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
         groups = defaultdict(list)
         for job in jobs:
-            groups[job.config.lm, _beam_size(job), job.config.options.n_best].append(job)
+            groups[job.config.lm, job.beam_size, job.config.options.n_best].append(job)
         for group in groups.values():
             most = self.backend.max_clips(self._capacity(group))
             yield from (group[first : first + most] for first in range(0, len(group), most))
@@ -141,7 +144,7 @@ class Transcriber:
         with self.backend.session(encoded, self._capacity(jobs)) as session:
             openings = self._openings(session, jobs)
             rows = [self._row(job, odds) for job, (odds, _) in zip(jobs, openings, strict=True)]
-            beam_size, n_best = _beam_size(jobs[0]), first.options.n_best
+            beam_size, n_best = jobs[0].beam_size, first.options.n_best
             found = BeamSearch(session, rows, scorer, self.prompter.end, beam_size, n_best).run()
             return [
                 self._judged(session, clip, job, found[clip], *openings[clip])
@@ -185,7 +188,7 @@ class Transcriber:
     ) -> ClipTranscript:
         best, options = paths[0], job.config.options
         if faults.is_silence(best, no_speech):
-            return ClipTranscript([Hypothesis([], 0.0)], {}, no_speech, 0.0)
+            return ClipTranscript([Hypothesis([], 0.0)], {}, 0.0)
         language = "en" if options.task == "translate" else _likeliest(languages)
         frames = math.ceil(len(job.clip) / self.backend.hop)
 
@@ -207,17 +210,11 @@ class Transcriber:
         return ClipTranscript(
             hypotheses,
             languages,
-            no_speech,
             best.avg_logprob,
             is_runaway=faults.is_runaway(best, words) or len(hypotheses[0].words) < len(words),
             is_unsure=faults.is_unsure(best),
             is_echo=faults.is_echo(best, job.attempts[0].context),
         )
-
-
-def _beam_size(job: _Job) -> int:
-    size: int = job.config.decoder.beam_size(job.config.keywords)
-    return size
 
 
 def _likeliest(languages: dict[str, float]) -> str:
