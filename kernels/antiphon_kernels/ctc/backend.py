@@ -18,6 +18,10 @@ class SearchOptions(NamedTuple):
     beam_size: int  # 1 is greedy
     n_best: int
     max_tokens: int  # how many tokens of a frame may extend a prefix
+    # The rest is for the beams of `cpu` and `reference`.
+    lm_start: int | None = None  # the LM's first state, if it is not the start of a sentence
+    end_sentence: bool = True  # whether the LM scores the end of the sentence
+    recombine_texts: bool = False  # drop even the n-best entries that repeat another's future
 
 
 @dataclass(frozen=True, eq=False)

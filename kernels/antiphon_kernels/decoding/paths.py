@@ -14,6 +14,9 @@ class DecodedPath(NamedTuple):
 
     emissions: NDArray[np.void]  # [tokens] of EMISSION
     score: float
+    # Only the CTC beams of `cpu` and `reference` tell these.
+    fusion_score: float = 0.0  # the part of `score` that is not acoustic
+    lm_state: int = 0  # after the last word
 
 
 def describe_difference(found: DecodedPath, expected: DecodedPath) -> str | None:

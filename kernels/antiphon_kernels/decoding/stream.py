@@ -77,7 +77,7 @@ class Stream(ABC, Generic[Search]):
             search.feed(tentative)
         paths = [
             DecodedPath(np.concatenate([*self._stable, self._timed(rest)], dtype=EMISSION), score)
-            for rest, score in search.paths()
+            for rest, score, *_ in search.paths()
         ]
         return Result(paths, frames, self._vocab, self._keywords)
 

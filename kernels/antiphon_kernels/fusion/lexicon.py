@@ -1,6 +1,7 @@
 """The spelling trie that lets a word LM score a model's letters or word pieces."""
 
 import math
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +34,11 @@ class Lexicon(NamedTuple):
     unknown_letter: float
 
 
-def build_lexicon(lm: NGramLM, spelling: Spelling) -> Lexicon:
-    """Spell the LM's words. Of those that differ only in case, the likeliest stands for all."""
+def build_lexicon(lm: NGramLM, spelling: Spelling, only: Container[str] | None = None) -> Lexicon:
+    """Spell the LM's words. Of those that differ only in case, the likeliest stands for all.
+
+    Given `only`, a word that it does not hold, as `spelling` folds it, is unknown.
+    """
     # Look-aheads are subtracted from one another, so they must be finite.
     unigrams = lm.automaton.arcs["weight"][: len(lm.words)].clip(min=-1e3)
     labels: dict[str, int] = {}
@@ -42,6 +46,7 @@ def build_lexicon(lm: NGramLM, spelling: Spelling) -> Lexicon:
         spelling.unsplit(spelling.fold(each)).strip() for each in lm.words
     ):
         spellable = word and word not in MARKERS and spelling.letters.issuperset(word)
+        spellable = spellable and (only is None or word in only)
         if spellable and (word not in labels or unigrams[label] >= unigrams[labels[word]]):
             labels[word] = label
     if not labels:

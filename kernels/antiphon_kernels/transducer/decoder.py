@@ -128,7 +128,7 @@ class TransducerDecoder(FusedDecoder[SearchOptions, RowOptions]):
 
     def _result(self, paths: list[DecodedPath], frames: int, keywords: Keywords | None) -> Result:
         vocab = self.fusion.vocab
-        timed = [DecodedPath(fit_to_words(emissions, vocab), score) for emissions, score in paths]
+        timed = [path._replace(emissions=fit_to_words(path.emissions, vocab)) for path in paths]
         return Result(timed, frames, vocab, keywords)
 
     def _choose_backend(self, encoder_output: Floats) -> TransducerBackend:

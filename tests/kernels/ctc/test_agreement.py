@@ -15,6 +15,9 @@ def assert_backends_agree(case, search):
     for ours, theirs in zip(CpuBackend(case.models).decode(*inputs), expected, strict=True):
         assert [p.emissions.tolist() for p in ours] == [p.emissions.tolist() for p in theirs]
         assert [p.score for p in ours] == pytest.approx([p.score for p in theirs], abs=2e-3)
+        for path, reference in zip(ours, theirs, strict=True):
+            assert path.fusion_score == pytest.approx(reference.fusion_score, abs=2e-3)
+            assert path.lm_state == reference.lm_state
 
 
 @pytest.mark.parametrize("unit", [None, "token"])
@@ -30,6 +33,13 @@ def test_beam(seed, unit):
     case = random_case(seed, unit, [45, 0, 1, 30], pieces=[0, 0, 10, 40][seed % 4])
     beam_size = int(np.random.default_rng(seed).integers(3, 14))
     assert_backends_agree(case, SearchOptions(beam_size, 3 if seed % 3 == 0 else 1, 2 + seed % 4))
+
+
+@pytest.mark.parametrize("unit", ["token", "word"])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_beam_in_the_middle_of_a_sentence_whose_texts_recombine(seed, unit):
+    search = SearchOptions(8, 8, 3, lm_start=seed * 5, end_sentence=False, recombine_texts=True)
+    assert_backends_agree(random_case(seed, unit, [45, 0, 30]), search)
 
 
 def test_a_beam_whose_history_is_collected_many_times():

@@ -40,11 +40,15 @@ class BeamBatch:
         cursors["token_threshold"] = [row.token_threshold for row in options]
         cursors["beam_threshold"] = [row.beam_threshold for row in options]
         cursors["keep_texts"], cursors["max_undecided"] = search.n_best > 1, max_undecided
+        cursors["recombine_texts"] = search.recombine_texts
+        cursors["end_sentence"] = search.end_sentence
         cursors["row"], cursors["blank"] = indices, blank
         cursors["size"] = cursors["node_count"] = 1  # the empty prefix, and the tree's root
 
         empty = np.zeros(1, HYPOTHESIS)
         fusion.write_start(empty, options[0].keywords)
+        if search.lm_start is not None:
+            empty["lm_state"] = search.lm_start
         empty["token_score"], empty["last"], empty["origin"] = -math.inf, blank, STAYED
         self._beam = BeamBuffers(
             empty_prefix=empty,
@@ -71,7 +75,11 @@ class BeamBatch:
         """Consume frames, and trace up to `places` paths of up to `longest` tokens in each row."""
         cursors, shape = self._cursors, (len(self._cursors), places)
         found = NBestPaths(
-            np.full(shape, _NO_PATH), np.empty(shape), np.empty((*shape, longest), EMISSION)
+            counts=np.full(shape, _NO_PATH),
+            scores=np.empty(shape),
+            fusion_scores=np.empty(shape),
+            lm_states=np.empty(shape, np.int64),
+            emissions=np.empty((*shape, longest), EMISSION),
         )
         log_probs, index = read_only(log_probs), 0
         while True:
@@ -84,14 +92,18 @@ class BeamBatch:
             if unusable:
                 raise unusable_frame(cursors["row"][index], cursors["frame"][index])
             self._beam = beam._replace(nodes=np.concatenate([beam.nodes, beam.nodes]))
-        scores = found.scores.tolist()
+        columns = found.counts, found.scores, found.fusion_scores, found.lm_states
         return [
             [
-                DecodedPath(found.emissions[row, place, :count], scores[row][place])
-                for place, count in enumerate(counts)
+                DecodedPath(emissions[place, :count], score, fusion_score, lm_state)
+                for place, (count, score, fusion_score, lm_state) in enumerate(
+                    zip(*row, strict=True)
+                )
                 if count != _NO_PATH
             ]
-            for row, counts in enumerate(found.counts.tolist())
+            for emissions, *row in zip(
+                found.emissions, *(column.tolist() for column in columns), strict=True
+            )
         ]
 
 

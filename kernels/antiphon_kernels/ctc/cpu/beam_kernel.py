@@ -124,7 +124,7 @@ def _add_extensions(
                     fusion, hypothesis.text_hash, state.letters, token
                 )
             new.last, new.gain, new.origin, new.merged = token, gain, index, 0
-            new.glued = hypothesis.glued
+            new.glued, new.fusion_score = hypothesis.glued, hypothesis.fusion_score + gain
             scoring.store_state(new, after)
             beam_state.sort_in(beam, count)
             count += 1
@@ -145,6 +145,7 @@ def _penalize_glued_word(
             hypothesis.score += penalty
             hypothesis.blank_score += penalty
             hypothesis.token_score += penalty
+            hypothesis.fusion_score += penalty
             hypothesis.glued = False
 
 
@@ -188,6 +189,8 @@ class NBestPaths(NamedTuple):
 
     counts: NDArray[np.int64]  # [rows, places], of emissions; left alone past the last path
     scores: NDArray[np.float64]  # [rows, places]
+    fusion_scores: NDArray[np.float64]  # [rows, places]
+    lm_states: NDArray[np.int64]  # [rows, places]
     emissions: NDArray[np.void]  # [rows, places, enough]
 
 
@@ -200,7 +203,9 @@ def _write_paths(
     for index in range(cursor.size):
         beam.successors[index], beam.ranking[index] = beam.hypotheses[index], index
         ended: Record = beam.successors[index]
-        ended.score += scoring.score_end(fusion, weights, scoring.load_state(ended), True)
+        gain = scoring.score_end(fusion, weights, scoring.load_state(ended), cursor.end_sentence)
+        ended.score += gain
+        ended.fusion_score += gain
         beam_state.sort_in(beam, index)
     place = 0
     for rank in range(cursor.size):
@@ -214,6 +219,9 @@ def _write_paths(
             emissions = found.emissions[row, place, :count]
             trace(beam.nodes, wide(ended.head), wide(ended.end), ended.log_prob, emissions)
             found.counts[row, place], found.scores[row, place] = count, ended.score
+            _, closed = scoring.close_word(fusion, weights, scoring.load_state(ended))
+            found.fusion_scores[row, place] = ended.fusion_score
+            found.lm_states[row, place] = closed.lm_state
             place += 1
 
 

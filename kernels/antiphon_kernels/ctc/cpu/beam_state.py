@@ -15,6 +15,7 @@ DECISION_INTERVAL = 8  # frames between calls of `force_decision`
 HYPOTHESIS = np.dtype(
     [
         *[("score", "f8"), ("blank_score", "f8"), ("token_score", "f8")],
+        ("fusion_score", "f8"),  # the part of each of those that is not acoustic
         *[("hash", "i8"), ("parent_hash", "i8"), ("tail", "i8"), ("text_hash", "i8")],
         ("merged", "u8"),  # a bit for each candidate whose extension is in the beam already
         *STATE_FIELDS,
@@ -31,6 +32,7 @@ ROW_CURSOR = np.dtype(
         *WEIGHT_FIELDS,
         *[("token_threshold", "f4"), ("beam_threshold", "f4")],
         *[("keep_texts", "i4"), ("max_undecided", "i8"), ("row", "i8"), ("blank", "i4")],
+        *[("recombine_texts", "i4"), ("end_sentence", "?")],
         *[("size", "i8"), ("node_count", "i8"), ("frame", "i8")],
         ("first_frame", "i8"),  # how many frames came before this piece
         ("forgotten", "i8"),  # the depth of the history's root
@@ -80,13 +82,13 @@ def make_room(beam: BeamBuffers, count: int) -> int:
 
 
 @helper
-def _has_same_future(first: Record, second: Record) -> bool:
+def _has_same_future(first: Record, second: Record, any_text: bool) -> bool:
     return bool(
         first.tail == second.tail
         and first.lm_state == second.lm_state
         and first.node == second.node
         and first.keyword_state == second.keyword_state
-        and first.text_hash == second.text_hash
+        and (any_text or first.text_hash == second.text_hash)
     )
 
 
@@ -101,7 +103,8 @@ def prune(beam: BeamBuffers, cursor: Record, count: int, recombine: bool) -> int
             break
         redundant = False
         for better in range(kept if recombine else 0):
-            redundant |= _has_same_future(beam.successors[beam.ranking[better]], successor)
+            other: Record = beam.successors[beam.ranking[better]]
+            redundant |= _has_same_future(other, successor, cursor.recombine_texts != 0)
         if not redundant:
             beam.ranking[kept] = beam.ranking[place]
             kept += 1

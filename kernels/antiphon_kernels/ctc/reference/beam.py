@@ -41,6 +41,7 @@ class Hypothesis:
     state: FusionState
     emissions: tuple[_Emission, ...]
     glued: bool = False  # the mark of rule 5
+    fusion_score: float = 0.0
 
     @property
     def score(self) -> float:
@@ -54,7 +55,10 @@ def beam_search(
     search: SearchOptions,
 ) -> list[DecodedPath]:
     scorer, blank = ReferenceScorer(models, row), models.vocab.blank
-    beam = [Hypothesis((), 0.0, -math.inf, scorer.start(), ())]
+    start, keep_texts = scorer.start(), search.n_best > 1 and not search.recombine_texts
+    if search.lm_start is not None:
+        start = start._replace(lm_state=search.lm_start)
+    beam = [Hypothesis((), 0.0, -math.inf, start, ())]
     for frame, scores in enumerate(log_probs.tolist()):
         floor = max(scores) - row.token_threshold
         ranked = sorted(range(len(scores)), key=lambda token: -scores[token])
@@ -70,15 +74,22 @@ def beam_search(
 
         beam = sorted(successors.values(), key=lambda each: -each.score)[: search.beam_size]
         beam = [each for each in beam if each.score >= beam[0].score - row.beam_threshold]
-        beam = _recombine(beam, models, keep_texts=search.n_best > 1)
+        beam = _recombine(beam, models, keep_texts)
         beam = [_penalize_glued_word(each, scorer.starts_word(ranked[0]), scorer) for each in beam]
 
     paths: dict[tuple[str, ...], DecodedPath] = {}
-    ended = [(each.score + scorer.score_end(each.state), each) for each in beam]
-    for score, hypothesis in sorted(ended, key=lambda pair: -pair[0]):
-        path = DecodedPath(np.array(list(hypothesis.emissions), EMISSION), score)
+    ended = [(_end(each, scorer, search.end_sentence), each) for each in beam]
+    for path, hypothesis in sorted(ended, key=lambda pair: -pair[0].score):
         paths.setdefault(_words(hypothesis, models), path)
     return list(paths.values())[: search.n_best]
+
+
+def _end(hypothesis: Hypothesis, scorer: ReferenceScorer, end_sentence: bool) -> DecodedPath:
+    gain = scorer.score_end(hypothesis.state, end_sentence)
+    _, closed = scorer.close_word(hypothesis.state)
+    emissions = np.array(list(hypothesis.emissions), EMISSION)
+    scores = hypothesis.score + gain, hypothesis.fusion_score + gain
+    return DecodedPath(emissions, *scores, closed.lm_state)
 
 
 def _stay(hypothesis: Hypothesis, scores: list[float], blank: int, frame: int) -> Hypothesis:
@@ -102,8 +113,8 @@ def _extend(
     before = hypothesis.blank_score if doubled else hypothesis.score
     emissions = (*hypothesis.emissions, (token, frame, frame + 1, log_prob))
     tokens = (*hypothesis.tokens, token)
-    score = before + log_prob + gain
-    return Hypothesis(tokens, -math.inf, score, state, emissions, hypothesis.glued)
+    score, fusion_score = before + log_prob + gain, hypothesis.fusion_score + gain
+    return Hypothesis(tokens, -math.inf, score, state, emissions, hypothesis.glued, fusion_score)
 
 
 def _merge(stay: Hypothesis, extension: Hypothesis) -> Hypothesis:
@@ -135,6 +146,7 @@ def _penalize_glued_word(
         blank_score=hypothesis.blank_score + penalty,
         token_score=hypothesis.token_score + penalty,
         glued=glued and not penalty,
+        fusion_score=hypothesis.fusion_score + penalty,
     )
 
 

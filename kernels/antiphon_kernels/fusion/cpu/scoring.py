@@ -179,11 +179,18 @@ def score_token(
 
 
 @helper
+def close_word(
+    fusion: FusionTables, weights: FusionWeights, state: FusionState
+) -> tuple[np.float32, FusionState]:
+    return _spell(fusion, weights, state, wide(BOUNDARY))
+
+
+@helper
 def score_end(
     fusion: FusionTables, weights: FusionWeights, state: FusionState, end_sentence: bool
 ) -> np.float32:
     """The gain from ending here: the last word closes, and an unfinished keyword refunds."""
-    gain, state = _spell(fusion, weights, state, wide(BOUNDARY))
+    gain, state = close_word(fusion, weights, state)
     if end_sentence and len(fusion.lm.states):
         gain += weights.lm_weight * fusion.lm.final_weights[state.lm_state]
     return gain - pending_boost(fusion, weights, state.keyword_state)

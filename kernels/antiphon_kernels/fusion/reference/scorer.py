@@ -47,9 +47,12 @@ class ReferenceScorer:
                 gain += symbol_gain
         return gain, state
 
+    def close_word(self, state: FusionState) -> tuple[float, FusionState]:
+        return self._spell(state, BOUNDARY)
+
     def score_end(self, state: FusionState, end_sentence: bool = True) -> float:
         """The gain from ending here: the last word closes, and an unfinished keyword refunds."""
-        gain, state = self._spell(state, BOUNDARY)
+        gain, state = self.close_word(state)
         if self._models.lm and end_sentence:
             final_weight = self._models.lm.automaton.final_weights[state.lm_state]
             gain += self._row.lm_weight * float(final_weight)
