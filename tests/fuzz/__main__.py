@@ -13,7 +13,7 @@ import psutil
 
 from tests.fuzz.runner import run
 
-FILES = ("arpa", "sphinx", "compiled")
+FILES = ("arpa", "sphinx", "kenlm", "compiled")
 MODEL_OUTPUT = ("tool_calls", "calculator", "solver")
 SERVED = ("realtime", "chat_socket", "openapi")
 TARGETS = (*FILES, *MODEL_OUTPUT, *SERVED)

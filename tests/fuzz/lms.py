@@ -15,6 +15,7 @@ from antiphon_kernels.lm.formats.sphinx import MAGIC as SPHINX_MAGIC
 from tests.fuzz.mutation import FLOATS, INTEGERS, NOT_FINITE, mutate_bytes, mutate_json, mutate_text
 from tests.fuzz.runner import Target
 from tests.kernels.ctc.speaking import say
+from tests.kernels.lm import kenlm_files
 from tests.kernels.lm.plain import ARPA, LETTERS, as_arpa, random_model
 
 WORDS, TOKENS = ["the", "cat", "a", "at"], list("CAT|")
@@ -82,6 +83,19 @@ def sphinx(folder):
     return Target(generate, partial(_use, folder))
 
 
+def kenlm(folder):
+    files = [path.read_bytes() for path in sorted(kenlm_files.FOLDER.glob("*.bin"))]
+
+    def generate(rng):
+        data = rng.choice(files)
+        for _ in range(rng.choice((1, 1, 2, 8))):
+            end = rng.choice((256, len(data), len(data)))  # the counts and settings come first
+            data = mutate_bytes(rng, data[:end]) + data[end:]
+        return data
+
+    return Target(generate, partial(_use, folder))
+
+
 def compiled(folder):
     """The checksum is made to fit, as anyone could make it, so the checks behind it are reached."""
     files = [_compiled_parts(folder, text) for text in ARPA_FILES]
@@ -109,7 +123,7 @@ def _use(folder, data):
         lm = NGramLM.load(folder / "lm", LETTERS, cache=False)
     except LmError:
         return "refused"
-    states = np.arange(len(lm.automaton.states))
+    states = _reachable(lm) if lm.probing else np.arange(len(lm.automaton.states))
     scores, next_states = lm.advance(states)
     assert not np.isnan(scores).any()
     assert np.isin(next_states, states).all()
@@ -121,10 +135,18 @@ def _use(folder, data):
             assert "cannot spell any word" in str(error)
             return "unspellable"
         assert isinstance(decoder.decode(SPEECH, keywords=["cat"])[0].text, str)
-    lm.save(folder / "again.arpa")
-    lm.save(folder / "again")
-    assert NGramLM.load(folder / "again").words == lm.words
+    if not lm.probing:
+        lm.save(folder / "again.arpa")
+        lm.save(folder / "again")
+        assert NGramLM.load(folder / "again").words == lm.words
     return "decoded"
+
+
+def _reachable(lm):
+    states, count = np.array([lm.start]), 0
+    while len(states) > count:
+        states, count = np.union1d(states, lm.advance(states)[1]), len(states)
+    return states
 
 
 def _replace_field(rng, text):

@@ -9,7 +9,7 @@ from tests.fuzz.runner import Target, run
 from tests.kernels.lm.plain import random_model
 
 
-@pytest.mark.parametrize("target", [lms.arpa, lms.sphinx, lms.compiled])
+@pytest.mark.parametrize("target", [lms.arpa, lms.sphinx, lms.kenlm, lms.compiled])
 def test_a_damaged_lm_is_either_refused_or_usable(target, tmp_path):
     report = run(target(tmp_path), range(50))
     assert not report.findings

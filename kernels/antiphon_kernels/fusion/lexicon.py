@@ -40,7 +40,7 @@ def build_lexicon(lm: NGramLM, spelling: Spelling, only: Container[str] | None =
     Given `only`, a word that it does not hold, as `spelling` folds it, is unknown.
     """
     # Look-aheads are subtracted from one another, so they must be finite.
-    unigrams = lm.automaton.arcs["weight"][: len(lm.words)].clip(min=-1e3)
+    unigrams = lm.unigrams.clip(min=-1e3)
     labels: dict[str, int] = {}
     for label, word in enumerate(
         spelling.unsplit(spelling.fold(each)).strip() for each in lm.words

@@ -43,8 +43,8 @@ class FusionModels:
         """About what the LM, its words and its lexicon take. A mapped file counts in full."""
         if self.lm is None:
             return 0
-        arrays = [*self.lm.automaton[:3], *(self.lexicon[:2] if self.lexicon else ())]
-        return sum(array.nbytes for array in arrays) + _BYTES_PER_WORD * len(self.lm.words)
+        lexicon = sum(array.nbytes for array in self.lexicon[:2]) if self.lexicon else 0
+        return self.lm.nbytes + lexicon + _BYTES_PER_WORD * len(self.lm.words)
 
 
 def prepare_fusion(

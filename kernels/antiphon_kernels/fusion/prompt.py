@@ -135,4 +135,4 @@ def _is_rare(word: str) -> bool:
 @cache
 def _frequencies() -> dict[str, float]:
     lm = load_builtin()
-    return dict(zip(lm.words, lm.automaton.arcs["weight"][: len(lm.words)].tolist(), strict=True))
+    return dict(zip(lm.words, lm.unigrams.tolist(), strict=True))

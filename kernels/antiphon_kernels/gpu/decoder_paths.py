@@ -21,6 +21,12 @@ class PathChoice(NamedTuple):
     notes: tuple[str, ...]  # why each one before it was passed over
 
 
+# KenLM's hash tables stay in their mapped file.
+PROBING_ON_CPU = PathChoice(
+    "cpu", ("requests with a KenLM probing LM are decoded on the CPU; a trie runs on the GPU",)
+)
+
+
 def allowed_paths(paths: Sequence[str], stepwise: Sequence[str]) -> tuple[str, ...]:
     """Those of a decoder's paths that run on the device, from where the environment starts them.
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from antiphon_kernels.lm.automaton.lookup import score_sentences
 from antiphon_kernels.lm.estimation.corpus import Progress, opening, read_corpus
 from antiphon_kernels.lm.formats.input_file import MAX_BYTES, File, input_files
 from antiphon_kernels.lm.model import NGramLM
@@ -51,8 +50,7 @@ def score_text(
     label_of = {name: label for label, name in reversed(list(enumerate(names)))}
     labels = np.array([label_of.get(word, lm.unknown) for word in words], np.int32)
     labels[END] = -1
-    scores = np.empty(len(ids), np.float32)
-    score_sentences(lm.automaton, labels[ids], scores)
+    scores = lm.score_sentences(labels[ids])
 
     is_unknown = ((labels == lm.unknown) & (labels >= 0))[ids]
     counts = np.bincount(ids[is_unknown])

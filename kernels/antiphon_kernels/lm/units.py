@@ -66,6 +66,14 @@ def match_tokens(
     return None
 
 
+def is_over_tokens(words: Sequence[str], vocab: Vocabulary | None, unit: Unit | None) -> bool:
+    """Whether the model is token-level, be it for this vocabulary or another."""
+    try:
+        return match_tokens(words, vocab, unit, "") is not None
+    except LmError:
+        return True
+
+
 def _look_like_tokens(entries: Sequence[str]) -> bool:
     """Whether these are plainly characters, NeMo's codes or word pieces, whatever the model."""
     sample = entries[:5000]

@@ -130,7 +130,6 @@ def test_the_limit_is_on_the_unpacked_size(write):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"mmap lm http://kheafield.com/code format version 5\n\0", "KenLM binary.*Use the ARPA"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (random.Random(0).randbytes(999), "neither text nor an LM"),
         (b" \n", "empty"),

@@ -6,9 +6,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from antiphon_kernels import LmError, NGramLM
+from antiphon_kernels import NGramLM
 from antiphon_kernels.lm import build_lm
-from antiphon_kernels.lm.formats.input_file import InputFile
 from benchmarks.books_lms import PEERS
 from tests.kernels.lm.plain import LETTERS, walk
 
@@ -28,13 +27,9 @@ print(json.dumps({path: scores(path, each) for path, each in json.load(sys.stdin
 
 @pytest.fixture(scope="module")
 def models(test_data):
-    """Each file as a word model, but for KenLM's binaries and the training text."""
+    """Each file as a word model, but for the training text."""
     paths = [path for path in test_data.glob("arpa/*/*") if path.suffix != ".txt"]
-    readable = [path for path in paths if not InputFile(path).head().startswith(b"mmap lm")]
-    for path in set(paths) - set(readable):
-        with pytest.raises(LmError, match="KenLM binary"):
-            NGramLM.load(path)
-    return {path: NGramLM.load(path, unit="word", cache=False) for path in readable}
+    return {path: NGramLM.load(path, unit="word", cache=False) for path in paths}
 
 
 def likely_sentence(lm, rng):
@@ -59,9 +54,10 @@ def test_every_file_loads_and_its_level_is_detected(models):
 def test_scores_are_kenlms_wherever_it_loads_the_file_or_our_copy(models, tmp_path):
     if not (PEERS / "lmplz").exists():
         pytest.skip("benchmarks/install_peers.sh has not been run")
-    for path, lm in list(models.items()):
-        lm.save(tmp_path / f"{path.name}.arpa")
-    every = {**models, **{tmp_path / f"{path.name}.arpa": lm for path, lm in models.items()}}
+    copies = {tmp_path / f"{path.name}.arpa": lm for path, lm in models.items() if not lm.probing}
+    for path, lm in copies.items():
+        lm.save(path)
+    every = models | copies
     rng = np.random.default_rng(0)
     asked = {str(path): [likely_sentence(lm, rng) for _ in range(4)] for path, lm in every.items()}
     command = [PEERS / "python", "-c", KENLM_SCORES]
@@ -73,6 +69,16 @@ def test_scores_are_kenlms_wherever_it_loads_the_file_or_our_copy(models, tmp_pa
         if expected := theirs[str(path)]:
             ours = np.concatenate([walk(lm, sentence) for sentence in asked[str(path)]])
             np.testing.assert_allclose(ours / np.log(10), expected, atol=1e-4, err_msg=str(path))
+
+
+@pytest.mark.parametrize("form", ["probing", "trie"])
+def test_a_kenlm_binary_has_the_scores_of_its_arpa_file(models, test_data, form):
+    folder = test_data / "arpa/toolkits"
+    binary, arpa = models[folder / f"lmplz-3gram.{form}.bin"], models[folder / "lmplz-3gram.arpa"]
+    assert binary.num_ngrams == arpa.num_ngrams
+    for seed in range(10):
+        sentence = likely_sentence(arpa, np.random.default_rng(seed))
+        np.testing.assert_allclose(walk(binary, sentence), walk(arpa, sentence), atol=1e-5)
 
 
 def test_a_sphinx_binary_has_the_scores_of_its_arpa_file(models, test_data):

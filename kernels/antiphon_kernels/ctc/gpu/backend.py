@@ -15,7 +15,13 @@ from antiphon_kernels.decoding.inputs import Lengths, LogProbs
 from antiphon_kernels.decoding.paths import DecodedPath, describe_difference
 from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.fusion.models import FusionModels, prepare_fusion
-from antiphon_kernels.gpu.decoder_paths import PathChoice, allowed_paths, first_path, warn_of_cpu
+from antiphon_kernels.gpu.decoder_paths import (
+    PROBING_ON_CPU,
+    PathChoice,
+    allowed_paths,
+    first_path,
+    warn_of_cpu,
+)
 from antiphon_kernels.gpu.graphs import resolve_device
 from antiphon_kernels.lm import NGramLM
 from antiphon_kernels.vocabulary import Vocabulary
@@ -93,6 +99,8 @@ def open_path(path: str, models: FusionModels) -> DeviceBackend:
 
 def choose_path(models: FusionModels, device: torch.device) -> PathChoice:
     """The first path that agrees with the reference. Each LM is checked once on each device."""
+    if models.lm and models.lm.probing:
+        return PROBING_ON_CPU
     paths = allowed_paths(PATHS, stepwise=get_args(StepMode))
     return _try_paths(models.lm or models.spelling, models.vocab, device, paths)
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from antiphon_kernels.caching import cache_while_alive
 from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.cpu import scoring
 from antiphon_kernels.fusion.cpu.bigram_filter import NO_FILTER, build_bigram_filter
@@ -17,14 +16,20 @@ from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.fusion.options import FusionOptions, start_state
 from antiphon_kernels.fusion.spelling import BOUNDARY
 from antiphon_kernels.jit import kernel, read_only
-from antiphon_kernels.lm import NGramLM
 from antiphon_kernels.lm.automaton.layout import ARC, STATE, Automaton
+from antiphon_kernels.lm.probing.layout import CONTEXT, LEVEL, ProbingTables
 
 _NO_LM = Automaton(
     states=read_only(np.empty(0, STATE)),
     arcs=read_only(np.empty(0, ARC)),
     final_weights=read_only(np.empty(0, np.float32)),
     start=0,
+)
+_NO_PROBING = ProbingTables(
+    cells=read_only(np.empty(0, np.uint32)),
+    levels=read_only(np.empty(0, LEVEL)),
+    word_ids=read_only(np.empty(0, np.int32)),
+    contexts=np.empty(0, CONTEXT),
 )
 _ROUNDING = 1e-3  # added to a ceiling, so that rounding cannot lift a score past it
 FUSION_STATE = np.dtype(scoring.STATE_FIELDS)
@@ -37,12 +42,13 @@ class CpuFusion:
     def __init__(self, models: FusionModels) -> None:
         self.models, lm, lexicon = models, models.lm, models.lexicon
         labels = models.lm_labels
-        self._best_lm_score = _best_score(lm) if lm else 0.0
+        self._best_lm_score = lm.best_score if lm else 0.0
         # A token can end as many words as it has boundaries, and begin one more.
         self._max_words = int((models.spelling.symbols == BOUNDARY).sum(axis=1).max()) + 1
         self._tables = FusionTables(
             symbols=read_only(models.spelling.symbols),
-            lm=lm.automaton if lm else _NO_LM,
+            lm=lm.automaton if lm and not lm.probing else _NO_LM,
+            probing=lm.probing if lm and lm.probing else _NO_PROBING,
             lm_labels=read_only(np.empty(0, np.int32) if labels is None else labels),
             bigrams=build_bigram_filter(lm) if lm and lm.unit == "token" else NO_FILTER,
             lexicon=read_only(lexicon.cells if lexicon else np.empty(0, LEXICON_CELL)),
@@ -74,14 +80,6 @@ class CpuFusion:
             boost, refund = row.keywords.automaton.max_values
             per_word += boost + row.lm_weight * refund
         return per_word * self._max_words + _ROUNDING
-
-
-@cache_while_alive
-def _best_score(lm: NGramLM) -> float:
-    """A bound on any score, which is 0 unless some weight is positive."""
-    best_arc = float(lm.automaton.arcs["weight"].max(initial=0.0))
-    best_backoff = float(lm.automaton.states["backoff_weight"].max(initial=0.0))
-    return best_arc + best_backoff * (lm.order - 1)
 
 
 class CpuScorer:

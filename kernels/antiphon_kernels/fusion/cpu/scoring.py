@@ -13,6 +13,9 @@ from antiphon_kernels.fusion.trie import NO_NODE, ROOT
 from antiphon_kernels.jit import Record, helper, wide
 from antiphon_kernels.lm.automaton.layout import Automaton
 from antiphon_kernels.lm.automaton.lookup import look_up
+from antiphon_kernels.lm.ngrams import END
+from antiphon_kernels.lm.probing import lookup as probing
+from antiphon_kernels.lm.probing.layout import ProbingTables
 
 ZERO = np.float32(0.0)
 
@@ -26,6 +29,7 @@ class FusionTables(NamedTuple):
 
     symbols: NDArray[np.int32]  # [vocab, longest piece]
     lm: Automaton
+    probing: ProbingTables  # a word LM in place of `lm`
     lm_labels: NDArray[np.int32]  # see `token_labels`; empty if tokens stand for themselves
     bigrams: NDArray[np.uint8]  # see `bigram_filter`
     lexicon: NDArray[np.void]
@@ -42,9 +46,9 @@ class FusionWeights(NamedTuple):
 
 @helper
 def with_keywords(fusion: FusionTables, keywords: NDArray[np.void]) -> FusionTables:
-    symbols, lm, labels, bigrams, lexicon, unknown_word, unknown_letter, _ = fusion
+    symbols, lm, hashed, labels, bigrams, lexicon, unknown_word, unknown_letter, _ = fusion
     return FusionTables(
-        symbols, lm, labels, bigrams, lexicon, unknown_word, unknown_letter, keywords
+        symbols, lm, hashed, labels, bigrams, lexicon, unknown_word, unknown_letter, keywords
     )
 
 
@@ -108,11 +112,17 @@ def _spell_word(
         return _look_ahead(fusion, child, state.letters + 1) - paid, state.lm_state, child
     if node == NO_NODE or fusion.lexicon[node].word == NO_WORD:
         score, lm_state = _look_ahead(fusion, wide(NO_NODE), state.letters), state.lm_state
+        if len(fusion.probing.cells):
+            return score + probing.back_off(fusion.probing, lm_state, 0) - paid, 0, ROOT
         while lm_state != 0:
             score += fusion.lm.states[lm_state].backoff_weight
             lm_state = fusion.lm.states[lm_state].backoff
         return score - paid, 0, ROOT
-    score, lm_state = look_up(fusion.lm, state.lm_state, wide(fusion.lexicon[node].word))
+    word = wide(fusion.lexicon[node].word)
+    if len(fusion.probing.cells):
+        score, lm_state = probing.look_up(fusion.probing, state.lm_state, word)
+    else:
+        score, lm_state = look_up(fusion.lm, state.lm_state, word)
     return score - paid, lm_state, ROOT
 
 
@@ -193,6 +203,8 @@ def score_end(
     gain, state = close_word(fusion, weights, state)
     if end_sentence and len(fusion.lm.states):
         gain += weights.lm_weight * fusion.lm.final_weights[state.lm_state]
+    elif end_sentence and len(fusion.probing.cells):
+        gain += weights.lm_weight * probing.look_up(fusion.probing, state.lm_state, wide(END))[0]
     return gain - pending_boost(fusion, weights, state.keyword_state)
 
 

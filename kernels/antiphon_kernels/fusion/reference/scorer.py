@@ -8,12 +8,12 @@ It is paid out token by token. Look-ahead and a keyword's pending boost are adva
 when the word or the keyword ends, so they steer the search and leave no trace in a final score.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterable
 
 from antiphon_kernels.fusion.lexicon import NO_WORD
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.fusion.options import FusionOptions, FusionState, start_state
+from antiphon_kernels.fusion.reference.lm import reference_lm
 from antiphon_kernels.fusion.spelling import BOUNDARY, PADDING
 from antiphon_kernels.fusion.token_labels import SKIPPED
 from antiphon_kernels.fusion.trie import NO_NODE, ROOT
@@ -25,6 +25,7 @@ class ReferenceScorer:
     def __init__(self, models: FusionModels, row: FusionOptions) -> None:
         self._models, self._row = models, row
         self._keywords = row.keywords.automaton if row.keywords else None
+        self._lm = reference_lm(models.lm) if models.lm else None
 
     def start(self) -> FusionState:
         return start_state(self._models, self._row.keywords)
@@ -38,8 +39,8 @@ class ReferenceScorer:
     def _score_token(self, state: FusionState, token: int) -> tuple[float, FusionState]:
         gain, labels = 0.0, self._models.lm_labels
         label = token if labels is None else int(labels[token])
-        if self._models.lm and not self._models.lexicon and label != SKIPPED:
-            score, lm_state = self._look_up(state.lm_state, label)
+        if self._lm and not self._models.lexicon and label != SKIPPED:
+            score, lm_state = self._lm.look_up(state.lm_state, label)
             gain, state = self._row.lm_weight * score, state._replace(lm_state=lm_state)
         for symbol in self._models.spelling.symbols[token].tolist():
             if symbol != PADDING:
@@ -53,9 +54,8 @@ class ReferenceScorer:
     def score_end(self, state: FusionState, end_sentence: bool = True) -> float:
         """The gain from ending here: the last word closes, and an unfinished keyword refunds."""
         gain, state = self.close_word(state)
-        if self._models.lm and end_sentence:
-            final_weight = self._models.lm.automaton.final_weights[state.lm_state]
-            gain += self._row.lm_weight * float(final_weight)
+        if self._lm and end_sentence:
+            gain += self._row.lm_weight * self._lm.final(state.lm_state)
         return gain - self.pending_boost(state)
 
     def pending_boost(self, state: FusionState) -> float:
@@ -85,7 +85,7 @@ class ReferenceScorer:
     def _spell_word(self, state: FusionState, symbol: int) -> tuple[float, int, int]:
         """A word LM's score for one symbol, then its state and the lexicon's node."""
         lexicon = self._models.lexicon
-        if lexicon is None:
+        if lexicon is None or self._lm is None:
             return 0.0, state.lm_state, ROOT
         cells, node = lexicon.cells, state.node
 
@@ -101,9 +101,9 @@ class ReferenceScorer:
                 child = NO_NODE
             return look_ahead(child, state.letters + 1) - paid, state.lm_state, child
         if node == NO_NODE or cells[node]["word"] == NO_WORD:
-            score = self._back_off(state.lm_state) + look_ahead(NO_NODE, state.letters)
+            score = self._lm.back_off(state.lm_state) + look_ahead(NO_NODE, state.letters)
             return score - paid, 0, ROOT
-        score, lm_state = self._look_up(state.lm_state, int(cells[node]["word"]))
+        score, lm_state = self._lm.look_up(state.lm_state, int(cells[node]["word"]))
         return score - paid, lm_state, ROOT
 
     def _spell_keywords(self, state: int, symbol: int) -> tuple[float, int]:
@@ -122,25 +122,3 @@ class ReferenceScorer:
             return 0.0
         cell = self._keywords.cells[state]
         return float(cell[f"{kind}_boost"]) + self._row.lm_weight * float(cell[f"{kind}_refund"])
-
-    def _back_off(self, state: int) -> float:
-        """The back-off weights from a state down to the empty context."""
-        assert self._models.lm is not None
-        score = 0.0
-        while state != 0:
-            _, _, state, backoff_weight = self._models.lm.automaton.states[state].item()
-            score += backoff_weight
-        return score
-
-    def _look_up(self, state: int, label: int) -> tuple[float, int]:
-        assert self._models.lm is not None
-        states, arcs = self._models.lm.automaton.states, self._models.lm.automaton.arcs
-        score = 0.0
-        while True:
-            first, count, backoff, backoff_weight = states[state].item()
-            labels = arcs["label"][first : first + count]
-            index = bisect_left(labels, label)
-            if index < count and labels[index] == label:
-                _, weight, target = arcs[first + index].item()
-                return score + weight, target
-            score, state = score + backoff_weight, backoff

@@ -83,6 +83,8 @@ def _check_units(unit: str, vocab: Vocabulary | None, base: NGramLM | None) -> N
     check_unit(unit)
     if unit == "token" and vocab is None:
         raise LmError("a token-level LM needs a speech model's vocabulary")
+    if base:
+        base.require_automaton("be a base to mix with")
     if base and base.unit != unit:
         raise LmError(f"the base LM is {base.unit}-level, so the unit cannot be {unit!r}")
     if base and base.vocab and base.vocab != vocab:

@@ -72,7 +72,7 @@ def write(contents: CompiledLm, path: Path) -> None:
 
 
 def read(source: InputFile) -> CompiledLm:
-    data = _map(source)
+    data = source.mapped(MAGIC)
     if len(data) < PREFIX.size:
         raise source.error("the compiled LM is cut off")
     _, version, digest, header_size = PREFIX.unpack_from(data)
@@ -92,18 +92,6 @@ def read(source: InputFile) -> CompiledLm:
         plain = type(error) is ValueError
         cause = str(error) if plain else "its header cannot be read"
         raise source.error(f"the compiled LM is damaged: {cause}") from None
-
-
-def _map(source: InputFile) -> mmap.mmap | bytes:
-    try:
-        with source.path.open("rb") as file:
-            if file.read(len(MAGIC)) != MAGIC:  # it is compressed
-                return source.read()
-            source.check_size(file.seek(0, 2))
-            flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-            return mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ)
-    except OSError as error:
-        raise source.error(error.strerror or str(error)) from None
 
 
 def _padded(size: int) -> int:

@@ -6,15 +6,18 @@ from typing import Literal
 from antiphon_kernels.lm.automaton.from_ngrams import token_automaton, word_automaton
 from antiphon_kernels.lm.formats import compiled, sphinx
 from antiphon_kernels.lm.formats.arpa_reader import read_arpa
+from antiphon_kernels.lm.formats.binary import ByteReader
 from antiphon_kernels.lm.formats.compiled import CompiledLm
 from antiphon_kernels.lm.formats.input_file import InputFile
+from antiphon_kernels.lm.formats.kenlm import header as kenlm
+from antiphon_kernels.lm.formats.kenlm.trie import read_trie
 from antiphon_kernels.lm.formats.nemo import read_nemo
 from antiphon_kernels.lm.ngrams import NGrams
 from antiphon_kernels.lm.units import Unit, VocabularyNeeded, match_tokens
 from antiphon_kernels.text.documents import markup_name
 from antiphon_kernels.vocabulary import Vocabulary
 
-Format = Literal["compiled", "arpa", "nemo", "sphinx", "text"]
+Format = Literal["compiled", "arpa", "nemo", "sphinx", "trie", "probing", "text"]
 
 # Any one of an ARPA file's headings, so that a damaged one is not taken for prose.
 _ARPA_HEADING = re.compile(
@@ -23,10 +26,6 @@ _ARPA_HEADING = re.compile(
 _HEAD = 4096
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _REFUSED = {
-    b"mmap lm http://kheafield.com/code": (
-        "this is a KenLM binary, which Antiphon cannot read. Use the ARPA file that it was made "
-        "from, or make a new LM from the text with `antiphon lm build`"
-    ),
     b"\x11\0\0\0Darpa Trigram LM": (
         "this is a Sphinx DMP file; convert it to ARPA with `pocketsphinx_lm_convert`"
     ),
@@ -43,6 +42,9 @@ def detect_format(source: InputFile) -> Format:
         return "compiled"
     if head.startswith(sphinx.MAGIC):
         return "sphinx"
+    if head.startswith(kenlm.MAGIC):
+        with kenlm.explained(source):
+            return "probing" if kenlm.read_header(ByteReader(head)).is_probing else "trie"
     if head[257:263] in (b"ustar\0", b"ustar "):
         return "nemo"
     for magic, advice in _REFUSED.items():
@@ -72,8 +74,8 @@ def compile_file(
         if vocab is None:
             raise VocabularyNeeded(source.name)
         return read_nemo(source, vocab)
-    ngrams = read_arpa(source) if kind == "arpa" else sphinx.read_sphinx(source)
-    return compile_ngrams(ngrams, vocab, unit, source.name)
+    read = {"arpa": read_arpa, "sphinx": sphinx.read_sphinx, "trie": read_trie}[kind]
+    return compile_ngrams(read(source), vocab, unit, source.name)
 
 
 def compile_ngrams(

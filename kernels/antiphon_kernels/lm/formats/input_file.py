@@ -1,6 +1,7 @@
 """An LM or a text that is read in blocks, within a limit on its size."""
 
 import codecs
+import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -52,6 +53,18 @@ class InputFile:
 
     def read(self) -> bytes:
         return b"".join(self.blocks())
+
+    def mapped(self, magic: bytes) -> mmap.mmap | bytes:
+        """The file's own pages if it begins with `magic`. If not, it is unpacked into memory."""
+        try:
+            with self.path.open("rb") as file:
+                if file.read(len(magic)) != magic:
+                    return self.read()
+                self.check_size(file.seek(0, 2))
+                flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+                return mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ)
+        except OSError as error:
+            raise self.error(error.strerror or str(error)) from None
 
     def text_blocks(self, on_read: Callable[[int], None] | None = None) -> Iterator[bytes]:
         """Like `blocks`, with no byte-order mark, UTF-16 or -32 as UTF-8, and lone CRs as LF."""

@@ -5,14 +5,13 @@ further order, and the words. The trie runs backwards: a child is the *previous*
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from antiphon_kernels.files import decode_lines
+from antiphon_kernels.lm.formats.binary import ByteReader, DamagedFile, PackedRecords, markers_first
 from antiphon_kernels.lm.formats.input_file import InputFile
-from antiphon_kernels.lm.ngrams import MARKERS, MAX_ORDER, NEVER, NGrams, NGramTable, link_ngrams
+from antiphon_kernels.lm.ngrams import MAX_ORDER, NEVER, NGrams, NGramTable, link_ngrams
 
 MAGIC = b"Trie Language Model"
 _UNIGRAM = np.dtype([("log_prob", "<f4"), ("backoff", "<f4"), ("first_child", "<u4")])
@@ -22,45 +21,15 @@ _TO_NATURAL = math.log(1.0001)
 
 def read_sphinx(source: InputFile) -> NGrams:
     try:
-        return _read(_ByteReader(source.read()))
-    except _DamagedFile as error:
+        return _read(ByteReader(source.read(), len(MAGIC)))
+    except DamagedFile as error:
         raise source.error(f"the Sphinx binary is damaged: {error}") from None
 
 
-class _DamagedFile(Exception):
-    pass
-
-
-class _ByteReader:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-        self._at = len(MAGIC)
-
-    def take(self, dtype: DTypeLike, count: int) -> NDArray[Any]:
-        start, self._at = self._at, self._at + np.dtype(dtype).itemsize * count
-        if self._at > len(self._data):
-            raise _DamagedFile("it is cut off")
-        return np.frombuffer(self._data, dtype, count, start)
-
-
-class _PackedRecords:
-    """An array of records that are `width` bits long."""
-
-    def __init__(self, cursor: _ByteReader, count: int, width: int) -> None:
-        data = cursor.take(np.uint8, ((count + 1) * width + 7) // 8 + 8)
-        self._from_each_byte = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
-        self._width = width
-
-    def field(self, offset: int, bits: int, count: int) -> NDArray[np.int64]:
-        starts = np.arange(count, dtype=np.uint64) * self._width + offset
-        values = (self._from_each_byte[starts >> 3] >> (starts & 7)) & ((1 << bits) - 1)
-        return np.asarray(values, np.int64)
-
-
-def _read(cursor: _ByteReader) -> NGrams:
+def _read(cursor: ByteReader) -> NGrams:
     order = int(cursor.take(np.uint8, 1)[0])
     if not 1 <= order <= MAX_ORDER:
-        raise _DamagedFile(f"its order is {order}")
+        raise DamagedFile(f"its order is {order}")
     counts: list[int] = cursor.take("<u4", order).tolist()
     if order > 1:
         cursor.take("<i4", 1)  # unused
@@ -77,14 +46,14 @@ def _read(cursor: _ByteReader) -> NGrams:
     for level in range(1, order):
         count = int(children[-1])  # the header's count can be too high
         if children[0] != 0 or count > counts[level] or (np.diff(children) < 0).any():
-            raise _DamagedFile(f"its pointers to {level + 1}-grams are out of order")
+            raise DamagedFile(f"its pointers to {level + 1}-grams are out of order")
         last = level == order - 1
         child_bits = 0 if last else counts[level + 1].bit_length()
         width = word_bits + (1 if last else 2) * _INDEX_BITS + child_bits
-        packed = _PackedRecords(cursor, counts[level], width)
+        packed = PackedRecords(cursor, counts[level], width)
         previous = packed.field(0, word_bits, count)
         if (previous >= counts[0]).any():
-            raise _DamagedFile(f"a {level + 1}-gram has a word that does not exist")
+            raise DamagedFile(f"a {level + 1}-gram has a word that does not exist")
         rows = np.column_stack([previous.astype(np.int32), rows.repeat(np.diff(children), axis=0)])
         prob_at = width - child_bits - _INDEX_BITS
         log_probs = weights[2 * level - 2][packed.field(prob_at, _INDEX_BITS, count)]
@@ -98,17 +67,11 @@ def _read(cursor: _ByteReader) -> NGrams:
     return link_ngrams(words, [table._replace(rows=ids[table.rows]) for table in tables])
 
 
-def _words(cursor: _ByteReader, count: int) -> tuple[list[str], NDArray[np.int32]]:
-    """The words with the markers first, and the new id of each of the file's."""
+def _words(cursor: ByteReader, count: int) -> tuple[list[str], NDArray[np.int32]]:
     spellings = cursor.take(np.uint8, int(cursor.take("<u4", 1)[0])).tobytes().split(b"\0")[:-1]
     if len(spellings) != count or any(word.split() != [word] for word in spellings):
-        raise _DamagedFile("its words do not match its counts")
-    known = {marker: index for index, marker in enumerate(MARKERS)}
-    ids = [
-        known.setdefault(word.lower() if word.lower() in MARKERS else word, len(known))
-        for word in map(decode_lines, spellings)
-    ]
-    return list(known), np.array(ids, np.int32)
+        raise DamagedFile("its words do not match its counts")
+    return markers_first(spellings)
 
 
 def _natural(values: NDArray[np.float32]) -> NDArray[np.float32]:

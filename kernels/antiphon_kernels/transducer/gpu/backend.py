@@ -10,7 +10,13 @@ from antiphon_kernels.caching import cache_while_alive
 from antiphon_kernels.decoding.inputs import Floats, Lengths
 from antiphon_kernels.decoding.paths import DecodedPath
 from antiphon_kernels.fusion.models import FusionModels
-from antiphon_kernels.gpu.decoder_paths import PathChoice, allowed_paths, first_path, warn_of_cpu
+from antiphon_kernels.gpu.decoder_paths import (
+    PROBING_ON_CPU,
+    PathChoice,
+    allowed_paths,
+    first_path,
+    warn_of_cpu,
+)
 from antiphon_kernels.transducer.backend import RowOptions, SearchOptions, TransducerBackend
 from antiphon_kernels.transducer.gpu.check import check_backend
 from antiphon_kernels.transducer.host import open_host_backend
@@ -73,6 +79,8 @@ def choose_path(
     models: FusionModels, network: TransducerNetwork, device: torch.device
 ) -> PathChoice:
     """The first path that agrees with the reference. Each LM is checked once on each device."""
+    if models.lm and models.lm.probing:
+        return PROBING_ON_CPU
 
     def check(path: str) -> None:
         check_backend(open_path(path, models, network), models, network, device)

@@ -11,6 +11,7 @@ from antiphon.speech.whisper.decoder import WhisperDecoder
 from antiphon.speech.whisper.fusion import CappedScorer
 from antiphon.speech.whisper.search import BeamSearch, SearchRow
 from antiphon_kernels import DecodeError, NGramLM, Vocabulary
+from tests.kernels.lm.kenlm_files import binary
 from tests.service.speech.harness import write_arpa
 
 VOCAB = Vocabulary(["▁see", "▁Ok", "afor", "▁oak", "▁for", "▁Ford", ".", "<end>", "<start>"], 7)
@@ -69,6 +70,24 @@ def test_a_wide_beam_ranks_all_paths_as_counting_them_does_for_each_clip_of_a_ba
         assert [tuple(path.tokens) for path in paths[:8]] == sorted(chances, key=chances.get)[::-1]
         assert math.exp(paths[0].score) == pytest.approx(max(chances.values()), rel=1e-4)
         assert sum(paths[0].log_probs) == pytest.approx(paths[0].score, abs=1e-4)
+
+
+def test_a_probing_lm_ranks_paths_as_its_trie_does():
+    vocab = Vocabulary(["▁the", "▁c", "at", "▁hat", "▁a", "▁that", ".", "<end>", "<start>"], END)
+
+    def rule(tokens):
+        chances = np.random.default_rng(tokens).dirichlet([2] * STOP)
+        return {END: 1} if len(tokens) == 5 else dict(enumerate(chances))
+
+    def best(lm):
+        decoder = WhisperDecoder(vocab, lm, lm_weight=1)
+        scorer = CappedScorer(decoder.tables, [decoder.options(None)])
+        rows = [SearchRow([START], max_tokens=9)]
+        return BeamSearch(RuleSession([rule]), rows, scorer, END, 5, 1).run()[0][0]
+
+    probing, trie = (best(NGramLM.load(binary(name), cache=False)) for name in ("probing", "trie"))
+    assert list(probing.tokens) == list(trie.tokens) != list(best(None).tokens)
+    assert probing.score == pytest.approx(trie.score, abs=1e-4)
 
 
 def garden_path(tokens):

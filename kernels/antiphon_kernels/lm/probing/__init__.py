@@ -1,0 +1,1 @@
+"""KenLM's hash tables as a word LM, queried where they lie in the mapped file."""
