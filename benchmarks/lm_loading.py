@@ -22,14 +22,14 @@ cpu, wall = time.process_time(), time.perf_counter()
 model = {load}
 print(time.process_time() - cpu, time.perf_counter() - wall)
 """
-_KENLM = _TIMED.format(setup="import kenlm", load="kenlm.Model(sys.argv[1])")
-_OURS = _TIMED.format(
+KENLM = _TIMED.format(setup="import kenlm", load="kenlm.Model(sys.argv[1])")
+OURS = _TIMED.format(
     setup="from antiphon_kernels import NGramLM, Vocabulary",
     load="NGramLM.load(sys.argv[1], Vocabulary(sys.argv[2:]), cache=False)",
 )
 
 
-def _seconds(python: str | Path, script: str, path: Path) -> tuple[float, float]:
+def load_seconds(python: str | Path, script: str, path: Path) -> tuple[float, float]:
     command = [python, "-c", script, path, *books_lms.WAV2VEC2_TOKENS]
     cpu, wall = subprocess.run(command, capture_output=True, check=True).stdout.split()
     return float(cpu), float(wall)
@@ -40,9 +40,9 @@ def _compare(arpa: Path, compiled: Path, rounds: int) -> str:
     lm.save(compiled)
     times = [
         (
-            _seconds(books_lms.peer("python"), _KENLM, arpa)[0],
-            _seconds(sys.executable, _OURS, arpa)[0],
-            *_seconds(sys.executable, _OURS, compiled),
+            load_seconds(books_lms.peer("python"), KENLM, arpa)[0],
+            load_seconds(sys.executable, OURS, arpa)[0],
+            *load_seconds(sys.executable, OURS, compiled),
         )
         for _ in range(rounds)
     ]

@@ -16,6 +16,7 @@ from antiphon.config import LmSpec, Settings, load_settings
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.server import GatewayServer
 from antiphon.kinds import KINDS, ModelSpec
+from antiphon.system.lm_sources import is_local_lm, is_repository
 from antiphon.system.logs import configure_logging
 from antiphon_client import Client, TranscribeOptions
 from antiphon_client.types.transcription import DecodingFields, Task
@@ -53,11 +54,11 @@ def connect_for_speech(
     api_key: str | None = None,
     task: Task = "transcribe",
 ) -> tuple[AbstractContextManager[Client], TranscribeOptions]:
-    """Likewise, with the options that name this model and this LM, which may be a file.
+    """Likewise, with the options that name this model and this LM, which may be a path.
 
     A private service loads only the model that the LM, the language and the task call for.
     """
-    is_file = lm is not None and Path(lm).is_file()
+    is_file = lm is not None and is_local_lm(lm)
     if url and is_file:
         raise InvalidRequest(f"{lm} is a file here; store it at {url} with `antiphon lm upload`")
     if url:
@@ -70,7 +71,7 @@ def connect_for_speech(
         for name, spec in settings.speech_tables(model).items()
     }
     settings = _with_only(settings, {"speech": tables})
-    if lm and is_file:
+    if lm and (is_file or (is_repository(lm) and lm not in settings.lms)):
         settings.lms |= {lm: LmSpec(Path(lm))}
     fields = DecodingFields(lm=lm, language=language)
     load = partial(GatewayServer.load_model_for, fields=fields, task=task)

@@ -17,6 +17,7 @@ from antiphon.config.schema import (
 )
 from antiphon.errors import StartupError, suggestion
 from antiphon.kinds import KINDS
+from antiphon.system.lm_sources import is_repository
 from antiphon_client.types.generation import GenerationFields
 from antiphon_client.types.transcription import TranscriptionRequest
 from antiphon_kernels.errors import TextError
@@ -160,7 +161,7 @@ def _anchor_paths(content: dict[str, Any], folder: Path) -> None:
 
     anchor(content, "data_dir", always=True)
     for table in content.get("lms", {}).values():
-        anchor(table, "path", always=True)
+        anchor(table, "path", always=not is_repository(str(table.get("path")), folder))
     for table in (table for kind in KINDS for table in content.get(kind, {}).values()):
         for key in _NAMES_OR_PATHS:
             anchor(table, key, always=False)

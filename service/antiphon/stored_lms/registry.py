@@ -15,6 +15,7 @@ from antiphon.speech.messages import LmInfo
 from antiphon.speech.types import BUILTIN_LM, NO_LM, LmRef
 from antiphon.stored_lms.store import LmRecord, LmStore, check_name
 from antiphon.stored_lms.weights import configured_model_weights, weights_for
+from antiphon.system.lm_sources import find_lm_file
 from antiphon.worker.lm_copies import file_digest, remove_copies
 from antiphon_client.types.service import Lm, ModelWeights
 
@@ -226,10 +227,13 @@ async def _on_disk(change: Callable[..., Result], *arguments: object) -> Result:
 
 def _configured(name: str, spec: LmSpec, settings: Settings) -> LmVersion:
     try:
-        ref = LmRef(name, file_digest(spec.path), spec.unit, filename=str(spec.path))
+        path = find_lm_file(spec.path)
+        ref = LmRef(name, file_digest(path), spec.unit, filename=str(spec.path))
+    except StartupError as error:
+        raise StartupError(f"cannot find the LM {name!r}: {error}") from error
     except OSError as error:
         raise StartupError(
             f"cannot read the LM {name!r} at {spec.path}: {error.strerror}"
         ) from error
     by_model = configured_model_weights(name, settings)
-    return LmVersion(ref, "config", spec.path, spec.weight, spec.word_bonus, None, by_model)
+    return LmVersion(ref, "config", path, spec.weight, spec.word_bonus, None, by_model)

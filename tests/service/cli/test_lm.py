@@ -1,4 +1,5 @@
 import json
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from antiphon.evaluation.weight_search import search_weights
 from antiphon.speech.ctc.recognizer import CtcRecognizer
 from antiphon.stored_lms.store import LmRecord, LmStore
 from antiphon.worker.lm_copies import file_digest
-from antiphon_kernels import NGramLM
+from antiphon_kernels import LmError, NGramLM
+from tests.kernels.lm.kenlm_files import binary
 from tests.service.speech.tiny import save_wav2vec2
 
 
@@ -53,6 +55,16 @@ def test_a_token_lm_is_built_compiled_and_scored():
     scores = [json.loads(run(f"score letters.{end} text.txt --json")) for end in ("arpa", "alm")]
     assert scores[0] == scores[1]
     assert scores[0]["length"] == len("ZOE HAS TWO CATS" + "THE CATS SLEEP")
+
+
+def test_kenlm_binaries_are_scored_in_a_file_or_a_folder_and_only_a_trie_converts(folder):
+    (folder / "w2v2/language_model").mkdir(parents=True)
+    shutil.copy(binary("probing"), folder / "w2v2/language_model")
+    assert "word 4-gram" in run(f"compile {binary('trie')} -o trie.arpa")
+    scores = [json.loads(run(f"score {lm} text.txt --json")) for lm in ("trie.arpa", "w2v2")]
+    assert scores[1]["perplexity"] == pytest.approx(scores[0]["perplexity"], rel=1e-5)
+    with pytest.raises(LmError, match=r"probing\.bin: .* cannot be converted"):
+        run("compile w2v2 -o probing.alm")
 
 
 def test_score_lists_unknown_words(folder):

@@ -9,6 +9,7 @@ import pytest
 from antiphon.clips import JARGON
 from antiphon_client import ApiError
 from antiphon_kernels.files import cache_dir
+from tests.kernels.lm.kenlm_files import binary
 from tests.service.running import wait_for
 
 NOTES = (
@@ -36,6 +37,22 @@ def test_a_failed_upload_names_the_line_and_leaves_the_old_model(client):
     assert failure.value.status == 400
     assert old in client.lms()
     assert client.transcribe(JARGON.path, lm="kept").text
+
+
+def test_both_forms_of_a_kenlm_binary_are_uploaded_and_give_one_transcript(client):
+    for form in ("probing", "trie"):
+        stored = client.put_lm(form, binary(form))
+        assert (stored.unit, stored.order) == ("word", 4)
+    probing, trie, none = (
+        client.transcribe(JARGON.path, lm=lm, lm_weight=3).text
+        for lm in ("probing", "trie", "none")
+    )
+    assert probing == trie != none
+    with pytest.raises(ApiError, match=r"probing binary.*cannot be a base"):
+        client.put_lm("mixed", NOTES.encode(), base="probing")
+    with pytest.raises(ApiError, match="cut: the KenLM binary is damaged") as failure:
+        client.put_lm("cut", binary("probing").read_bytes()[:2000])
+    assert failure.value.status == 400
 
 
 def test_a_deleted_lm_is_gone_from_disk_and_from_the_workers_memory(service, client):

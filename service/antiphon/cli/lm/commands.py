@@ -23,7 +23,12 @@ app = PlainTyper(
     help="Build, score and tune n-gram LMs, and manage a service's.", no_args_is_help=True
 )
 
-_Lm = Annotated[str, typer.Argument(metavar="LM", help="An LM's file or name, such as en-us.")]
+_Lm = Annotated[
+    str,
+    typer.Argument(
+        metavar="LM", help="An LM's file, folder, hub repository or name, such as en-us."
+    ),
+]
 _Texts = Annotated[list[Path], typer.Argument(help="Text files: plain, gz, bz2 or xz.")]
 _Output = Annotated[
     Path, option("FILE", "ARPA if it ends in .arpa[.gz], else compiled.", "--output", "-o")

@@ -16,6 +16,7 @@ from antiphon.speech.types import BUILTIN_LM, NO_LM, SpeechSpec
 from antiphon.stored_lms.store import LmRecord, LmStore
 from antiphon.stored_lms.vocabulary_fit import best_fits
 from antiphon.stored_lms.weights import configured_model_weights
+from antiphon.system.lm_sources import find_lm_file, is_local_lm, is_repository
 from antiphon.system.model_hub import use_cache_if_offline
 from antiphon.worker.lm_copies import is_intact
 from antiphon_kernels import LmError, Vocabulary
@@ -97,13 +98,13 @@ class LmResolver:
         return None
 
     def find(self, name: str) -> FoundLm:
-        """A file, or else a configured, stored or built-in LM, in the service's own order."""
-        if name != BUILTIN_LM and Path(name).is_file():
-            return FoundLm(None, Path(name))
+        """A path, or else a name in the service's own order, or else a hub repository."""
+        if name != BUILTIN_LM and is_local_lm(name):
+            return FoundLm(None, find_lm_file(Path(name)))
         if spec := self._settings.lms.get(name):
             general = LmWeights(spec.weight, spec.word_bonus)
             by_model = configured_model_weights(name, self._settings)
-            return FoundLm(name, spec.path, spec.unit, general, by_model)
+            return FoundLm(name, find_lm_file(spec.path), spec.unit, general, by_model)
         records = self.store.records()
         if record := records.get(name):
             path = self.store.path(name, record.sha256)
@@ -111,6 +112,8 @@ class LmResolver:
             return FoundLm(name, path, record.unit, general, record.model_weights, record)
         if name == BUILTIN_LM:
             return FoundLm(name, None)
+        if is_repository(name):
+            return FoundLm(None, find_lm_file(Path(name)))
         if cause := self.store.unreadable.get(name):
             raise NotFound(f"the LM {name!r} cannot be used: {cause}")
         known = [BUILTIN_LM, *self._settings.lms, *records]

@@ -7,6 +7,7 @@ import typer
 
 from antiphon.cli.flags.groups import option
 from antiphon.cli.flags.service import AdminKey, ApiKey, AsJson
+from antiphon.system.lm_sources import find_lm_file
 from antiphon_client import Client
 from antiphon_client.types.service import Lm, LmList
 
@@ -29,7 +30,9 @@ def list_lms(url: _Url = _LOCAL, api_key: ApiKey = None, as_json: AsJson = False
 
 def upload(
     name: _Name,
-    file: Annotated[Path, typer.Argument(help="An LM, or text for the service to build one from.")],
+    file: Annotated[
+        Path, typer.Argument(help="An LM's file, folder or hub repository, or text to build from.")
+    ],
     url: _Url = _LOCAL,
     api_key: ApiKey = None,
     admin_key: AdminKey = None,
@@ -47,7 +50,7 @@ def upload(
     with Client(url, api_key=api_key, admin_key=admin_key) as client:
         lm = client.put_lm(
             name,
-            file,
+            find_lm_file(file),
             unit=unit,
             model=model,
             weight=weight,

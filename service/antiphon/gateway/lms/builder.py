@@ -20,7 +20,11 @@ def carry_out(order: LmBuildRequest) -> LmBuildResult:
     vocab = Vocabulary(order.tokens, order.blank)
     base = None
     if order.base:
-        base = load_builtin() if order.base == BUILTIN_LM else NGramLM.load(order.base, vocab)
+        base = (
+            load_builtin()
+            if order.base == BUILTIN_LM
+            else NGramLM.load(order.base, vocab, name="the base")
+        )
     lm = build_lm(
         [order.upload],
         vocab=vocab,
