@@ -1,7 +1,6 @@
 """The spelling trie that lets a word LM score a model's letters or word pieces."""
 
 import math
-from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from antiphon_kernels.lm import NGramLM
 from antiphon_kernels.lm.ngrams import MARKERS
 
 NO_WORD = -1
+NO_PENALTIES = np.empty(0, np.float32)
 
 # `ahead` is the best unigram score among the words that begin so, and 0 at the root. `word` is
 # the LM's label for the word that ends here.
@@ -32,13 +32,12 @@ class Lexicon(NamedTuple):
     unigrams: NDArray[np.float32]  # [labels]
     unknown_word: float
     unknown_letter: float
+    # [labels] or empty: added to each word's score, and never positive. A GPU does not read it.
+    penalties: NDArray[np.float32] = NO_PENALTIES
 
 
-def build_lexicon(lm: NGramLM, spelling: Spelling, only: Container[str] | None = None) -> Lexicon:
-    """Spell the LM's words. Of those that differ only in case, the likeliest stands for all.
-
-    Given `only`, a word that it does not hold, as `spelling` folds it, is unknown.
-    """
+def build_lexicon(lm: NGramLM, spelling: Spelling) -> Lexicon:
+    """Spell the LM's words. Of those that differ only in case, the likeliest stands for all."""
     # Look-aheads are subtracted from one another, so they must be finite.
     unigrams = lm.unigrams.clip(min=-1e3)
     labels: dict[str, int] = {}
@@ -46,7 +45,6 @@ def build_lexicon(lm: NGramLM, spelling: Spelling, only: Container[str] | None =
         spelling.unsplit(spelling.fold(each)).strip() for each in lm.words
     ):
         spellable = word and word not in MARKERS and spelling.letters.issuperset(word)
-        spellable = spellable and (only is None or word in only)
         if spellable and (word not in labels or unigrams[label] >= unigrams[labels[word]]):
             labels[word] = label
     if not labels:

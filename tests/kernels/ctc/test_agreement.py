@@ -1,5 +1,7 @@
 """The `cpu` back end against `reference`, on seeded random vocabularies, LMs and keywords."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -40,6 +42,19 @@ def test_beam(seed, unit):
 def test_a_beam_in_the_middle_of_a_sentence_whose_texts_recombine(seed, unit):
     search = SearchOptions(8, 8, 3, lm_start=seed * 5, end_sentence=False, recombine_texts=True)
     assert_backends_agree(random_case(seed, unit, [45, 0, 30]), search)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_beam_whose_words_have_penalties(seed):
+    case = random_case(seed, "word", [45, 30])
+    lexicon = case.models.lexicon
+    penalties = -np.random.default_rng(seed).random(len(lexicon.unigrams), np.float32)
+    models = replace(case.models, lexicon=lexicon._replace(penalties=penalties))
+    assert_backends_agree(case._replace(models=models), SearchOptions(8, 3, 3))
+
+
+def test_a_wide_beam():
+    assert_backends_agree(random_case(1, "word", [40], pieces=10), SearchOptions(100, 100, 8))
 
 
 def test_a_beam_whose_history_is_collected_many_times():

@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 
 from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
 from antiphon_kernels.ctc.cpu.beam_kernel import NBestPaths, search_rows
-from antiphon_kernels.ctc.cpu.beam_state import HYPOTHESIS, ROW_CURSOR, STAYED, BeamBuffers
+from antiphon_kernels.ctc.cpu.beam_state import (
+    HYPOTHESIS,
+    ROW_CURSOR,
+    SLOTS_PER_ENTRY,
+    STAYED,
+    BeamBuffers,
+)
 from antiphon_kernels.decoding import prefix_tree as prefix_tree
 from antiphon_kernels.decoding.inputs import Lengths, unusable_frame
 from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
@@ -57,6 +63,7 @@ class BeamBatch:
             candidates=np.empty(search.max_tokens, np.int64),
             successors=np.empty(search.beam_size + 1, HYPOTHESIS),
             ranking=np.empty(search.beam_size + 1, np.int32),
+            slots=np.empty(search.beam_size * SLOTS_PER_ENTRY, np.int32),
         )
         self._beam.nodes[0] = 0
         self._beam.nodes["parent"][0] = prefix_tree.NO_PARENT

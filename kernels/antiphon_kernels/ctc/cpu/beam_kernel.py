@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from antiphon_kernels.ctc.backend import TAIL_SHIFT
 from antiphon_kernels.ctc.cpu import beam_state
-from antiphon_kernels.ctc.cpu.beam_state import BeamBuffers
+from antiphon_kernels.ctc.cpu.beam_state import FREE, BeamBuffers
 from antiphon_kernels.decoding.inputs import Lengths
 from antiphon_kernels.decoding.prefix_tree import compact, trace
 from antiphon_kernels.decoding.simd import LANES, UNUSABLE, argmax, at_least, pop
@@ -72,20 +72,37 @@ def _stay(successor: Record, scores: NDArray[np.float32], blank: int, frame: int
 
 
 @helper
+def _index_prefixes(beam: BeamBuffers, size: int) -> int:
+    """Fill the slots with the hypotheses, by their hashes, and return the table's mask."""
+    mask = beam_state.clear_slots(beam, size)
+    for index in range(size):
+        beam.slots[_slot_of(beam, mask, beam.hypotheses[index].hash)] = index
+    return mask
+
+
+@helper
+def _slot_of(beam: BeamBuffers, mask: int, prefix: int) -> int:
+    slot = beam_state.first_slot(prefix, mask)
+    while beam.slots[slot] != FREE and beam.hypotheses[beam.slots[slot]].hash != prefix:
+        slot = (slot + 1) & mask
+    return slot
+
+
+@helper
 def _merge_with_parent(
-    beam: BeamBuffers, size: int, successor: Record, rank: int, score: float
+    beam: BeamBuffers, mask: int, successor: Record, rank: int, score: float
 ) -> None:
     """Add to a stay the extension, by the candidate of this rank, that has the same prefix."""
-    for index in range(size):
-        parent: Record = beam.hypotheses[index]
-        if parent.hash == successor.parent_hash:
-            parent.merged |= np.uint64(1) << np.uint64(rank)
-            arriving = _score_before(parent, wide(successor.last)) + score + successor.gain
-            if arriving > successor.score:
-                successor.origin = index
-            successor.token_score = _log_add(successor.token_score, arriving)
-            successor.score = _log_add(successor.blank_score, successor.token_score)
-            return
+    index = beam.slots[_slot_of(beam, mask, successor.parent_hash)]
+    if index == FREE:
+        return
+    parent: Record = beam.hypotheses[index]
+    parent.merged |= np.uint64(1) << np.uint64(rank)
+    arriving = _score_before(parent, wide(successor.last)) + score + successor.gain
+    if arriving > successor.score:
+        successor.origin = index
+    successor.token_score = _log_add(successor.token_score, arriving)
+    successor.score = _log_add(successor.blank_score, successor.token_score)
 
 
 @helper
@@ -97,7 +114,10 @@ def _add_extensions(
     candidate_count: int,
 ) -> int:
     """Rank the extensions among the stays, and return the number of successors."""
-    weights, count = scoring.load_weights(cursor), cursor.size
+    weights, count = (
+        scoring.load_weights(cursor),
+        beam_state.drop_distant(beam, cursor, cursor.size),
+    )
     cutoff = beam_state.score_cutoff(beam, cursor, count)
     for index in range(cursor.size):
         hypothesis: Record = beam.hypotheses[index]
@@ -127,7 +147,7 @@ def _add_extensions(
             new.glued, new.fusion_score = hypothesis.glued, hypothesis.fusion_score + gain
             scoring.store_state(new, after)
             beam_state.sort_in(beam, count)
-            count += 1
+            count = beam_state.drop_distant(beam, cursor, count + 1)
             cutoff = beam_state.score_cutoff(beam, cursor, count)
     return int(count)
 
@@ -136,8 +156,10 @@ def _add_extensions(
 def _penalize_glued_word(
     fusion: FusionTables, cursor: Record, hypothesis: Record, at_boundary: bool
 ) -> None:
-    inside = hypothesis.letters > 0 and not scoring.starts_word(fusion, wide(hypothesis.last))
-    hypothesis.glued = inside and (hypothesis.glued or at_boundary)
+    if not (hypothesis.glued or at_boundary):
+        return
+    last = wide(hypothesis.last)
+    hypothesis.glued = hypothesis.letters > 0 and not scoring.starts_word(fusion, last)
     if hypothesis.glued and hypothesis.node == NO_NODE:
         weights = scoring.load_weights(cursor)
         if scoring.pending_boost(fusion, weights, wide(hypothesis.keyword_state)) <= 0:
@@ -150,35 +172,63 @@ def _penalize_glued_word(
 
 
 @helper
-def _beam_step(
-    fusion: FusionTables, beam: BeamBuffers, cursor: Record, scores: NDArray[np.float32], best: int
+def _stay_in_place(beam: BeamBuffers, cursor: Record, scores: NDArray[np.float32]) -> None:
+    """A frame without candidates, as most are. It seldom changes the order, so little is copied."""
+    hypotheses = beam.hypotheses
+    for index in range(cursor.size):
+        _stay(hypotheses[index], scores, wide(cursor.blank), cursor.frame)
+        while index > 0 and hypotheses[index - 1].score < hypotheses[index].score:
+            beam.successors[0] = hypotheses[index]
+            hypotheses[index] = hypotheses[index - 1]
+            hypotheses[index - 1] = beam.successors[0]
+            index -= 1
+    while hypotheses[cursor.size - 1].score < hypotheses[0].score - cursor.beam_threshold:
+        cursor.size -= 1
+
+
+@helper
+def _stay_or_extend(
+    fusion: FusionTables,
+    beam: BeamBuffers,
+    cursor: Record,
+    scores: NDArray[np.float32],
+    candidate_count: int,
 ) -> None:
-    floor, blank = scores[best] - cursor.token_threshold, wide(cursor.blank)
-    candidate_count = _choose_candidates(scores, floor, blank, beam.candidates)
+    mask = _index_prefixes(beam, cursor.size)
     for index in range(len(beam.ranking)):
         beam.ranking[index] = index
     for index in range(cursor.size):
         beam.successors[index] = beam.hypotheses[index]
         successor: Record = beam.successors[index]
-        _stay(successor, scores, blank, cursor.frame)
+        _stay(successor, scores, wide(cursor.blank), cursor.frame)
         for rank in range(candidate_count):
             if beam.candidates[rank] == successor.last:
-                _merge_with_parent(beam, cursor.size, successor, rank, scores[successor.last])
+                _merge_with_parent(beam, mask, successor, rank, scores[successor.last])
         beam_state.sort_in(beam, index)
 
-    count = cursor.size
-    if candidate_count:
-        count = _add_extensions(fusion, beam, cursor, scores, candidate_count)
-    cursor.size = beam_state.prune(beam, cursor, count, candidate_count > 0)
+    count = _add_extensions(fusion, beam, cursor, scores, candidate_count)
+    cursor.size = beam_state.recombine(beam, cursor, count)
     for place in range(cursor.size):
         successor = beam.successors[beam.ranking[place]]
         if successor.origin != beam_state.STAYED:
             beam_state.record_token(beam, cursor, successor, scores[successor.last])
     for place in range(cursor.size):
         beam.hypotheses[place] = beam.successors[beam.ranking[place]]
-        _penalize_glued_word(
-            fusion, cursor, beam.hypotheses[place], scoring.starts_word(fusion, best)
-        )
+
+
+@helper
+def _beam_step(
+    fusion: FusionTables, beam: BeamBuffers, cursor: Record, scores: NDArray[np.float32], best: int
+) -> None:
+    floor = scores[best] - cursor.token_threshold
+    candidate_count = _choose_candidates(scores, floor, wide(cursor.blank), beam.candidates)
+    if candidate_count:
+        _stay_or_extend(fusion, beam, cursor, scores, candidate_count)
+    else:
+        _stay_in_place(beam, cursor, scores)
+    at_boundary = scoring.starts_word(fusion, best)
+    for index in range(cursor.size):
+        _penalize_glued_word(fusion, cursor, beam.hypotheses[index], at_boundary)
     cursor.frame += 1
     if cursor.max_undecided and cursor.frame % beam_state.DECISION_INTERVAL == 0:
         beam_state.force_decision(beam, cursor)

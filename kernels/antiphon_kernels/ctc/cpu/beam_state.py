@@ -7,9 +7,12 @@ from numpy.typing import NDArray
 
 from antiphon_kernels.decoding.prefix_tree import latest_before
 from antiphon_kernels.fusion.cpu.scoring import STATE_FIELDS, WEIGHT_FIELDS
+from antiphon_kernels.fusion.spelling import HASH_FACTOR
 from antiphon_kernels.jit import Record, helper
 
 STAYED = -1
+FREE = -1  # a slot that holds no index
+SLOTS_PER_ENTRY = 8  # or half of that, as a table's size is a power of 2
 DECISION_INTERVAL = 8  # frames between calls of `force_decision`
 
 HYPOTHESIS = np.dtype(
@@ -32,7 +35,7 @@ ROW_CURSOR = np.dtype(
         *WEIGHT_FIELDS,
         *[("token_threshold", "f4"), ("beam_threshold", "f4")],
         *[("keep_texts", "i4"), ("max_undecided", "i8"), ("row", "i8"), ("blank", "i4")],
-        *[("recombine_texts", "i4"), ("end_sentence", "?")],
+        *[("recombine_texts", "?"), ("end_sentence", "?")],
         *[("size", "i8"), ("node_count", "i8"), ("frame", "i8")],
         ("first_frame", "i8"),  # how many frames came before this piece
         ("forgotten", "i8"),  # the depth of the history's root
@@ -49,6 +52,23 @@ class BeamBuffers(NamedTuple):
     candidates: NDArray[np.int64]  # [max tokens], best first
     successors: NDArray[np.void]  # [beam size + 1]
     ranking: NDArray[np.int32]  # [beam size + 1]: indices of successors, best first, then unused
+    slots: NDArray[np.int32]  # [SLOTS_PER_ENTRY * beam size], for a hash table of indices
+
+
+@helper
+def clear_slots(beam: BeamBuffers, entries: int) -> int:
+    """Begin a table for so many entries, and return its mask. A taken slot leads to the next."""
+    size = 4
+    while 2 * size <= SLOTS_PER_ENTRY * entries:
+        size *= 2
+    for slot in range(size):
+        beam.slots[slot] = FREE
+    return size - 1
+
+
+@helper
+def first_slot(key: int, mask: int) -> int:
+    return (key * HASH_FACTOR >> 40) & mask
 
 
 @helper
@@ -60,6 +80,15 @@ def sort_in(beam: BeamBuffers, count: int) -> None:
         beam.ranking[count] = beam.ranking[count - 1]
         count -= 1
     beam.ranking[count] = index
+
+
+@helper
+def drop_distant(beam: BeamBuffers, cursor: Record, count: int) -> int:
+    """How many are within the threshold. The others would only be sorted past, time and again."""
+    floor = beam.successors[beam.ranking[0]].score - cursor.beam_threshold
+    while beam.successors[beam.ranking[count - 1]].score < floor:
+        count -= 1
+    return count
 
 
 @helper
@@ -93,20 +122,20 @@ def _has_same_future(first: Record, second: Record, any_text: bool) -> bool:
 
 
 @helper
-def prune(beam: BeamBuffers, cursor: Record, count: int, recombine: bool) -> int:
-    """Drop from the ranking those past the threshold, and those with a better one's future."""
-    floor = beam.successors[beam.ranking[0]].score - cursor.beam_threshold
-    kept = 1
-    for place in range(1, count):
-        successor: Record = beam.successors[beam.ranking[place]]
-        if successor.score < floor:
-            break
-        redundant = False
-        for better in range(kept if recombine else 0):
-            other: Record = beam.successors[beam.ranking[better]]
-            redundant |= _has_same_future(other, successor, cursor.recombine_texts != 0)
-        if not redundant:
-            beam.ranking[kept] = beam.ranking[place]
+def recombine(beam: BeamBuffers, cursor: Record, count: int) -> int:
+    """Drop from the ranking those with a better one's future, and return how many are left."""
+    kept, mask, any_text = 0, clear_slots(beam, count), cursor.recombine_texts
+    for place in range(count):
+        index = beam.ranking[place]
+        successor: Record = beam.successors[index]
+        key = successor.tail + successor.lm_state + (0 if any_text else successor.text_hash)
+        slot = first_slot(key, mask)
+        while beam.slots[slot] != FREE and not _has_same_future(
+            beam.successors[beam.slots[slot]], successor, any_text
+        ):
+            slot = (slot + 1) & mask
+        if beam.slots[slot] == FREE:
+            beam.slots[slot] = beam.ranking[kept] = index
             kept += 1
     return kept
 

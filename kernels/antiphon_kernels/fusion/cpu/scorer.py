@@ -11,7 +11,7 @@ from antiphon_kernels.fusion.cpu.bigram_filter import NO_FILTER, build_bigram_fi
 from antiphon_kernels.fusion.cpu.scoring import FusionTables
 from antiphon_kernels.fusion.keyword_automaton import KEYWORD_CELL
 from antiphon_kernels.fusion.keywords import Keywords
-from antiphon_kernels.fusion.lexicon import LEXICON_CELL
+from antiphon_kernels.fusion.lexicon import LEXICON_CELL, NO_PENALTIES
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.fusion.options import FusionOptions, start_state
 from antiphon_kernels.fusion.spelling import BOUNDARY
@@ -54,6 +54,7 @@ class CpuFusion:
             lexicon=read_only(lexicon.cells if lexicon else np.empty(0, LEXICON_CELL)),
             unknown_word=lexicon.unknown_word if lexicon else 0.0,
             unknown_letter=lexicon.unknown_letter if lexicon else 0.0,
+            word_penalties=read_only(lexicon.penalties if lexicon else NO_PENALTIES),
             keywords=read_only(np.empty(0, KEYWORD_CELL)),
         )
 

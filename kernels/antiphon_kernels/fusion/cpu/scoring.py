@@ -35,6 +35,7 @@ class FusionTables(NamedTuple):
     lexicon: NDArray[np.void]
     unknown_word: float
     unknown_letter: float
+    word_penalties: NDArray[np.float32]
     keywords: NDArray[np.void]
 
 
@@ -46,9 +47,9 @@ class FusionWeights(NamedTuple):
 
 @helper
 def with_keywords(fusion: FusionTables, keywords: NDArray[np.void]) -> FusionTables:
-    symbols, lm, hashed, labels, bigrams, lexicon, unknown_word, unknown_letter, _ = fusion
+    symbols, lm, hashed, labels, bigrams, lexicon, per_word, per_letter, penalties, _ = fusion
     return FusionTables(
-        symbols, lm, hashed, labels, bigrams, lexicon, unknown_word, unknown_letter, keywords
+        symbols, lm, hashed, labels, bigrams, lexicon, per_word, per_letter, penalties, keywords
     )
 
 
@@ -119,6 +120,8 @@ def _spell_word(
             lm_state = fusion.lm.states[lm_state].backoff
         return score - paid, 0, ROOT
     word = wide(fusion.lexicon[node].word)
+    if len(fusion.word_penalties):
+        paid -= fusion.word_penalties[word]
     if len(fusion.probing.cells):
         score, lm_state = probing.look_up(fusion.probing, state.lm_state, word)
     else:

@@ -104,6 +104,8 @@ class ReferenceScorer:
             score = self._lm.back_off(state.lm_state) + look_ahead(NO_NODE, state.letters)
             return score - paid, 0, ROOT
         score, lm_state = self._lm.look_up(state.lm_state, int(cells[node]["word"]))
+        if len(lexicon.penalties):
+            score += float(lexicon.penalties[cells[node]["word"]])
         return score - paid, lm_state, ROOT
 
     def _spell_keywords(self, state: int, symbol: int) -> tuple[float, int]:
