@@ -72,10 +72,10 @@ def _word_hashes(cursor: ByteReader, header: Header) -> NDArray[np.uint64]:
     version, count = cursor.take("<u4", 2).tolist()
     check_version("word table", version, 0)
     slots = cursor.take(_WORD_SLOT, _slots(header.counts[0], header))
-    filled = np.sort(slots[slots["key"] != 0], order="word")
+    filled = slots[slots["key"] != 0]
     if count != len(filled) + 1 or len(filled) > header.counts[0]:
         raise DamagedFile("its words do not match its counts")
-    return np.asarray(filled["key"])
+    return np.asarray(filled["key"][filled["word"].argsort()])
 
 
 def _take_tables(cursor: ByteReader, header: Header) -> tuple[NDArray[np.uint32], NDArray[np.void]]:
