@@ -6,6 +6,7 @@ from multiprocessing.pool import ThreadPool
 
 import numpy as np
 import pytest
+import torch
 
 from antiphon_kernels import DecodeError, LmError
 from antiphon_kernels.compat import Alphabet, BeamSearchDecoderCTC, build_ctcdecoder
@@ -68,8 +69,9 @@ def test_a_wide_beams_words_spell_its_texts_in_order(seed):
         lambda scores: np.exp(scores).astype(np.float16),
         lambda scores: np.asfortranarray(scores, np.float64),
         lambda scores: scores.tolist(),
+        torch.from_numpy,
     ],
-    ids=["logits", "probabilities", "half probabilities", "by column", "lists"],
+    ids=["logits", "probabilities", "half probabilities", "by column", "lists", "tensor"],
 )
 def test_any_form_of_scores_gives_the_same_beams(form):
     decoder, scores = build_ctcdecoder(LABELS), say("(c/h)at")

@@ -60,3 +60,12 @@ def test_a_missing_or_damaged_file_is_named(saved, tmp_path, name, content):
     (tmp_path / name).unlink() if content is None else (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=name):
         BeamSearchDecoderCTC.load_from_dir(tmp_path, "utf-8")
+
+
+def test_a_hub_repository_loads_from_the_hubs_cache(saved, tmp_path):
+    repository, commit = tmp_path / "hub" / "models--owner--name", "0" * 40
+    saved.save_to_dir(repository / "snapshots" / commit)
+    loaded = BeamSearchDecoderCTC.load_from_hf_hub(
+        "owner/name", str(tmp_path / "hub"), revision=commit, local_files_only=True
+    )
+    assert beams(loaded) == beams(saved)
