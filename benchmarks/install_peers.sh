@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds .venv-peers: NeMo, KenLM (with lmplz and query), pyctcdecode and flashlight-text.
+# Builds .venv-peers: NeMo, KenLM (with lmplz and query), pyctcdecode, flashlight and senko.
 # KenLM's programs need cmake, a C++ compiler and Boost. On Debian or Ubuntu:
 #   apt-get install cmake g++ zlib1g-dev libboost-{program-options,system,thread,test}-dev
 set -euo pipefail
@@ -25,4 +25,5 @@ MAX_ORDER=$max_order pip install kenlm==0.3.0
 # pyctcdecode pins numpy below 2, and works without the pin.
 pip install --no-deps pyctcdecode==0.5.0 pygtrie flashlight-text==0.0.7
 pip install torch==2.13.0 'nemo-toolkit[asr]==3.0.0'
+pip install senko==0.2.2 pyannote-metrics kaldi-native-fbank
 touch "$peers/complete"

@@ -13,11 +13,18 @@ from antiphon_client._errors import (
     TimedOut,
 )
 from antiphon_client._live import AsyncLive, Live
-from antiphon_client._options import ChatOptions, LiveOptions, LmOptions, TranscribeOptions
+from antiphon_client._options import (
+    AlignOptions,
+    ChatOptions,
+    LiveOptions,
+    LmOptions,
+    TranscribeOptions,
+)
 from antiphon_client._parts import user_message
 
 __all__ = [
     "AccessDenied",
+    "AlignOptions",
     "ApiError",
     "AsyncClient",
     "AsyncConversation",

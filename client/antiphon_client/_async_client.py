@@ -16,6 +16,7 @@ from antiphon_client._conversation import AsyncConversation
 from antiphon_client._errors import ClientError, ConnectionFailed
 from antiphon_client._live import AsyncLive
 from antiphon_client._options import (
+    AlignOptions,
     ChatOptions,
     FileLike,
     Keywords,
@@ -91,9 +92,33 @@ class AsyncClient:
     ) -> str:
         """The text of a subtitle file for this audio or video."""
         request = _requests.transcription(audio, options, stream=False, response_format=format)
-        async with self._response(request) as response:
-            pass_on_warnings(response)
-            return (await response.aread()).decode()
+        return await self._text(request)
+
+    async def align(
+        self, audio: FileLike, text: str, **options: Unpack[AlignOptions]
+    ) -> VerboseTranscription:
+        """Time the words of `text`. Those that are not in the audio have a low confidence."""
+        request = _requests.alignment(audio, text, options, stream=False)
+        return await self._call(VerboseTranscription, request)
+
+    def align_stream(
+        self, audio: FileLike, text: str, **options: Unpack[AlignOptions]
+    ) -> AsyncGenerator[TranscriptDelta | TranscriptDone, None]:
+        """Progress. The last event's `result` is what `align` returns."""
+        return self._events(
+            transcript_event, _requests.alignment(audio, text, options, stream=True)
+        )
+
+    async def aligned_subtitles(
+        self,
+        audio: FileLike,
+        text: str,
+        format: SubtitleFormat = "srt",
+        **options: Unpack[AlignOptions],
+    ) -> str:
+        """A subtitle file of `text`, timed by this audio or video."""
+        request = _requests.alignment(audio, text, options, stream=False, response_format=format)
+        return await self._text(request)
 
     @asynccontextmanager
     async def live(
@@ -184,6 +209,11 @@ class AsyncClient:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+    async def _text(self, request: Request) -> str:
+        async with self._response(request) as response:
+            pass_on_warnings(response)
+            return (await response.aread()).decode()
 
     async def _call(self, body: type[Body], request: Request) -> Body:
         async with self._response(request) as response:

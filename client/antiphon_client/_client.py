@@ -17,6 +17,7 @@ from antiphon_client._conversation import Conversation
 from antiphon_client._errors import ClientError, ConnectionFailed
 from antiphon_client._live import Live
 from antiphon_client._options import (
+    AlignOptions,
     ChatOptions,
     FileLike,
     Keywords,
@@ -97,9 +98,33 @@ class Client:
     ) -> str:
         """The text of a subtitle file for this audio or video."""
         request = _requests.transcription(audio, options, stream=False, response_format=format)
-        with self._response(request) as response:
-            pass_on_warnings(response)
-            return response.read().decode()
+        return self._text(request)
+
+    def align(
+        self, audio: FileLike, text: str, **options: Unpack[AlignOptions]
+    ) -> VerboseTranscription:
+        """Time the words of `text`. Those that are not in the audio have a low confidence."""
+        request = _requests.alignment(audio, text, options, stream=False)
+        return self._call(VerboseTranscription, request)
+
+    def align_stream(
+        self, audio: FileLike, text: str, **options: Unpack[AlignOptions]
+    ) -> Generator[TranscriptDelta | TranscriptDone, None, None]:
+        """Progress. The last event's `result` is what `align` returns."""
+        return self._events(
+            transcript_event, _requests.alignment(audio, text, options, stream=True)
+        )
+
+    def aligned_subtitles(
+        self,
+        audio: FileLike,
+        text: str,
+        format: SubtitleFormat = "srt",
+        **options: Unpack[AlignOptions],
+    ) -> str:
+        """A subtitle file of `text`, timed by this audio or video."""
+        request = _requests.alignment(audio, text, options, stream=False, response_format=format)
+        return self._text(request)
 
     @contextmanager
     def live(
@@ -187,6 +212,11 @@ class Client:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _text(self, request: Request) -> str:
+        with self._response(request) as response:
+            pass_on_warnings(response)
+            return response.read().decode()
 
     def _call(self, body: type[Body], request: Request) -> Body:
         with self._response(request) as response:

@@ -27,6 +27,15 @@ class TranscribeOptions(DecodingOptions, SubtitleOptions, total=False):
     n_best: int
     channels: Literal["mix", "separate"]
     audio_track: int | None  # of a file that has several, from 0
+    speakers: int | Literal["auto"] | None  # given, words and segments say whose they are
+    known_speaker_names: Sequence[str] | None  # of the voices below, or else of the channels
+    known_speaker_references: Sequence[FileLike] | None  # a few seconds of each one's voice
+
+
+class AlignOptions(SubtitleOptions, total=False):
+    model: str
+    language: str | None
+    audio_track: int | None
 
 
 class ChatOptions(TypedDict, total=False):

@@ -1,5 +1,6 @@
 """What each call sends, and when it is sent again. Both clients are built on this."""
 
+import base64
 import io
 import json
 import os
@@ -16,6 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from antiphon_client._errors import Busy, ClientError
 from antiphon_client._options import (
+    AlignOptions,
     ChatOptions,
     FileLike,
     Keywords,
@@ -139,9 +141,24 @@ def transcription(
     route = "translations" if form.pop("task", None) == "translate" else "transcriptions"
     form |= {"response_format": response_format, "stream": stream}
     form["keywords[]"] = form.pop("keywords", [])
+    form["known_speaker_names[]"] = list(form.pop("known_speaker_names", ()))
+    references = form.pop("known_speaker_references", ())
+    form["known_speaker_references[]"] = list(map(_data_url, references))
     if "keyword_weights" in form:
         form["keyword_weights"] = json.dumps(dict(form["keyword_weights"]))
     return Request("POST", f"/v1/audio/{route}", {"data": form}, audio)
+
+
+def alignment(
+    audio: FileLike,
+    text: str,
+    options: AlignOptions,
+    *,
+    stream: bool,
+    response_format: str = "json",
+) -> Request:
+    form = given(options) | {"text": text, "response_format": response_format, "stream": stream}
+    return Request("POST", "/v1/audio/alignments", {"data": form}, audio)
 
 
 def chat(messages: Messages, options: ChatOptions, *, stream: bool) -> Request:
@@ -170,6 +187,11 @@ def opened(source: FileLike) -> Iterator[IO[bytes]]:
         if source.seekable():
             source.seek(0)
         yield source
+
+
+def _data_url(source: FileLike) -> str:
+    with opened(source) as file:
+        return f"data:application/octet-stream;base64,{base64.b64encode(file.read()).decode()}"
 
 
 def _upload_name(file: IO[bytes]) -> str:

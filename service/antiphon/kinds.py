@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 from antiphon.chat import messages as chat_messages
 from antiphon.chat.types import ChatSpec
 from antiphon.speech import messages as speech_messages
+from antiphon.speech.speakers import messages as speaker_messages
+from antiphon.speech.speakers.types import SpeakerSpec
 from antiphon.speech.types import SpeechSpec
 
 
@@ -37,7 +39,7 @@ class ModelSpec(Protocol):
 
 @dataclass(frozen=True)
 class ModelKind:
-    description: str  # of what its `--KIND-model` flag takes
+    description: str  # of what its flag takes
     spec: type[Any]  # a `ModelSpec`: its `[KIND.NAME]` table
     messages: ModuleType  # with the unions `Job`, `Input` and `Event`
     # A module that only workers import. Rank 0 calls its `open_service(name, spec, fetch_lm)`
@@ -47,6 +49,10 @@ class ModelKind:
     describer: str
     # What is served if no model is named. Each stands in for those before it that cannot load.
     defaults: tuple[Any, ...] = ()
+    flag: str | None = None  # the word before `-model` in it, if that is not the kind's name
+    # The kind whose results it adds to. Its defaults come only with a model of that kind, and the
+    # service is whole without them.
+    adds_to: str | None = None
     model_bound_keys: tuple[str, ...] = ()  # given with no model, these mean that of `spec()`
     openai_names: tuple[str, ...] = ()  # these mean its default model, unless a model claims one
     openai_families: str = ""  # and so do names that match this, unless an earlier kind's does
@@ -98,6 +104,7 @@ KINDS = {
             "whisper-1",
             "gpt-4o-transcribe",
             "gpt-4o-mini-transcribe",
+            "gpt-4o-transcribe-diarize",
             "gpt-transcribe",
             "gpt-live-transcribe",
             "gpt-realtime-whisper",
@@ -121,4 +128,22 @@ KINDS = {
         ranks=lambda spec: spec.tp * spec.pp,
         starts_own_ranks=lambda spec: spec.engine != "hf",
     ),
+    "speakers": ModelKind(
+        "A speaker embedding model's ONNX file, folder or id.",
+        SpeakerSpec,
+        speaker_messages,
+        "antiphon.speech.speakers.service",
+        "antiphon.speech.speakers.describe",
+        defaults=(
+            SpeakerSpec(file="voxceleb_CAM++.onnx"),
+            SpeakerSpec("Wespeaker/wespeaker-voxceleb-resnet34-LM", "voxceleb_resnet34_LM.onnx"),
+        ),
+        flag="speaker",
+        adds_to="speech",
+    ),
 }
+
+
+def model_flag(kind: str) -> str:
+    """The parameter that names a model of this kind on the command line."""
+    return f"{KINDS[kind].flag or kind}_model"

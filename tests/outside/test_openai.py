@@ -100,7 +100,7 @@ def test_the_documented_differences_of_transcription(sdk):
     assert verbose.text == sdk.audio.transcriptions.create(**request).text
     assert verbose.words and verbose.segments
     assert ["`colour`" in warning for warning in verbose.warnings] == [True]
-    with pytest.raises(openai.BadRequestError, match="response_format"):
+    with pytest.raises(openai.BadRequestError, match="--speaker-model"):
         sdk.audio.transcriptions.create(**request, response_format="diarized_json")
 
 

@@ -99,7 +99,8 @@ class Server(Process):
         return self.wait_for_line(r"waiting for workers at (tcp://[\w.:]+)[\n\"]")[1]
 
     def replicas(self, model):
-        models = self.http.get("/v1/status").json()["models"]
+        status = self.http.get("/v1/status").json()
+        models = status["models"] + status["other_models"]
         return [
             replica for entry in models if entry["name"] == model for replica in entry["replicas"]
         ]

@@ -102,7 +102,7 @@ class Replica(BaseModel):
 
 class ModelStatus(BaseModel):
     name: str
-    kind: Literal["speech", "chat"]
+    kind: str  # speech or chat, or in `Status.other_models` another
     source: str | None  # None until a worker has joined, on a gateway that starts none
     replicas: list[Replica]
     state: str | None = None  # unloaded, loading, loaded or failed
@@ -115,3 +115,4 @@ class Status(BaseModel):
     version: str
     ready: bool
     models: list[ModelStatus]
+    other_models: list[ModelStatus] = []  # of the kinds that older clients do not know

@@ -6,6 +6,8 @@ from pydantic import BaseModel, Field
 
 from antiphon_client.types.fields import Many
 
+LONGEST_NAME = 100  # of a speaker
+
 SubtitleFormat = Literal["srt", "vtt"]
 Seconds = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
 
@@ -18,6 +20,7 @@ class TimedWord(BaseModel):
     end: Seconds
     channel: int | None = None
     joined: bool | None = None  # true if no space comes before it, as in Chinese
+    speaker: str | None = Field(default=None, max_length=LONGEST_NAME)
 
 
 class SubtitleLayout(BaseModel):

@@ -1,18 +1,38 @@
 """Transcriptions and translations: OpenAI's bodies, with Antiphon's fields after theirs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
+from unicodedata import category
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from antiphon_client.types.fields import Many
-from antiphon_client.types.subtitles import SubtitleLayout, TimedWord
+from antiphon_client.types.subtitles import LONGEST_NAME, SubtitleLayout, TimedWord
 
 Weight = Annotated[float, Field(ge=-1000, le=1000, allow_inf_nan=False)]
 LmWeight = Annotated[float, Field(ge=0, le=1000, allow_inf_nan=False)]
-ResponseFormat = Literal["json", "text", "verbose_json", "srt", "vtt"]
+ResponseFormat = Literal["json", "text", "verbose_json", "srt", "vtt", "diarized_json"]
 TextFormat = Literal["written", "verbatim"]
 Task = Literal["transcribe", "translate"]
+
+MOST_SPEAKERS, MOST_KNOWN_SPEAKERS = 100, 32
+
+
+def _speaker_count(value: Any) -> Any:
+    text = str(value).strip().lower()
+    if text == "auto" or (len(text) < 9 and text.isdecimal() and 0 < int(text) <= MOST_SPEAKERS):
+        return text if text == "auto" else int(text)
+    raise ValueError(f"it should be auto, or a number from 1 to {MOST_SPEAKERS}")
+
+
+def _one_line(name: str) -> str:
+    if not (name := " ".join(name.split())) or any(category(each) in ("Cc", "Cs") for each in name):
+        raise ValueError("a name should be text, with no control characters")
+    return name
+
+
+Speakers = Annotated[int | Literal["auto"], BeforeValidator(_speaker_count)]
+SpeakerName = Annotated[str, Field(max_length=LONGEST_NAME), AfterValidator(_one_line)]
 
 
 class DecodingFields(BaseModel):
@@ -67,6 +87,14 @@ class TranscriptionRequest(SubtitleLayout, DecodingFields):
     n_best: int = Field(default=1, ge=1)
     channels: Literal["mix", "separate"] = "mix"
     audio_track: int | None = Field(default=None, ge=0)  # among the file's audio tracks, from 0
+    speakers: Speakers | None = None  # how many there are; given, words say whose they are
+    known_speaker_names: Annotated[Many[SpeakerName], Field(max_length=MOST_KNOWN_SPEAKERS)] = []
+    # A data URL of a few seconds of each one's voice.
+    known_speaker_references: Annotated[Many[str], Field(max_length=MOST_KNOWN_SPEAKERS)] = []
+
+    @property
+    def wants_speakers(self) -> bool:
+        return self.speakers is not None or self.response_format == "diarized_json"
 
 
 class Word(TimedWord):
@@ -84,6 +112,19 @@ class Segment(BaseModel):
     avg_logprob: float
     compression_ratio: float
     no_speech_prob: float
+    channel: int | None = None
+    speaker: str | None = None
+
+
+class DiarizedSegment(BaseModel):
+    """One speaker's turn. It is also an event, in a stream of `diarized_json`."""
+
+    type: Literal["transcript.text.segment"] = "transcript.text.segment"
+    id: str
+    start: float
+    end: float
+    speaker: str
+    text: str
     channel: int | None = None
 
 
@@ -128,6 +169,14 @@ class VerboseTranscription(Transcription):
     words: list[Word]
 
 
+class DiarizedTranscription(Transcription):
+    """The `diarized_json` body."""
+
+    task: Task = "transcribe"
+    duration: float
+    segments: list[DiarizedSegment]
+
+
 class TranscriptDelta(BaseModel):
     """Text to append. It is empty when the event only reports progress."""
 
@@ -139,6 +188,7 @@ class TranscriptDelta(BaseModel):
     segments: list[Segment] | None = None  # these two: what the text adds, with `verbose_json`
     words: list[Word] | None = None
     model: str | None = None
+    segment_id: str | None = None  # of the turn that it is the text of, with `diarized_json`
 
 
 class TranscriptDone(BaseModel):

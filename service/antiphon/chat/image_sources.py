@@ -66,7 +66,7 @@ def from_data_url(url: str) -> bytes:
     """The media type is ignored, since the content decides."""
     header, comma, payload = url.partition(",")
     if not comma:
-        raise InvalidRequest("A data URL has the form data:image/png;base64,DATA.")
+        raise InvalidRequest("A data URL has the form data:TYPE;base64,DATA.")
     data = b"".join(unquote_to_bytes(piece[0]) for piece in _URL_PIECE.finditer(payload))
     return from_base64(data) if header.lower().endswith(";base64") else data
 

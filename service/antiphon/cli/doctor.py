@@ -66,7 +66,7 @@ def _decoder(device: str) -> str:
 def _report_models(status: "Status") -> None:
     if not status.models:
         print("No worker has joined this gateway.")
-    for model in status.models:
+    for model in (*status.models, *status.other_models):
         print(f"\n{model.kind} model {model.name}{_absence(model)}")
         if model.error:
             _line("  error", model.error)

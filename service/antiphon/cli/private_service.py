@@ -16,6 +16,7 @@ from antiphon.config import LmSpec, Settings, load_settings
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.server import GatewayServer
 from antiphon.kinds import KINDS, ModelSpec
+from antiphon.speech.speakers.types import SpeakerSpec
 from antiphon.system.lm_sources import is_local_lm, is_repository
 from antiphon.system.logs import configure_logging
 from antiphon_client import Client, TranscribeOptions
@@ -53,6 +54,7 @@ def connect_for_speech(
     language: str | None = None,
     api_key: str | None = None,
     task: Task = "transcribe",
+    speaker_model: str | None = None,
 ) -> tuple[AbstractContextManager[Client], TranscribeOptions]:
     """Likewise, with the options that name this model and this LM, which may be a path.
 
@@ -61,6 +63,8 @@ def connect_for_speech(
     is_file = lm is not None and is_local_lm(lm)
     if url and is_file:
         raise InvalidRequest(f"{lm} is a file here; store it at {url} with `antiphon lm upload`")
+    if url and speaker_model:
+        raise InvalidRequest(f"--speaker-model is for a model that runs here; {url} has its own")
     if url:
         return Client(url, api_key=api_key), TranscribeOptions(model=model or "default", lm=lm)
     settings = load_settings()
@@ -70,7 +74,12 @@ def connect_for_speech(
         name: replace(spec, load="on_demand", unload_after_seconds=None)
         for name, spec in settings.speech_tables(model).items()
     }
-    settings = _with_only(settings, {"speech": tables})
+    if speaker_model or not settings.speakers:
+        specs = [SpeakerSpec(speaker_model)] if speaker_model else KINDS["speakers"].defaults
+        settings.speakers = {spec.model: spec for spec in specs}
+        settings.kinds_with_defaults.add("speakers")
+    speakers = {name: replace(spec, load="on_demand") for name, spec in settings.speakers.items()}
+    settings = _with_only(settings, {"speech": tables, "speakers": speakers})
     if lm and (is_file or (is_repository(lm) and lm not in settings.lms)):
         settings.lms |= {lm: LmSpec(Path(lm))}
     fields = DecodingFields(lm=lm, language=language)

@@ -64,7 +64,8 @@ def load_settings(
         defaults = default_models and not settings.models()
         for name, kind in KINDS.items():
             given = _given(flags.models.get(name, {}))
-            if defaults and (specs := kind.defaults_with(given)):
+            has_use = kind.adds_to is None or getattr(settings, kind.adds_to)
+            if defaults and has_use and (specs := kind.defaults_with(given)):
                 tables = {spec.model: spec for spec in specs}
                 settings.kinds_with_defaults.add(name)
             else:

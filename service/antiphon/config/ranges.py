@@ -18,6 +18,7 @@ _MODEL_RANGES: dict[str, tuple[float, float]] = {
     "gpu_memory_fraction": (0.001, 1),
     "rope_scaling_factor": (1, 10**6),
     "visual_select_layer": (-1000, 1000),
+    "threshold": (0, 2),
     "plugin_rounds": (1, 100),
     "plugin_seconds": (0.001, 3600),
     "unload_after_seconds": (0.001, 10**9),

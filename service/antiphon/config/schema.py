@@ -22,6 +22,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from antiphon.chat.types import MOST_IMAGE_PIXELS
 from antiphon.config.sizes import Size
 from antiphon.kinds import KINDS, ModelSpec
+from antiphon.speech.speakers.types import SpeakerSpec
 from antiphon.speech.types import SpeechSpec
 from antiphon_client.types.transcription import LmWeight, Weight
 
@@ -104,6 +105,7 @@ class Limits(_SettingsTable, env_prefix="ANTIPHON_LIMITS_"):
     socket_message_bytes: Size = ByteSize(24 * MIB)
     keywords: PositiveInt = 20_000
     keyword_length: PositiveInt = 200
+    text_characters: PositiveInt = 1_000_000  # of a text to align
     beam_size: PositiveInt = 128
     lm_bytes: Size = ByteSize(4 * GIB)
     lm_order: int = Field(default=16, ge=1, le=16)
@@ -160,6 +162,7 @@ if TYPE_CHECKING:
 
     class _ModelTables(_SettingsTable):
         speech: dict[str, SpeechSpec] = {}
+        speakers: dict[str, SpeakerSpec] = {}
 
 else:
     _TABLES = {name: (dict[str, kind.spec], {}) for name, kind in KINDS.items()}

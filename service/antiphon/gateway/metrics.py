@@ -78,6 +78,7 @@ def declare_model(name: str, kind: str) -> None:
     """Likewise for a model's series."""
     of_kind: dict[str, tuple[Counter | Histogram, ...]] = {
         "speech": (RETRIES, AUDIO_SECONDS, REAL_TIME_FACTOR),
+        "speakers": (RETRIES,),
         "chat": (FIRST_TOKEN_SECONDS, GENERATED_TOKENS, TOKENS_PER_SECOND),
     }
     for metric in (RESTARTS, LOAD_SECONDS, BATCHES, BATCH_ITEMS, *of_kind.get(kind, ())):

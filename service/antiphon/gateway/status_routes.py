@@ -70,7 +70,7 @@ async def status(gateway: CurrentGateway) -> Status:
     models = [
         ModelStatus(
             name=model.name,
-            kind=_LISTED_KINDS[model.kind],
+            kind=model.kind,
             source=model.source,
             state=model.state,
             error=model.error,
@@ -86,9 +86,13 @@ async def status(gateway: CurrentGateway) -> Status:
             ],
         )
         for model in gateway.catalog
-        if model.kind in _LISTED_KINDS
     ]
-    return Status(version=__version__, ready=gateway.ready, models=models)
+    return Status(
+        version=__version__,
+        ready=gateway.ready,
+        models=[model for model in models if model.kind in _LISTED_KINDS],
+        other_models=[model for model in models if model.kind not in _LISTED_KINDS],
+    )
 
 
 @router.get("/v1/models")

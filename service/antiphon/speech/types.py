@@ -79,6 +79,7 @@ class DecodeOptions:
     task: Task = "transcribe"
     temperature: float = 0.0  # only Whisper samples
     text_format: TextFormat | None = None
+    prompt_is_script: bool = False  # it is all that is said, and not what was said just before
 
     @property
     def keyword_characters(self) -> int:
@@ -105,6 +106,7 @@ class Word:
     is_keyword: bool = False  # spelled as the caller wrote it, so its case must be kept
     joined: bool = False  # no space comes before it, as in Chinese
     language: str | None = None  # that it is in, if the model says
+    speaker: str | None = None
 
     @property
     def spaced(self) -> str:
@@ -132,6 +134,10 @@ class Segment:
     @property
     def text(self) -> str:
         return join_words(self.words)
+
+    @property
+    def speaker(self) -> str | None:
+        return self.words[0].speaker
 
     @property
     def avg_logprob(self) -> float:

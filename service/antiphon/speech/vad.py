@@ -9,8 +9,9 @@ import soxr
 
 from antiphon.speech.arrays import NO_SAMPLES, Samples
 
+CHUNK = 512  # samples at 16 kHz for each probability
+
 _RATE = 16_000
-_CHUNK = 512
 _CONTEXT = 64  # samples before each chunk; without them the model finds no speech
 
 
@@ -46,12 +47,12 @@ class SileroStream:
         if self._resampler is not None:
             samples = self._resampler.resample_chunk(samples)
         self._held = np.concatenate([self._held, samples])
-        if len(self._held) < _CONTEXT + _CHUNK:
+        if len(self._held) < _CONTEXT + CHUNK:
             return NO_SAMPLES
-        chunks = np.lib.stride_tricks.sliding_window_view(self._held, _CONTEXT + _CHUNK)[::_CHUNK]
+        chunks = np.lib.stride_tricks.sliding_window_view(self._held, _CONTEXT + CHUNK)[::CHUNK]
         inputs = {"input": np.ascontiguousarray(chunks), "h": self._hidden, "c": self._cell}
         probabilities, self._hidden, self._cell = self._session.run(None, inputs)
-        self._held = self._held[len(chunks) * _CHUNK :]
+        self._held = self._held[len(chunks) * CHUNK :]
         return np.asarray(probabilities, np.float32)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from antiphon.config import Settings
 from antiphon.errors import StartupError
-from antiphon.kinds import KINDS
+from antiphon.kinds import KINDS, model_flag
 from antiphon.supervisor.budget import threads_per_process
 from antiphon.system.resources import usable_cores
 from antiphon.worker.assignment import WorkerAssignment, WorkerSettings
@@ -33,7 +33,7 @@ def joining_worker(
     models = {table: (kind, spec) for kind, table, spec in settings.models()}
     workers = settings.workers
     if not models:
-        flags = ", ".join(f"--{kind}-model ID" for kind in KINDS)
+        flags = ", ".join(f"--{model_flag(kind).replace('_', '-')} ID" for kind in KINDS)
         raise StartupError(f"name a model: {flags} or --config FILE")
     if name is None and len(models) == 1:
         (name,) = models

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from antiphon.transcripts.line_breaks import Piece, best_break, fitted, wrap
 from antiphon_client.types.subtitles import SubtitleLayout, TimedWord
@@ -29,19 +29,30 @@ class SubtitleCue:
     end: float
     lines: list[str]
     channel: int | None
+    speaker: str | None = None
+
+
+def speaker_label(speaker: str | None, channel: int | None) -> str | None:
+    """What text and subtitles call whoever speaks, if anything."""
+    return _plain(speaker or "") or (None if channel is None else f"channel {channel}")
 
 
 def make_cues(
     result: VerboseTranscription, layout: SubtitleLayout = DEFAULT_LAYOUT
 ) -> list[SubtitleCue]:
-    return cut_phrases(_words_by_segment(result), result.duration, layout)
+    return cut_phrases(words_by_segment(result), result.duration, layout)
 
 
 def cut_phrases(
     phrases: Iterable[Phrase], duration: float, layout: SubtitleLayout = DEFAULT_LAYOUT
 ) -> list[SubtitleCue]:
     """No cue spans two phrases, and none overlaps the next one of its channel."""
-    cues = [cue for phrase in phrases for cue in _cues_of(phrase, layout)]
+    cues = [
+        cue
+        for phrase in phrases
+        for _, words in groupby(phrase, key=lambda word: word.speaker)
+        for cue in _cues_of(list(words), layout)
+    ]
     cues.sort(key=lambda cue: cue.start)
     channels: defaultdict[int | None, list[list[SubtitleCue]]] = defaultdict(list)
     for cue in cues:
@@ -76,7 +87,7 @@ def _take_turns(group: list[SubtitleCue], limit: float) -> None:
         cue.start, cue.end = span
 
 
-def _words_by_segment(result: VerboseTranscription) -> Iterator[list[Word]]:
+def words_by_segment(result: VerboseTranscription) -> Iterator[list[Word]]:
     """A segment's text is its words, joined. A word can hold spaces of its own."""
     words = iter(result.words)
     for segment in result.segments:
@@ -89,8 +100,12 @@ def _words_by_segment(result: VerboseTranscription) -> Iterator[list[Word]]:
             yield taken
 
 
+def _plain(text: str) -> str:
+    return " ".join(_NOT_TEXT.sub("", text).split())
+
+
 def _cues_of(phrase: Phrase, layout: SubtitleLayout) -> Iterator[SubtitleCue]:
-    texts = [" ".join(_NOT_TEXT.sub("", word.word).split()) for word in phrase]
+    texts = [_plain(word.word) for word in phrase]
     whole = "".join(texts)
     is_wide = not whole.isascii() and 2 * len(WIDE_LETTER.findall(whole)) > len(whole)
     width = layout.max_line_width or (WIDE_LINE_WIDTH if is_wide else LINE_WIDTH)
@@ -107,7 +122,9 @@ def _cues_of(phrase: Phrase, layout: SubtitleLayout) -> Iterator[SubtitleCue]:
         part = waiting.pop()
         is_brief = len(part) == 1 or part[-1].end - part[0].start <= layout.max_cue_seconds
         if is_brief and (lines := wrap(part, width, layout.max_line_count)):
-            yield SubtitleCue(part[0].start, part[-1].end, lines, phrase[0].channel)
+            yield SubtitleCue(
+                part[0].start, part[-1].end, lines, phrase[0].channel, phrase[0].speaker
+            )
         else:
             edge = max(1, len(part) // 8)  # so that a long phrase takes few rounds
             cut = best_break(part, range(edge, len(part) - edge + 1), share=0.5, pauses=1.0)

@@ -1,14 +1,16 @@
-"""The five response formats."""
+"""The response formats."""
 
 import html
 
-from antiphon.transcripts.cues import DEFAULT_LAYOUT, SubtitleCue, make_cues
+from antiphon.transcripts.cues import DEFAULT_LAYOUT, SubtitleCue, make_cues, speaker_label
+from antiphon.transcripts.turns import diarized
 from antiphon_client.types.subtitles import SubtitleFormat, SubtitleLayout
 from antiphon_client.types.transcription import ResponseFormat, Transcription, VerboseTranscription
 
 MEDIA_TYPES: dict[ResponseFormat, str] = {
     "json": "application/json",
     "verbose_json": "application/json",
+    "diarized_json": "application/json",
     "text": "text/plain",
     "srt": "text/plain",
     "vtt": "text/vtt",
@@ -29,6 +31,8 @@ def render(
         raise TypeError(f"the format {form} needs a verbose transcription")
     if form == "verbose_json":
         return result.model_dump_json(exclude_none=True)
+    if form == "diarized_json":
+        return diarized(result).model_dump_json(exclude_none=True)
     return render_cues(make_cues(result, layout), form)
 
 
@@ -50,16 +54,17 @@ def cautions(result: Transcription) -> list[str]:
 
 def _srt_cue(number: int, cue: SubtitleCue) -> str:
     # SRT has no escapes. An invisible character keeps players from reading text as markup.
-    text = "\n".join(cue.lines)
+    label = speaker_label(cue.speaker, cue.channel)
+    text = "\n".join([f"[{label}]", *cue.lines] if label else cue.lines)
     for markup in ("<", "{", "--"):
         text = text.replace(markup, markup + _WORD_JOINER)
-    label = "" if cue.channel is None else f"[channel {cue.channel}]\n"
-    return f"{number}\n{_clock(cue.start, ',')} --> {_clock(cue.end, ',')}\n{label}{text}\n\n"
+    return f"{number}\n{_clock(cue.start, ',')} --> {_clock(cue.end, ',')}\n{text}\n\n"
 
 
 def _vtt_cue(cue: SubtitleCue) -> str:
     text = html.escape("\n".join(cue.lines), quote=False)
-    voice = "" if cue.channel is None else f"<v channel {cue.channel}>"
+    label = speaker_label(cue.speaker, cue.channel)
+    voice = f"<v {html.escape(label, quote=False)}>" if label else ""
     return f"{_clock(cue.start, '.')} --> {_clock(cue.end, '.')}\n{voice}{text}\n\n"
 
 

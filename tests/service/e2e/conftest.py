@@ -6,6 +6,7 @@ from openai import OpenAI
 from antiphon_client import Client
 from tests.service.chat.models import save_tiny_llama
 from tests.service.running import Server
+from tests.service.speech.speaker_models import save_band_model
 
 CONFIG = """
 [speech.english]
@@ -15,6 +16,9 @@ CONFIG = """
 [chat.tiny]
 model = "{tiny}"
 threads = 1
+
+[speakers.bands]
+model = "{bands}"
 """
 
 
@@ -24,8 +28,9 @@ def tiny_llama(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def service(tiny_llama):
-    with Server(CONFIG.format(tiny=tiny_llama)) as server:
+def service(tiny_llama, tmp_path_factory):
+    bands = save_band_model(tmp_path_factory.mktemp("speakers") / "bands.onnx")
+    with Server(CONFIG.format(tiny=tiny_llama, bands=bands)) as server:
         yield server
         assert "Traceback" not in server.log
 

@@ -51,7 +51,7 @@ CHAT_REFUSALS = {
     r"response_format<json_schema>(?!.*\.schema\b)": "schema: Field required",
 }
 COMPLETION_REFUSALS = {r"echo|suffix": "is not supported"}
-TRANSCRIPTION_REFUSALS = {r"response_format=diarized_json": "should be 'json', 'text'"}
+TRANSCRIPTION_REFUSALS = {r"response_format=diarized_json": "has no speaker model"}
 SESSION_REFUSALS = {r".*<semantic_vad>": "should be 'server_vad'"}
 
 

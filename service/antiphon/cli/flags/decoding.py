@@ -19,6 +19,9 @@ Keywords = Annotated[
 KeywordsFile = Annotated[
     Path | None, option("FILE", "Keywords as lines, CSV or JSON; weights optional.")
 ]
+AudioTrack = Annotated[
+    int | None, option("N", "Of a file with several, from 0. By default by --language.", min=0)
+]
 
 _TYPES = {"string": (str, "TEXT"), "number": (float, "X"), "integer": (int, "N")}
 

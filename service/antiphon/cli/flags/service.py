@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from antiphon.cli.flags.chat_model import chat_settings
 from antiphon.cli.flags.groups import flag_group, option, switch
-from antiphon.kinds import KINDS
+from antiphon.kinds import KINDS, model_flag
 
 if TYPE_CHECKING:
     from antiphon.config import Settings
@@ -40,9 +40,9 @@ GATEWAY_FLAGS = flag_group(
 )
 # These are no keys of a table, so they have variables of their own.
 _MODELS = {
-    f"{name}_model": (
+    model_flag(name): (
         str,
-        option("ID|none", kind.description, envvar=f"ANTIPHON_{name.upper()}_MODEL"),
+        option("ID|none", kind.description, envvar=f"ANTIPHON_{model_flag(name).upper()}"),
     )
     for name, kind in KINDS.items()
 }
@@ -59,9 +59,9 @@ def settings_from(flags: Mapping[str, Any], *, default_models: bool = True) -> "
     chat = chat_settings(flags)
     if "engine" in flags and (engine := os.environ.get("ANTIPHON_ENGINE")):
         chat = chat_settings({"engine": engine}) | chat
-    models = {
-        kind: {"model": flags.get(f"{kind}_model"), **taken("trust_remote_code")} for kind in KINDS
-    }
+    models = {kind: {"model": flags.get(model_flag(kind))} for kind in KINDS}
+    for name, kind in KINDS.items():
+        models[name] |= taken(*{"trust_remote_code"} & kind.spec.__dataclass_fields__.keys())
     models["chat"] |= chat
     given = CommandLineSettings(
         top=taken("api_key", "allow_unauthenticated", "data_dir"),

@@ -15,7 +15,7 @@ from rich.progress import Progress
 from antiphon.cli.progress import bars
 from antiphon.cli.transcribe.files import FileTask
 from antiphon.cli.transcribe.journal import Journal, describe_settings
-from antiphon.cli.transcribe.results import result_text, write_result
+from antiphon.cli.transcribe.results import print_result, result_text, write_result
 from antiphon.transcripts import cautions
 from antiphon_client import ApiError, Busy, Client, ClientError, ConnectionFailed, TranscribeOptions
 from antiphon_client.types.subtitles import SubtitleLayout
@@ -140,7 +140,7 @@ class Batch:
         label = task.source if len(self._tasks) > 1 and not task.target else None
         body = result_text(outcome.result, self._form, self._layout, label)
         if task.target is None:
-            print(body.encode(errors="replace").decode(), end="", flush=True)
+            print_result(body)
             return
         task.target.parent.mkdir(parents=True, exist_ok=True)
         if self._journal:

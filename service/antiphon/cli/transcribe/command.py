@@ -10,21 +10,25 @@ from antiphon.cli.flags import service as flag
 from antiphon.cli.flags.decoding import (
     DECODING_FLAGS,
     SUBTITLE_FLAGS,
+    AudioTrack,
     Keywords,
     KeywordsFile,
     Lm,
     SpeechModel,
 )
 from antiphon.cli.flags.groups import option, takes
+from antiphon.cli.flags.speakers import SPEAKER_FLAGS, speaker_options
 from antiphon.errors import InvalidRequest
 from antiphon_client import LiveOptions, TranscribeOptions
 from antiphon_client.types.subtitles import SubtitleLayout
 from antiphon_client.types.transcription import ResponseFormat, Task
 
-_FORMAT_HELP = "text, json, verbose_json, srt or vtt. By default what --output ends in, or text."
+_FORMAT_HELP = (
+    "text, json, verbose_json, diarized_json, srt or vtt. By default by --output, or text."
+)
 
 
-@takes(DECODING_FLAGS, SUBTITLE_FLAGS)
+@takes(DECODING_FLAGS, SPEAKER_FLAGS, SUBTITLE_FLAGS)
 def transcribe(
     files: Annotated[
         list[Path] | None, typer.Argument(help="Audio or video files, and folders of them.")
@@ -40,9 +44,7 @@ def transcribe(
     channels: Annotated[
         Literal["mix", "separate"], option(None, "separate: each side of a call on its own.")
     ] = "mix",
-    audio_track: Annotated[
-        int | None, option("N", "Of a file with several, from 0. By default by --language.", min=0)
-    ] = None,
+    audio_track: AudioTrack = None,
     keyword: Keywords = None,
     keywords_file: KeywordsFile = None,
     lm: Lm = None,
@@ -73,16 +75,23 @@ def transcribe(
     if mic == bool(files):
         raise InvalidRequest("give files to transcribe, or --mic")
     layout = {name: decoding.pop(name) for name in SubtitleLayout.model_fields}
+    speakers = decoding.pop("speakers") or ("auto" if form == "diarized_json" else None)
+    who = speaker_options(speakers, decoding.pop("known_speaker"))
+    speaker_model = decoding.pop("speaker_model")
     if mic and (output or form or n_best > 1 or channels != "mix" or audio_track is not None):
         raise InvalidRequest(
             "--output, --format, --n-best, --channels and --audio-track are for files, not --mic"
         )
     if mic and (translate or temperature is not None or any(layout.values())):
         raise InvalidRequest("--translate, --temperature and subtitles are for files, not --mic")
+    if mic and who:
+        raise InvalidRequest("speakers are told apart in files, not with --mic")
     if resume and not output:
         raise InvalidRequest("--resume needs the --output of the run that it takes up")
     task: Task = "translate" if translate else "transcribe"
-    service, names = connect_for_speech(url, model, lm, decoding["language"], api_key, task)
+    service, names = connect_for_speech(
+        url, model, lm, decoding["language"], api_key, task, speaker_model
+    )
     shared = {**names, **decoding, "keywords": keyword or []}
     if keywords_file:  # as weights, which travel as one field however many they are
         shared["keyword_weights"] = read_keyword_file(keywords_file, most_keywords(url))
@@ -91,7 +100,7 @@ def transcribe(
             show_captions(client, audio, cast(LiveOptions, shared | {"sample_rate": rate}))
         return
     chosen, tasks = plan_outputs(files, output, form, [keywords_file, lm])
-    options = cast(TranscribeOptions, shared | layout) | TranscribeOptions(
+    options = cast(TranscribeOptions, shared | layout | dict(who)) | TranscribeOptions(
         channels=channels,
         n_best=n_best,
         audio_track=audio_track,

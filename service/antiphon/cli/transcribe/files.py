@@ -13,6 +13,7 @@ from antiphon_client.types.transcription import ResponseFormat, Transcription
 
 _SUFFIXES: dict[ResponseFormat, str] = {
     "text": ".txt", "verbose_json": ".json", "json": ".json", "srt": ".srt", "vtt": ".vtt",
+    "diarized_json": ".json",
 }  # fmt: skip
 # What a folder of recordings holds besides them. Anything else is tried, whatever its name.
 _NOT_MEDIA = {

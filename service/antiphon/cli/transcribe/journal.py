@@ -87,7 +87,9 @@ def describe_settings(client: Client, options: Mapping[str, object], form: str) 
     lms = [lm.model_dump(include=weighing) for lm in client.lms() if lm.name in lm_names]
     given = {name: value for name, value in options.items() if value is not None}
     described = [given | {"model": asked}, form, [model.id for model in models[:1]], lms, lists]
-    return json.dumps(described, sort_keys=True)
+    return json.dumps(
+        described, sort_keys=True, default=lambda clip: hashlib.sha256(clip).hexdigest()
+    )
 
 
 def _key(target: Path) -> str:

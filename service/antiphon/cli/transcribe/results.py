@@ -17,10 +17,14 @@ def result_text(
 ) -> str:
     """`label` names the recording, where the results of several share an output."""
     body = render(result, form, layout)
-    if form in ("json", "verbose_json"):
+    if form.endswith("json"):
         named = {"file": str(label)} if label else {}
         return json.dumps(named | json.loads(body), ensure_ascii=False) + "\n"
     return f"{label}: {body}" if label else body
+
+
+def print_result(body: str) -> None:
+    print(body.encode(errors="replace").decode(), end="", flush=True)
 
 
 def write_result(target: Path, body: str) -> None:

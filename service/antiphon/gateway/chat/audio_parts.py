@@ -2,15 +2,12 @@
 
 import asyncio
 import re
-import tempfile
 from collections.abc import Iterable
 from contextlib import aclosing
-from typing import IO
 
-from antiphon.chat.image_sources import from_base64, from_data_url, is_data_url
 from antiphon.gateway.state import GatewayState
-from antiphon.gateway.transcription.attempts import transcribe
-from antiphon.gateway.transcription.form import AudioUpload, spooling
+from antiphon.gateway.transcription.form import AudioUpload, spooled
+from antiphon.gateway.transcription.pipeline import transcribe
 from antiphon_client.types.chat import InputAudio, Listening
 from antiphon_client.types.transcription import TranscriptDone, Transcription, TranscriptionRequest
 from antiphon_kernels.text import german
@@ -37,7 +34,7 @@ async def transcribe_audio_part(
         keywords=[*listening.keywords, *names[:room]],
         prompt=context or None,
     )
-    with await asyncio.to_thread(_spooled, audio.data) as file:
+    with await asyncio.to_thread(spooled, audio.data) as file:
         async with aclosing(transcribe(AudioUpload(file, fields, []), gateway)) as events:
             (done,) = [event async for event in events if isinstance(event, TranscriptDone)]
     return done.result
@@ -59,12 +56,3 @@ def find_names(text: str) -> list[str]:
             and not (word.isupper() or word.lower() in known or word in nouns)
         )
     return list(dict.fromkeys(reversed(names)))
-
-
-def _spooled(text: str) -> IO[bytes]:
-    data = from_data_url(text) if is_data_url(text) else from_base64(text)
-    with spooling():
-        file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
-        file.write(data)
-        file.flush()
-    return file

@@ -1,25 +1,29 @@
 """Reads the multipart form, spooling its file to disk."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager, nullcontext, suppress
+import tempfile
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
+from pydantic import BaseModel
 from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
+from antiphon.chat.image_sources import from_base64, from_data_url, is_data_url
 from antiphon.config import Limits
 from antiphon.errors import InvalidRequest, TooLarge, Unavailable, suggestion
 from antiphon.gateway.http.bodies import limited, validated
 from antiphon.gateway.http.json_limits import check_lengths, parse_object, parsed_size
 from antiphon.gateway.resources.accounts import current_account
-from antiphon.gateway.state import CurrentGateway
+from antiphon.gateway.state import CurrentGateway, GatewayState
+from antiphon.speech.alignment.script import Script
 from antiphon_client.types.transcription import Task, TranscriptionRequest
 
-_LISTS = ("keywords", "languages", "timestamp_granularities", "include")
-_HARMLESS = ("file", "chunking_strategy", "user")  # audio is always cut at its pauses
 _OF_SPEAKERS = ("known_speaker_names", "known_speaker_references")
+_LISTS = ("keywords", "languages", "timestamp_granularities", "include", *_OF_SPEAKERS)
+_HARMLESS = ("file", "chunking_strategy", "user")  # audio is always cut at its pauses
 _FIELDS_BESIDE_KEYWORDS = 100
 _FIELD_COPIES = 8  # of a field's bytes, with its share of the objects around it
 _PIECE_BYTES = 8 << 10  # of fields, which take a thousand times as long to read as a file does
@@ -32,6 +36,7 @@ class AudioUpload:
     warnings: list[str]
     task: Task = "transcribe"
     name: str = ""  # the file's, as the caller gave it
+    script: Script | None = None  # the text to align to it
 
 
 class _BoundedFormParser(MultiPartParser):
@@ -78,31 +83,50 @@ def spooling() -> Iterator[None]:
         raise Unavailable(f"the audio could not be spooled: {error.strerror}") from error
 
 
+def spooled(text: str) -> IO[bytes]:
+    """A temporary file of the audio in a data URL, or in plain base64. Blocks."""
+    data = from_data_url(text) if is_data_url(text) else from_base64(text)
+    with spooling():
+        file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
+        file.write(data)
+        file.flush()
+    return file
+
+
 async def read_upload(request: Request, gateway: CurrentGateway) -> AsyncIterator[AudioUpload]:
     """A dependency: the spooled file lives until the response has been sent."""
+    async with audio_form(request, gateway) as (form, file):
+        fields, warnings = await current_account().run(lambda: _fields(form, gateway.limits))
+        yield AudioUpload(file.file, fields, warnings, name=file.filename or "")
+
+
+@asynccontextmanager
+async def audio_form(
+    request: Request, gateway: GatewayState, other_files: int = 0
+) -> AsyncIterator[tuple[FormData, UploadFile]]:
+    """The form, and its audio, which is on disk within this."""
     with gateway.admitting("speech"):
-        form = await _parse(request, gateway.limits)
+        form = await _parse(request, gateway.limits, 1 + other_files)
     try:
         file = form.get("file")
         if not isinstance(file, UploadFile):
             raise InvalidRequest("the form needs a `file` part that holds the audio", param="file")
-        fields, warnings = await current_account().run(lambda: _fields(form, gateway.limits))
         with spooling():
             file.file.fileno()  # moves a small upload from memory to disk as well
             file.file.flush()
-        yield AudioUpload(file.file, fields, warnings, name=file.filename or "")
+        yield form, file
     finally:
         with suppress(OSError):  # closing tries once more to write what a full disk refused
             await form.close()
 
 
-async def _parse(request: Request, limits: Limits) -> FormData:
+async def _parse(request: Request, limits: Limits, files: int) -> FormData:
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise InvalidRequest("send multipart/form-data, with the audio as its `file` part")
     parser = _BoundedFormParser(
         request.headers,
         limited(request, limits, "audio_bytes").stream(),
-        max_files=1,
+        max_files=files,
         max_fields=2 * limits.keywords + _FIELDS_BESIDE_KEYWORDS,
         max_part_size=limits.json_bytes,
     )
@@ -114,33 +138,51 @@ async def _parse(request: Request, limits: Limits) -> FormData:
         raise InvalidRequest(f"the form cannot be read: {error.message}{setting}") from error
 
 
-def _fields(form: FormData, limits: Limits) -> tuple[TranscriptionRequest, list[str]]:
+def known_fields(
+    form: FormData, body: type[BaseModel], limits: Limits
+) -> tuple[dict[str, Any], list[str]]:
+    """The values of the fields that `body` has, not yet validated, and warnings of the others."""
     values: dict[str, Any] = {}
-    weights: dict[str, Any] = {}
     unknown: dict[str, None] = {}
+    known = body.model_fields
     for key, value in form.multi_items():
         name, _, inner = key.removesuffix("]").partition("[")  # keywords[], keyword_weights[word]
         if not isinstance(value, str) or not value.strip() or name in _HARMLESS:
             continue
-        if name in _LISTS:
+        if name not in known:
+            unknown[name[:200]] = None
+        elif name in _LISTS:
             values.setdefault(name, []).append(value)
         elif name == "keyword_weights":
+            weights = values.setdefault(name, {})
             weights |= {inner: value} if inner else _weights(value.encode(), limits)
             if len(weights) > max(limits.list_items, limits.keywords):
                 break
-        elif name in TranscriptionRequest.model_fields:
-            values[name] = value
         else:
-            unknown[name[:200]] = None
-    check_lengths(values | {"keyword_weights": weights}, limits)
+            values[name] = value
+    check_lengths(values, limits)
     warnings = [
-        f"the field `{name}` was ignored: speakers are not told apart by their voices."
-        if name in _OF_SPEAKERS
-        else f"the field `{name}` is unknown and was ignored."
-        + suggestion(name, TranscriptionRequest.model_fields)
+        f"the field `{name}` is unknown and was ignored." + suggestion(name, known)
         for name in list(unknown)[:20]
     ]
-    return validated(TranscriptionRequest, values | {"keyword_weights": weights}), warnings
+    return values, warnings
+
+
+def _fields(form: FormData, limits: Limits) -> tuple[TranscriptionRequest, list[str]]:
+    values, warnings = known_fields(form, TranscriptionRequest, limits)
+    warnings += _drop_unused_speaker_fields(values)
+    return validated(TranscriptionRequest, values), warnings
+
+
+def _drop_unused_speaker_fields(values: dict[str, Any]) -> Iterator[str]:
+    unused: Sequence[str] = ()
+    if "speakers" not in values and values.get("response_format") != "diarized_json":
+        unused, cause = _OF_SPEAKERS, "it needs `speakers`, or response_format=diarized_json"
+    elif values.get("channels") == "separate":
+        unused, cause = _OF_SPEAKERS[1:], "separate channels take the names in order"
+    for name in unused:
+        if values.pop(name, None):
+            yield f"the field `{name}` was ignored: {cause}."
 
 
 def _weights(raw: bytes, limits: Limits) -> dict[str, Any]:

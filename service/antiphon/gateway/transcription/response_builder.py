@@ -3,10 +3,14 @@
 import math
 import zlib
 from collections.abc import Iterable
+from dataclasses import replace
 
 from antiphon.gateway.transcription.options import keyword_warnings
 from antiphon.speech.messages import FileSummary
+from antiphon.speech.speakers.names import channel_name
 from antiphon.speech.types import Segment, Word
+from antiphon.transcripts.cues import speaker_label
+from antiphon.transcripts.turns import separator
 from antiphon_client.types import transcription as wire
 
 
@@ -25,6 +29,10 @@ class TranscriptionBuilder:
         self._text: list[str] = []
         self._alternatives: list[wire.Alternative] = []
         self._unspellable: tuple[str, ...] = ()
+        self._label: str | None = None
+        self._seconds_done = 0.0
+        self._stated_duration: float | None = None
+        self.withheld: list[Segment] = []  # for a later stage, which gives them to `release`
 
     def extend(
         self,
@@ -32,14 +40,18 @@ class TranscriptionBuilder:
         seconds_done: float,
         duration: float | None,
     ) -> wire.TranscriptDelta:
-        """Add segments, each with its channel. A change of channel starts a labelled line."""
+        """Add segments, each with its channel."""
         known = len(self._segments)
+        self._seconds_done, self._stated_duration = seconds_done, duration
         for segment, channel in segments:
-            previous = self._segments[-1][1] if self._segments else None
-            gap = " " * (not segment.words[0].joined) if channel == previous else "\n"
-            label = "" if channel == previous else f"[channel {channel}] "
-            self._text.append((gap if self._text else "") + label + segment.text)
+            if self._fields.wants_speakers and not segment.speaker:
+                speaker = channel_name(channel or 0, self._fields.known_speaker_names)
+                segment = Segment(tuple(replace(word, speaker=speaker) for word in segment.words))
+            label, joined = speaker_label(segment.speaker, channel), segment.words[0].joined
+            before = separator(label, self._label, is_first=not self._text, joined=joined)
+            self._text.append(before + segment.text)
             self._segments.append((segment, channel))
+            self._label = label
         delta = wire.TranscriptDelta(
             delta="".join(self._text[known:]),
             logprobs=self._logprobs(segments),
@@ -50,6 +62,10 @@ class TranscriptionBuilder:
         if self._fields.response_format == "verbose_json":
             delta.segments, delta.words = self._timed(known, math.inf)
         return delta
+
+    def release(self, segments: Iterable[Segment]) -> wire.TranscriptDelta:
+        entries: list[tuple[Segment, int | None]] = [(segment, None) for segment in segments]
+        return self.extend(entries, self._seconds_done, self._stated_duration)
 
     def note(self, summary: FileSummary, channel: int | None) -> None:
         self.language = self.language or summary.language
@@ -124,6 +140,7 @@ def wire_word(
         confidence=round(word.confidence, 4),
         channel=channel,
         joined=word.joined or None,
+        speaker=word.speaker,
     )
 
 
@@ -141,6 +158,7 @@ def _segment(number: int, segment: Segment, channel: int | None, duration: float
         compression_ratio=round(len(encoded) / len(zlib.compress(encoded)), 4),
         no_speech_prob=0,  # a segment exists only where there are words
         channel=channel,
+        speaker=segment.speaker,
     )
 
 

@@ -1,7 +1,8 @@
-"""The transcription and translation routes."""
+"""The routes that take a recording: transcription, translation and alignment."""
 
 import asyncio
 import json
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 from itertools import islice
@@ -9,14 +10,20 @@ from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Response
+from pydantic import BaseModel
 
 from antiphon.gateway.http.bodies import documented
 from antiphon.gateway.http.sse import EventStream
-from antiphon.gateway.state import CurrentGateway, GatewayState
-from antiphon.gateway.transcription.attempts import transcribe
+from antiphon.gateway.state import CurrentGateway
+from antiphon.gateway.transcription.alignment import aligned_events, read_alignment
 from antiphon.gateway.transcription.form import AudioUpload, read_upload
+from antiphon.gateway.transcription.pipeline import TranscriptEvents, transcribe
 from antiphon.transcripts import MEDIA_TYPES, cautions, render
+from antiphon.transcripts.turns import turns
+from antiphon_client.types.alignment import AlignmentRequest
 from antiphon_client.types.transcription import (
+    DiarizedTranscription,
+    TranscriptDelta,
     TranscriptDone,
     Transcription,
     TranscriptionRequest,
@@ -26,11 +33,10 @@ from antiphon_client.types.transcription import (
 router = APIRouter(tags=["speech"])
 
 _LONGEST_HEADER = 2000  # proxies refuse responses whose headers pass 4 KiB
+_FILE = {"type": "string", "format": "binary"}
 _DOCUMENTED: dict[str, Any] = {
-    "response_model": VerboseTranscription | Transcription,
-    "openapi_extra": documented(
-        TranscriptionRequest, "multipart/form-data", file={"type": "string", "format": "binary"}
-    ),
+    "response_model": VerboseTranscription | DiarizedTranscription | Transcription,
+    "openapi_extra": documented(TranscriptionRequest, "multipart/form-data", file=_FILE),
 }
 
 
@@ -39,7 +45,7 @@ async def create_transcription(
     upload: Annotated[AudioUpload, Depends(read_upload)], gateway: CurrentGateway
 ) -> Response:
     """Transcribe an audio or video file."""
-    return await _respond(upload, gateway)
+    return await _respond(upload, transcribe(upload, gateway))
 
 
 @router.post("/v1/audio/translations", **_DOCUMENTED)
@@ -47,19 +53,45 @@ async def create_translation(
     upload: Annotated[AudioUpload, Depends(read_upload)], gateway: CurrentGateway
 ) -> Response:
     """Give a file's speech as English text. `language` is the one that is spoken."""
-    return await _respond(replace(upload, task="translate"), gateway)
+    return await _respond(upload, transcribe(replace(upload, task="translate"), gateway))
 
 
-async def _respond(upload: AudioUpload, gateway: GatewayState) -> Response:
-    events = transcribe(upload, gateway)
+@router.post(
+    "/v1/audio/alignments",
+    response_model=VerboseTranscription,
+    openapi_extra=documented(AlignmentRequest, "multipart/form-data", file=_FILE),
+)
+async def create_alignment(
+    upload: Annotated[AudioUpload, Depends(read_alignment)], gateway: CurrentGateway
+) -> Response:
+    """Time the words of `text` by a recording of it, or make subtitles of them."""
+    return await _respond(upload, aligned_events(upload, gateway))
+
+
+async def _respond(upload: AudioUpload, events: TranscriptEvents) -> Response:
+    form = upload.fields.response_format
     if upload.fields.stream:
-        return EventStream(events, omit_none=True)
+        return EventStream(_by_turns(events) if form == "diarized_json" else events, omit_none=True)
     async with aclosing(events):
         (result,) = [event.result async for event in events if isinstance(event, TranscriptDone)]
-    form = upload.fields.response_format
     body = await asyncio.to_thread(render, result, form, upload.fields)
     headers = {"Antiphon-Model": quote(result.model or ""), **_warning_header(result)}
     return Response(body, media_type=MEDIA_TYPES[form], headers=headers)
+
+
+async def _by_turns(events: TranscriptEvents) -> AsyncGenerator[BaseModel, None]:
+    """OpenAI's stream for `diarized_json`: each turn's text as a delta, and then the turn."""
+    async with aclosing(events):
+        async for event in events:
+            if isinstance(event, TranscriptDelta):
+                progress = event.model_copy(update={"delta": "", "logprobs": None})
+                yield progress
+                continue
+            assert isinstance(event.result, VerboseTranscription)
+            for turn, text in await asyncio.to_thread(list, turns(event.result)):
+                yield progress.model_copy(update={"delta": text, "segment_id": turn.id})
+                yield turn
+            yield event
 
 
 def _warning_header(result: Transcription) -> dict[str, str]:

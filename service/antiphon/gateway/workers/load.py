@@ -30,8 +30,12 @@ class Load:
 
     @classmethod
     def of_file(cls, seconds: float, options: DecodeOptions) -> "Load":
+        return cls.of_audio(seconds, options.keyword_characters)
+
+    @classmethod
+    def of_audio(cls, seconds: float, other_bytes: int) -> "Load":
         audio = int(min(seconds, _MOST_SECONDS_HELD) * _BYTES_PER_SECOND_HELD)
-        return cls(audio_seconds=seconds, bytes=audio + options.keyword_characters)
+        return cls(audio_seconds=seconds, bytes=audio + other_bytes)
 
     @property
     def weight(self) -> float:

@@ -30,7 +30,8 @@ function health(status, error) {
   return status.ready ? ["ready", "Ready"] : ["waiting", "Not ready"];
 }
 
-function overview({ version, models }) {
+function overview({ version, models: listed, other_models }) {
+  const models = [...listed, ...other_models];
   const summary = `Antiphon ${version}, with ${count(models.length, "model")}.`;
   return [element("p", { className: "hint" }, summary), ...models.map(modelCard)];
 }

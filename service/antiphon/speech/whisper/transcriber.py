@@ -104,7 +104,8 @@ class Transcriber:
 
     def _attempts(self, clip: Samples, config: DecodeConfig) -> list[Attempt]:
         full, asked = self.backend.dimensions.frames, config.options.temperature
-        context = self.prompter.context(config.options.prompt)
+        options = config.options
+        context = self.prompter.context(None if options.prompt_is_script else options.prompt)
         attempts = [
             Attempt(self._first_frames(clip), context, asked),
             Attempt(full, context, asked),

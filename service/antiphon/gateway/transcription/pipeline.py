@@ -1,0 +1,53 @@
+"""The stages of a file's request: recognition, and then speakers if they are asked for."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
+
+from antiphon.gateway.resources.accounts import current_account
+from antiphon.gateway.state import GatewayState
+from antiphon.gateway.transcription.dispatch import Recognised, recognise
+from antiphon.gateway.transcription.form import AudioUpload
+from antiphon.gateway.transcription.retries import with_one_retry
+from antiphon.gateway.transcription.speakers import Diarizer, needs_speaker_model
+from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone
+
+TranscriptEvents = AsyncGenerator[TranscriptDelta | TranscriptDone, None]
+
+
+async def transcribe(upload: AudioUpload, gateway: GatewayState) -> TranscriptEvents:
+    """Deltas as the work proceeds, then the whole result.
+
+    Who said what is known only at the end, so until then such a request's deltas have no text.
+    """
+    by_voice = needs_speaker_model(upload.fields)
+    diarizer = await Diarizer.checked(upload, gateway) if by_voice else None
+    async with aclosing(recognised_events(upload, gateway, withhold=by_voice)) as events:
+        async for event in events:
+            if isinstance(event, Recognised):
+                recognised, transcript = event, event.transcript
+            else:
+                yield event
+    if diarizer:
+        async with aclosing(diarizer.label(transcript.withheld)) as steps:
+            async for segments in steps:
+                yield await current_account().run(partial(transcript.release, segments or []))
+    yield await recognised.done()
+
+
+async def recognised_events(
+    upload: AudioUpload, gateway: GatewayState, *, withhold: bool
+) -> AsyncGenerator[TranscriptDelta | Recognised, None]:
+    """A plain request sends nothing before its result, so its deltas may start over."""
+    route = gateway.speech_route(upload.fields, upload.task)
+    async with gateway.catalog.serving("speech", upload.fields.model, route) as model:
+        attempts = with_one_retry(
+            partial(recognise, upload, model, gateway, withhold=withhold),
+            upload,
+            model,
+            gateway,
+            may_start_over=withhold or not upload.fields.stream,
+        )
+        async with aclosing(attempts) as events:
+            async for event in events:
+                yield event

@@ -1,0 +1,1 @@
+"""Who spoke when: a kind of model of its own, and a stage after recognition."""

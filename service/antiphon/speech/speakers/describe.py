@@ -1,0 +1,8 @@
+"""What a speaker model can do, which no file of it changes."""
+
+from antiphon.link.messages import ModelInfo
+from antiphon.speech.speakers.types import SpeakerSpec
+
+
+def describe(name: str, spec: SpeakerSpec) -> ModelInfo:
+    return ModelInfo(name=name, kind="speakers", source=spec.model, aliases=spec.aliases)
