@@ -42,10 +42,7 @@ def test_words_segments_and_text_say_who_spoke(client, call):
     lines = result.text.splitlines()
     assert [line[:4] for line in lines] == ["[A] ", "[B] ", "[A] "] and "What is" in lines[2]
     assert "".join(event.delta for event in events[:-1]) == result.text
-    assert [word.speaker for word in result.words if word.word.lower() in ("river", "takes")] == [
-        "A",
-        "B",
-    ]
+    assert [word.speaker for word in result.words if word.word.lower() == "morning"] == ["A", "B"]
     assert {segment.speaker for segment in result.segments} == {"A", "B"}
     (worker,) = client.status().other_models
     assert (worker.kind, worker.state, worker.load) == ("speakers", "loaded", "on_demand")
