@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import IO, Any, Literal, TypedDict
 
-from antiphon_client.types.chat import Message, ReasoningEffort
+from antiphon_client.types.chat import Message, ReasoningEffort, Truncation
 from antiphon_client.types.realtime import ServerVad
 from antiphon_client.types.subtitles import SubtitleOptions
 from antiphon_client.types.transcription import DecodingOptions, Task
@@ -62,6 +62,7 @@ class ChatOptions(TypedDict, total=False):
     plugins: Sequence[str] | None
     transcription: Mapping[str, Any] | None
     reasoning_effort: ReasoningEffort | None
+    truncation: Truncation | None
 
 
 class LmOptions(TypedDict, total=False):

@@ -9,6 +9,7 @@ from antiphon_client.types.generation import Count, GenerationFields
 
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Truncation = Literal["auto", "disabled"]
 
 
 class TextPart(BaseModel):
@@ -160,3 +161,4 @@ class ChatCompletionRequest(GenerationFields):
     plugins: Many[str] | None = None  # those of the model's to offer; all, if left out
     transcription: Listening | None = None
     reasoning_effort: ReasoningEffort | None = None
+    truncation: Truncation | None = None  # auto drops the oldest turns that do not fit

@@ -20,7 +20,8 @@ from antiphon.chat.model_files.lookup import language_model, with_home_expanded
 from antiphon.chat.plugins.dialects.base import RoundRequest
 from antiphon.chat.plugins.loading import NO_PLUGINS, PluginRegistry, load_plugins
 from antiphon.chat.plugins.loop import answer_with_plugins
-from antiphon.chat.prompts.builder import PromptBuilder, load_prompt_builders
+from antiphon.chat.prompts.builder import PromptBuilder, PromptExtras, load_prompt_builders
+from antiphon.chat.prompts.truncation import truncated
 from antiphon.chat.sampling import ModelDefaults, SamplingResolver
 from antiphon.chat.templates.loading import Template
 from antiphon.chat.threads import text_threads
@@ -136,6 +137,10 @@ class Responder:
         constraints = await in_thread(OutputConstraints.of, request, tool_format)
         if constraints.names:
             extras = replace(extras, markers=tool_format.markers)
+        if request.truncation == "auto":
+            count = partial(self._count_tokens, builder, images, extras)
+            request = await truncated(request, engine.context_length, count)
+            images = _still_shown(images, request)
         prompt = await in_thread(
             builder.build, request, engine.context_length, engine.image_token, extras
         )
@@ -157,6 +162,23 @@ class Responder:
             for index in choices
         ]
 
+    async def _count_tokens(
+        self,
+        builder: PromptBuilder,
+        images: tuple[DecodedImage, ...],
+        extras: PromptExtras,
+        request: ChatRequest,
+    ) -> int:
+        """Only the engine knows what images take, so with those it is asked for one token."""
+        engine = self.engine.capabilities
+        arguments = request, engine.context_length, engine.image_token, extras
+        ids = (await text_threads.run(_characters(request), builder.build, *arguments)).ids
+        if not (shown := _still_shown(images, request)):
+            return len(ids)
+        trial = EngineRequest(ids, Sampling(1), request.adapter, images=shown)
+        async with aclosing(self.engine.generate(trial)) as outputs:
+            return (await anext(outputs)).prompt_tokens or len(ids)
+
     async def _check_schema(
         self, schema: str, param: str, asked: Generation, builder: PromptBuilder
     ) -> None:
@@ -177,6 +199,13 @@ class Responder:
                 await anext(outputs, None)
         except InvalidRequest as error:
             raise InvalidRequest(error.message, param=param, code="invalid_schema") from error
+
+
+def _still_shown(
+    images: tuple[DecodedImage, ...], request: ChatRequest
+) -> tuple[DecodedImage, ...]:
+    """Those of a request that may have lost its oldest turns."""
+    return images[len(images) - sum(len(message.images) for message in request.messages) :]
 
 
 def _characters(request: ChatRequest) -> int:

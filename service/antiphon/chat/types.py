@@ -177,6 +177,7 @@ class ChatRequest:
     parallel_tool_calls: bool = True
     plugins: tuple[str, ...] | None = None  # those of the model's to offer; None: all
     reasoning_effort: str | None = None  # as OpenAI names them; "none" means no thinking
+    truncation: Literal["auto", "disabled"] = "disabled"  # auto drops old turns that do not fit
 
 
 @dataclass(frozen=True)

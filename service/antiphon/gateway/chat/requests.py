@@ -51,6 +51,7 @@ def chat_request(body: wire.ChatCompletionRequest) -> ChatRequest:
         generation=generation,
         template_kwargs=body.chat_template_kwargs or {},
         reasoning_effort=body.reasoning_effort,
+        truncation=body.truncation or "disabled",
         json_schema=_schema(body.response_format),
         tools=tuple(_tool(tool.function) for tool in body.tools or ()),
         parallel_tool_calls=body.parallel_tool_calls is not False,
