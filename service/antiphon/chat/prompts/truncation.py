@@ -79,6 +79,6 @@ def _steady_cut(messages: Sequence[Message], cuts: list[int], least: int, step: 
     sizes = (len(message.content.encode(errors="replace")) for message in messages)
     offsets = [*accumulate(sizes, initial=0)]
     start = offsets[cuts[least]]
-    if offsets[-1] - start < 4 * step:  # too little fits to give any of it up
+    if offsets[-1] - start < 2 * step:  # too little fits to give any of it up
         return least
     return max(n for n, cut in enumerate(cuts) if offsets[cut] // step == start // step)
