@@ -55,9 +55,9 @@ bench: install
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Antiphon needs Python 3.11 or later: make PYTHON=python3.12")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	@echo "Installing the dependencies. The first time takes a few minutes."
-	$(PIP_INSTALL) -e .
+	$(PIP_INSTALL) -e '.[voice]'
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(PIP_INSTALL) -e '.[dev]'
+	$(PIP_INSTALL) -e '.[voice,dev]'
 	touch $@

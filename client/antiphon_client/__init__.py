@@ -18,6 +18,7 @@ from antiphon_client._options import (
     ChatOptions,
     LiveOptions,
     LmOptions,
+    SpeakOptions,
     TranscribeOptions,
 )
 from antiphon_client._parts import user_message
@@ -39,6 +40,7 @@ __all__ = [
     "LiveOptions",
     "LmOptions",
     "NotFound",
+    "SpeakOptions",
     "TimedOut",
     "TranscribeOptions",
     "user_message",

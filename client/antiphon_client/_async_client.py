@@ -23,6 +23,7 @@ from antiphon_client._options import (
     LiveOptions,
     LmOptions,
     Messages,
+    SpeakOptions,
     TranscribeOptions,
     given,
 )
@@ -41,6 +42,7 @@ from antiphon_client._responses import (
 from antiphon_client.types.answer import ChatCompletion, ChatCompletionChunk
 from antiphon_client.types.keywords import KeywordList, KeywordListName, KeywordLists
 from antiphon_client.types.service import Lm, LmList, Model, ModelList, Status
+from antiphon_client.types.speech import SpeechFormat
 from antiphon_client.types.subtitles import SubtitleFormat
 from antiphon_client.types.transcription import (
     TranscriptDelta,
@@ -120,6 +122,23 @@ class AsyncClient:
         request = _requests.alignment(audio, text, options, stream=False, response_format=format)
         return await self._text(request)
 
+    async def speak(
+        self, text: str, format: SpeechFormat = "wav", **options: Unpack[SpeakOptions]
+    ) -> bytes:
+        """An audio file of this text."""
+        async with self._response(
+            _requests.speech(text, format, options, stream=False)
+        ) as response:
+            return await response.aread()
+
+    async def speak_stream(
+        self, text: str, format: SpeechFormat = "pcm", **options: Unpack[SpeakOptions]
+    ) -> AsyncGenerator[bytes, None]:
+        """The same as it is made. `pcm` is 16-bit mono at 24 kHz, in whole samples."""
+        async with self._response(_requests.speech(text, format, options, stream=True)) as response:
+            async for piece in response.aiter_bytes(_requests.AUDIO_PIECE_BYTES):
+                yield piece
+
     @asynccontextmanager
     async def live(
         self, audio: AsyncIterable[bytes] | None = None, **options: Unpack[LiveOptions]
@@ -155,6 +174,9 @@ class AsyncClient:
 
     async def models(self) -> list[Model]:
         return (await self._call(ModelList, Request("GET", "/v1/models"))).data
+
+    async def voices(self) -> list[Model]:
+        return (await self._call(ModelList, Request("GET", "/v1/models"))).voices
 
     async def status(self) -> Status:
         return await self._call(Status, Request("GET", "/v1/status"))

@@ -24,6 +24,7 @@ from antiphon_client._options import (
     LiveOptions,
     LmOptions,
     Messages,
+    SpeakOptions,
     TranscribeOptions,
     given,
 )
@@ -42,6 +43,7 @@ from antiphon_client._responses import (
 from antiphon_client.types.answer import ChatCompletion, ChatCompletionChunk
 from antiphon_client.types.keywords import KeywordList, KeywordListName, KeywordLists
 from antiphon_client.types.service import Lm, LmList, Model, ModelList, Status
+from antiphon_client.types.speech import SpeechFormat
 from antiphon_client.types.subtitles import SubtitleFormat
 from antiphon_client.types.transcription import (
     TranscriptDelta,
@@ -126,6 +128,20 @@ class Client:
         request = _requests.alignment(audio, text, options, stream=False, response_format=format)
         return self._text(request)
 
+    def speak(
+        self, text: str, format: SpeechFormat = "wav", **options: Unpack[SpeakOptions]
+    ) -> bytes:
+        """An audio file of this text."""
+        with self._response(_requests.speech(text, format, options, stream=False)) as response:
+            return response.read()
+
+    def speak_stream(
+        self, text: str, format: SpeechFormat = "pcm", **options: Unpack[SpeakOptions]
+    ) -> Generator[bytes, None, None]:
+        """The same as it is made. `pcm` is 16-bit mono at 24 kHz, in whole samples."""
+        with self._response(_requests.speech(text, format, options, stream=True)) as response:
+            yield from response.iter_bytes(_requests.AUDIO_PIECE_BYTES)
+
     @contextmanager
     def live(
         self, audio: Iterable[bytes] | None = None, **options: Unpack[LiveOptions]
@@ -158,6 +174,9 @@ class Client:
 
     def models(self) -> list[Model]:
         return self._call(ModelList, Request("GET", "/v1/models")).data
+
+    def voices(self) -> list[Model]:
+        return (self._call(ModelList, Request("GET", "/v1/models"))).voices
 
     def status(self) -> Status:
         return self._call(Status, Request("GET", "/v1/status"))

@@ -38,6 +38,11 @@ class AlignOptions(SubtitleOptions, total=False):
     audio_track: int | None
 
 
+class SpeakOptions(TypedDict, total=False):
+    voice: str
+    speed: float  # from 0.25 to 4
+
+
 class ChatOptions(TypedDict, total=False):
     model: str
     max_tokens: int | None

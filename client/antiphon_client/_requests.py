@@ -22,10 +22,13 @@ from antiphon_client._options import (
     FileLike,
     Keywords,
     Messages,
+    SpeakOptions,
     TranscribeOptions,
     given,
 )
 from antiphon_client._responses import Unreachable, uses_proxies
+
+AUDIO_PIECE_BYTES = 2400
 
 _CONNECT_SECONDS = 10
 _LONGEST_WAIT_SECONDS = 60
@@ -159,6 +162,12 @@ def alignment(
 ) -> Request:
     form = given(options) | {"text": text, "response_format": response_format, "stream": stream}
     return Request("POST", "/v1/audio/alignments", {"data": form}, audio)
+
+
+def speech(text: str, form: str, options: SpeakOptions, *, stream: bool) -> Request:
+    body = given(options) | {"input": text, "response_format": form}
+    body["stream_format"] = "audio" if stream else "file"
+    return Request("POST", "/v1/audio/speech", {"json": body})
 
 
 def chat(messages: Messages, options: ChatOptions, *, stream: bool) -> Request:

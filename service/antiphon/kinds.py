@@ -11,6 +11,8 @@ from antiphon.speech import messages as speech_messages
 from antiphon.speech.speakers import messages as speaker_messages
 from antiphon.speech.speakers.types import SpeakerSpec
 from antiphon.speech.types import SpeechSpec
+from antiphon.synthesis import messages as voice_messages
+from antiphon.synthesis.types import VoiceSpec
 
 
 class ModelSpec(Protocol):
@@ -50,9 +52,8 @@ class ModelKind:
     # What is served if no model is named. Each stands in for those before it that cannot load.
     defaults: tuple[Any, ...] = ()
     flag: str | None = None  # the word before `-model` in it, if that is not the kind's name
-    # The kind whose results it adds to. Its defaults come only with a model of that kind, and the
-    # service is whole without them.
-    adds_to: str | None = None
+    # If given, its defaults come only with a model of one of these kinds, and may be missing.
+    comes_with: tuple[str, ...] = ()
     model_bound_keys: tuple[str, ...] = ()  # given with no model, these mean that of `spec()`
     openai_names: tuple[str, ...] = ()  # these mean its default model, unless a model claims one
     openai_families: str = ""  # and so do names that match this, unless an earlier kind's does
@@ -122,11 +123,22 @@ KINDS = {
             ChatSpec("HuggingFaceTB/SmolLM2-135M-Instruct", load="on_demand"),
         ),
         model_bound_keys=("adapter", "llava", "visual_encoder", "visual_select_layer"),
-        openai_families=r"(gpt|chatgpt|codex)-.*|o\d+(-.*)?|(babbage|davinci)-002",
+        openai_families=r"(gpt|chatgpt|codex)-(?!.*tts).*|o\d+(-.*)?|(babbage|davinci)-002",
         memory=_chat_memory,
         adapters=lambda spec: spec.adapters,
         ranks=lambda spec: spec.tp * spec.pp,
         starts_own_ranks=lambda spec: spec.engine != "hf",
+    ),
+    "voice": ModelKind(
+        "A Piper voice's name, such as en_US-john-medium, or its file.",
+        VoiceSpec,
+        voice_messages,
+        "antiphon.synthesis.service",
+        "antiphon.synthesis.describe",
+        defaults=(VoiceSpec(),),
+        comes_with=("speech", "chat"),
+        openai_names=("tts-1", "tts-1-hd", "gpt-4o-mini-tts"),
+        openai_families=r"tts-.*|gpt-.*tts.*",
     ),
     "speakers": ModelKind(
         "A speaker embedding model's ONNX file, folder or id.",
@@ -139,7 +151,7 @@ KINDS = {
             SpeakerSpec("Wespeaker/wespeaker-voxceleb-resnet34-LM", "voxceleb_resnet34_LM.onnx"),
         ),
         flag="speaker",
-        adds_to="speech",
+        comes_with=("speech",),
     ),
 }
 

@@ -67,6 +67,7 @@ def test_with_nothing_given_the_default_models_are_served_on_loopback():
         ("openai/whisper-large-v3-turbo", "on_demand"),
         ("HuggingFaceTB/SmolLM2-360M-Instruct", "at_start"),
         ("HuggingFaceTB/SmolLM2-135M-Instruct", "on_demand"),
+        ("en_US-ljspeech-medium", "on_demand"),
         ("Wespeaker/wespeaker-voxceleb-campplus", "on_demand"),
         ("Wespeaker/wespeaker-voxceleb-resnet34-LM", "on_demand"),
     ]
@@ -82,7 +83,7 @@ def test_with_nothing_given_the_default_models_are_served_on_loopback():
 def test_a_model_flag_replaces_the_defaults_of_its_kind_alone():
     settings = load_settings(None, CommandLineSettings(models={"speech": {"model": "org/id"}}))
     assert (list(settings.speech), len(settings.chat)) == (["org/id"], 2)
-    assert settings.kinds_with_defaults == {"chat", "speakers"}
+    assert settings.kinds_with_defaults == {"chat", "voice", "speakers"}
     assert not load_settings(
         None, CommandLineSettings(models={"speech": {"model": "none"}})
     ).speakers

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict
 
 from antiphon_client.types.transcription import LmWeight, Weight
 
+ModelKindName = Literal["speech", "chat", "voice"]  # the kinds that a request can name
+
 
 class ErrorDetail(BaseModel):
     message: str
@@ -23,7 +25,7 @@ class Model(BaseModel):
     object: Literal["model"] = "model"
     created: int
     owned_by: str = "antiphon"
-    kind: Literal["speech", "chat"]
+    kind: ModelKindName
     parent: str | None = None  # the model that an alias or an adapter belongs to
     context_length: int | None = None
     images: bool = False  # whether a chat model takes them
@@ -38,6 +40,7 @@ class Model(BaseModel):
 class ModelList(BaseModel):
     object: Literal["list"] = "list"
     data: list[Model]
+    voices: list[Model] = []  # which older clients would refuse in `data`
 
 
 class LmDefaults(BaseModel):

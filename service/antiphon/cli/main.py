@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from antiphon import __version__
-from antiphon.cli import align, demo, doctor, mapping, pull, serve
+from antiphon.cli import align, demo, doctor, mapping, pull, serve, speak
 from antiphon.cli.bench import command as bench
 from antiphon.cli.chat import command as chat
 from antiphon.cli.eval.command import evaluate
@@ -44,7 +44,7 @@ for command in (
     mapping.mapping,
 ):
     app.command(rich_help_panel="Run the service")(command)
-for use in (transcribe.transcribe, align.align, chat.chat, demo.demo):
+for use in (transcribe.transcribe, align.align, speak.speak, chat.chat, demo.demo):
     app.command(rich_help_panel="Use it")(use)
 app.command("eval", rich_help_panel="Adapt it")(evaluate)
 app.add_typer(lm.app, name="lm", rich_help_panel="Adapt it")

@@ -16,7 +16,6 @@ from antiphon.config import LmSpec, Settings, load_settings
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.server import GatewayServer
 from antiphon.kinds import KINDS, ModelSpec
-from antiphon.speech.speakers.types import SpeakerSpec
 from antiphon.system.lm_sources import is_local_lm, is_repository
 from antiphon.system.logs import configure_logging
 from antiphon_client import Client, TranscribeOptions
@@ -67,24 +66,41 @@ def connect_for_speech(
         raise InvalidRequest(f"--speaker-model is for a model that runs here; {url} has its own")
     if url:
         return Client(url, api_key=api_key), TranscribeOptions(model=model or "default", lm=lm)
-    settings = load_settings()
-    if not settings.speech:
-        settings.kinds_with_defaults.add("speech")
-    tables = {
-        name: replace(spec, load="on_demand", unload_after_seconds=None)
-        for name, spec in settings.speech_tables(model).items()
-    }
-    if speaker_model or not settings.speakers:
-        specs = [SpeakerSpec(speaker_model)] if speaker_model else KINDS["speakers"].defaults
-        settings.speakers = {spec.model: spec for spec in specs}
-        settings.kinds_with_defaults.add("speakers")
-    speakers = {name: replace(spec, load="on_demand") for name, spec in settings.speakers.items()}
-    settings = _with_only(settings, {"speech": tables, "speakers": speakers})
+    settings = _on_demand(speech=model, speakers=speaker_model)
     if lm and (is_file or (is_repository(lm) and lm not in settings.lms)):
         settings.lms |= {lm: LmSpec(Path(lm))}
     fields = DecodingFields(lm=lm, language=language)
     load = partial(GatewayServer.load_model_for, fields=fields, task=task)
     return private_service(settings, load), TranscribeOptions(lm=lm)
+
+
+def connect_for(
+    url: str | None, api_key: str | None, **models: str | None
+) -> tuple[AbstractContextManager[Client], dict[str, str]]:
+    """Likewise, given a name or None for each kind. Also gives the names for requests."""
+    if url:
+        names = {kind: name or "default" for kind, name in models.items()}
+        return Client(url, api_key=api_key), names
+
+    async def load(server: GatewayServer) -> None:
+        for kind in models:
+            await server.load_default(kind)
+
+    return private_service(_on_demand(**models), load), dict.fromkeys(models, "default")
+
+
+def _on_demand(**models: str | None) -> Settings:
+    """Settings with only what these names, one for each kind, can mean."""
+    settings = load_settings()
+    settings.kinds_with_defaults.update(kind for kind in models if not getattr(settings, kind))
+    tables = {
+        kind: {
+            table: replace(spec, load="on_demand", unload_after_seconds=None)
+            for table, spec in settings.tables(kind, name).items()
+        }
+        for kind, name in models.items()
+    }
+    return _with_only(settings, tables)
 
 
 def most_keywords(url: str | None) -> int | None:

@@ -24,7 +24,7 @@ def pull(**flags: Any) -> None:
     for model in (*status.models, *status.other_models):
         if not model.error:
             print(f"{model.kind} model ready: {model.source}")
-        elif KINDS[model.kind].adds_to and model.kind in settings.kinds_with_defaults:
+        elif KINDS[model.kind].comes_with and model.kind in settings.kinds_with_defaults:
             print(f"{model.kind} model not ready: {model.source}")  # the log has said why
         else:
             failures.append(model.error)

@@ -64,7 +64,9 @@ def load_settings(
         defaults = default_models and not settings.models()
         for name, kind in KINDS.items():
             given = _given(flags.models.get(name, {}))
-            has_use = kind.adds_to is None or getattr(settings, kind.adds_to)
+            has_use = not kind.comes_with or any(
+                getattr(settings, each) for each in kind.comes_with
+            )
             if defaults and has_use and (specs := kind.defaults_with(given)):
                 tables = {spec.model: spec for spec in specs}
                 settings.kinds_with_defaults.add(name)

@@ -22,7 +22,6 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from antiphon.chat.types import MOST_IMAGE_PIXELS
 from antiphon.config.sizes import Size
 from antiphon.kinds import KINDS, ModelSpec
-from antiphon.speech.speakers.types import SpeakerSpec
 from antiphon.speech.types import SpeechSpec
 from antiphon_client.types.transcription import LmWeight, Weight
 
@@ -106,6 +105,7 @@ class Limits(_SettingsTable, env_prefix="ANTIPHON_LIMITS_"):
     keywords: PositiveInt = 20_000
     keyword_length: PositiveInt = 200
     text_characters: PositiveInt = 1_000_000  # of a text to align
+    spoken_characters: PositiveInt = 50_000
     beam_size: PositiveInt = 128
     lm_bytes: Size = ByteSize(4 * GIB)
     lm_order: int = Field(default=16, ge=1, le=16)
@@ -162,7 +162,6 @@ if TYPE_CHECKING:
 
     class _ModelTables(_SettingsTable):
         speech: dict[str, SpeechSpec] = {}
-        speakers: dict[str, SpeakerSpec] = {}
 
 else:
     _TABLES = {name: (dict[str, kind.spec], {}) for name, kind in KINDS.items()}
@@ -193,17 +192,21 @@ class Settings(_ModelTables, env_prefix="ANTIPHON_"):
         """Every model's kind, name and table."""
         return [(kind, name, spec) for kind in KINDS for name, spec in getattr(self, kind).items()]
 
-    def speech_tables(self, name: str | None) -> dict[str, SpeechSpec]:
-        """What a command's `--model` can mean: a table's name, or else a model's id or folder.
+    def tables(self, kind: str, name: str | None) -> dict[str, Any]:
+        """What a command's name for a model can mean: a table's name, or else an id or a path.
 
         With no name it is any of the tables, in order, or of the defaults if there is none.
         """
+        own: dict[str, ModelSpec] = getattr(self, kind)
         if name is None or name == "default":
-            return self.speech or {spec.model: spec for spec in KINDS["speech"].defaults}
-        for table, spec in self.speech.items():
+            return own or {spec.model: spec for spec in KINDS[kind].defaults}
+        for table, spec in own.items():
             if name in (table, *spec.aliases):
                 return {table: spec}
-        return {name: SpeechSpec(name)}
+        return {name: KINDS[kind].spec(name)}
+
+    def speech_tables(self, name: str | None) -> dict[str, SpeechSpec]:
+        return self.tables("speech", name)
 
     @property
     def caller_keys(self) -> dict[str, str | None]:

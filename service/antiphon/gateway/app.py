@@ -21,6 +21,7 @@ from antiphon.gateway.http.request_tracking import RequestTracker
 from antiphon.gateway.lms import routes as lms
 from antiphon.gateway.realtime import socket as realtime
 from antiphon.gateway.state import GatewayState
+from antiphon.gateway.synthesis import routes as voice
 from antiphon.gateway.transcription import routes as transcription
 from antiphon.gateway.transcription import subtitle_routes as subtitles
 from antiphon_client.types.service import ErrorBody
@@ -35,7 +36,7 @@ def create_app(gateway: GatewayState) -> FastAPI:
         responses={"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}},
     )
     app.state.gateway = gateway
-    speech = (transcription, subtitles, realtime)
+    speech = (transcription, subtitles, voice, realtime)
     for module in (*speech, chat, chat_socket, lms, keywords, overview, pages):
         app.include_router(module.router)
         paths = (getattr(route, "path", "") for route in module.router.routes)

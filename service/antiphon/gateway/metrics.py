@@ -23,6 +23,7 @@ ERRORS = Counter("antiphon_errors", "Errors sent, in mid-stream too.", ["status"
 
 KEY_REQUESTS = Counter("antiphon_key_requests", "Requests for work, by the key's label.", ["key"])
 KEY_AUDIO_SECONDS = Counter("antiphon_key_audio_seconds", "Audio sent to a model.", ["key"])
+KEY_CHARACTERS = Counter("antiphon_key_characters", "Text sent to a voice.", ["key"])
 KEY_TOKENS = Counter("antiphon_key_tokens", "Of prompts and of completions.", ["key", "kind"])
 
 QUEUE_DEPTH = Gauge("antiphon_queue_depth", "Answers and files that wait or run.", _MODEL)
@@ -63,6 +64,14 @@ REAL_TIME_FACTOR = Histogram(
     buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5),
 )
 
+SPOKEN_SECONDS = Counter("antiphon_spoken_seconds", "Audio that a voice has made.", _MODEL)
+CONVERSATIONS = Gauge("antiphon_conversations", "Open Realtime conversations.")
+FIRST_AUDIO_SECONDS = Histogram(
+    "antiphon_time_to_first_audio_seconds",
+    "From the end of a spoken turn to the first audio of its answer.",
+    buckets=_SECONDS,
+)
+
 
 def declare_routes(routes: Iterable[str]) -> None:
     """Start their series at 0. A rate cannot see the event that a series first appears with."""
@@ -78,6 +87,7 @@ def declare_model(name: str, kind: str) -> None:
     """Likewise for a model's series."""
     of_kind: dict[str, tuple[Counter | Histogram, ...]] = {
         "speech": (RETRIES, AUDIO_SECONDS, REAL_TIME_FACTOR),
+        "voice": (SPOKEN_SECONDS,),
         "speakers": (RETRIES,),
         "chat": (FIRST_TOKEN_SECONDS, GENERATED_TOKENS, TOKENS_PER_SECOND),
     }

@@ -76,6 +76,10 @@ class GatewayServer:
         ):
             pass
 
+    async def load_default(self, kind: str) -> None:
+        async with self._gateway.catalog.serving(kind, "default"):
+            pass
+
     def drain(self) -> None:
         """Finish the requests in flight and stop."""
         self._gateway.drain.begun.set()

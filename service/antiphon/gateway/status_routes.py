@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Literal, get_args
+from typing import get_args
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
@@ -18,12 +18,21 @@ from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.kinds import KINDS
 from antiphon.supervisor.budget import Memory
 from antiphon.supervisor.model_supervisor import ModelState
-from antiphon_client.types.service import Model, ModelList, ModelStatus, Rank, Replica, Status
+from antiphon_client.types.service import (
+    Model,
+    ModelKindName,
+    ModelList,
+    ModelStatus,
+    Rank,
+    Replica,
+    Status,
+)
 
 router = APIRouter(tags=["service"])
 
 # Released clients refuse a list that holds any other kind, so another needs a field of its own.
-_LISTED_KINDS: dict[str, Literal["speech", "chat"]] = {"speech": "speech", "chat": "chat"}
+_FIRST_KINDS = ("speech", "chat")
+_NAMED_KINDS: dict[str, ModelKindName] = {kind: kind for kind in get_args(ModelKindName)}
 
 
 @router.get("/health")
@@ -90,15 +99,19 @@ async def status(gateway: CurrentGateway) -> Status:
     return Status(
         version=__version__,
         ready=gateway.ready,
-        models=[model for model in models if model.kind in _LISTED_KINDS],
-        other_models=[model for model in models if model.kind not in _LISTED_KINDS],
+        models=[model for model in models if model.kind in _FIRST_KINDS],
+        other_models=[model for model in models if model.kind not in _FIRST_KINDS],
     )
 
 
 @router.get("/v1/models")
 async def list_models(gateway: CurrentGateway) -> ModelList:
     """Models, then their adapters and aliases."""
-    return ModelList(data=_models(gateway.catalog))
+    models = _models(gateway.catalog)
+    return ModelList(
+        data=[model for model in models if model.kind in _FIRST_KINDS],
+        voices=[model for model in models if model.kind == "voice"],
+    )
 
 
 @router.get("/v1/models/{name:path}")
@@ -107,7 +120,7 @@ async def get_model(name: str, gateway: CurrentGateway) -> Model:
     listed = {model.id: model for model in reversed(_models(gateway.catalog))}
     if name in listed:
         return listed[name]
-    for kind in ("chat", "speech"):
+    for kind in ("chat", "speech", "voice"):
         with suppress(InvalidRequest):
             if model := listed.get(gateway.catalog.find(kind, name).name):
                 return model.model_copy(update={"id": name, "parent": model.id})
@@ -134,7 +147,7 @@ def _models(catalog: ModelCatalog) -> list[Model]:
         Model(
             id=name,
             created=model.created,
-            kind=_LISTED_KINDS[model.kind],
+            kind=_NAMED_KINDS[model.kind],
             parent=None if name == model.name else model.name,
             context_length=model.info.context_length if model.info else None,
             images=bool(model.info and model.info.images),
@@ -146,5 +159,5 @@ def _models(catalog: ModelCatalog) -> list[Model]:
             translates=bool(model.info and model.info.translates),
         )
         for name, model in names
-        if model.kind in _LISTED_KINDS
+        if model.kind in _NAMED_KINDS
     ]

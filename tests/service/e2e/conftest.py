@@ -17,6 +17,8 @@ CONFIG = """
 model = "{tiny}"
 threads = 1
 
+[voice.linda]
+
 [speakers.bands]
 model = "{bands}"
 """

@@ -44,7 +44,7 @@ def test_words_segments_and_text_say_who_spoke(client, call):
     assert "".join(event.delta for event in events[:-1]) == result.text
     assert [word.speaker for word in result.words if word.word.lower() == "morning"] == ["A", "B"]
     assert {segment.speaker for segment in result.segments} == {"A", "B"}
-    (worker,) = client.status().other_models
+    worker = client.status().other_models[-1]
     assert (worker.kind, worker.state, worker.load) == ("speakers", "loaded", "on_demand")
 
 

@@ -22,6 +22,7 @@ ApiKey = Annotated[
 AdminKey = Annotated[
     str | None, option("KEY", "Its key that changes LMs; ANTIPHON_ADMIN_KEY by default.")
 ]
+Voice = Annotated[str | None, option("NAME", "A voice's name or, without --url, any of Piper's.")]
 AsJson = Annotated[bool, option("", "Print one JSON object.", "--json")]
 
 FILE_FLAGS = flag_group(

@@ -1,8 +1,5 @@
 """A speaker embedding model in WeSpeaker's and 3D-Speaker's ONNX form."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
@@ -11,7 +8,7 @@ from antiphon.errors import StartupError
 from antiphon.speech.arrays import Samples
 from antiphon.speech.speakers.features import BANDS, filter_banks
 from antiphon.speech.speakers.types import SAMPLE_RATE, SpeakerSpec
-from antiphon.system.model_hub import hub_file
+from antiphon.system.onnx_files import find_onnx_file
 
 _FEWEST_SAMPLES = SAMPLE_RATE // 4  # a network's strides and pooling need some frames
 _FORM = f"a speaker model takes [batch, frames, {BANDS}] filter banks and gives [batch, width]"
@@ -25,7 +22,7 @@ class SpeakerEmbedder:
 
     def __init__(self, spec: SpeakerSpec) -> None:
         """Raises `StartupError`."""
-        self.path = _find_file(spec)
+        self.path = find_onnx_file(spec.model, spec.file)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.enable_mem_pattern = False  # which is kept for each length of clip
@@ -48,33 +45,3 @@ class SpeakerEmbedder:
         features = filter_banks(np.resize(samples, max(len(samples), _FEWEST_SAMPLES)))
         embedding = self._session.run(None, {self._input: features[None]})[-1][0]
         return np.nan_to_num(np.asarray(embedding, np.float32), posinf=0, neginf=0)
-
-
-def _find_file(spec: SpeakerSpec) -> Path:
-    path = Path(os.path.expanduser(spec.model))  # noqa: PTH111 (it never raises)
-    if path.is_file():
-        return path
-    if not path.is_dir():
-        if spec.model.startswith((".", "/", "~")) or path.suffix.lower() == ".onnx":
-            raise StartupError(f"there is no file or folder {spec.model}")
-        if spec.file and (fetched := hub_file(spec.model, spec.file)):
-            return fetched
-        path = _download_onnx_files(spec.model)
-    names = sorted(str(file.relative_to(path)) for file in path.rglob("*.[oO][nN][nN][xX]"))
-    if spec.file in names or (len(names) == 1 and not spec.file):
-        return path / (spec.file or names[0])
-    if not names:
-        raise StartupError(f"{spec.model} has no .onnx file; {_FORM}")
-    raise StartupError(f"set `file` to one of those of {spec.model}: {', '.join(names[:10])}")
-
-
-def _download_onnx_files(model: str) -> Path:
-    import huggingface_hub as hub
-
-    try:
-        return Path(hub.snapshot_download(model, allow_patterns="*.onnx"))
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise StartupError(
-            f"{model} is not a file or a folder, and cannot be fetched from the hub: {cause}"
-        ) from error
