@@ -43,7 +43,7 @@ class SpeakOptions(TypedDict, total=False):
     speed: float  # from 0.25 to 4
 
 
-class ChatOptions(TypedDict, total=False):
+class _GenerationOptions(TypedDict, total=False):
     model: str
     max_tokens: int | None
     temperature: float | None
@@ -55,10 +55,28 @@ class ChatOptions(TypedDict, total=False):
     logit_bias: Mapping[int, float] | None
     seed: int | None
     n: int
-    logprobs: bool
-    top_logprobs: int | None
     stop: str | Sequence[str] | None
     ignore_eos: bool
+    min_p: float | None
+    min_tokens: int | None
+    stop_token_ids: Sequence[int] | None
+    include_stop_str_in_output: bool
+    skip_special_tokens: bool
+    prompt_logprobs: int | None
+    structured_outputs: Mapping[str, Any] | None
+
+
+class CompletionOptions(_GenerationOptions, total=False):
+    logprobs: int | None
+    echo: bool
+    add_special_tokens: bool
+
+
+class ChatOptions(_GenerationOptions, total=False):
+    logprobs: bool
+    top_logprobs: int | None
+    add_generation_prompt: bool
+    continue_final_message: bool
     chat_template_kwargs: Mapping[str, Any] | None
     response_format: Mapping[str, Any] | None
     tools: Sequence[Mapping[str, Any]] | None

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoProcessor, LlavaForConditionalGeneration
 
 from antiphon.chat.engines.interface import EngineRequest, Sampling
+from antiphon.chat.types import Grammar
 from antiphon.errors import InvalidRequest
 from tests.service.chat.engines.test_contract import ENGINE, random_prompt, serving
 from tests.service.chat.models import CONTEXT, byte_tokenizer, generate
@@ -56,7 +57,7 @@ def ids(outputs):
 
 def held_to(schema, max_tokens=200, **sampling):
     settings = Sampling(max_tokens, **sampling)
-    return EngineRequest(random_prompt(8), settings, json_schema=json.dumps(schema))
+    return EngineRequest(random_prompt(8), settings, grammar=Grammar("json", json.dumps(schema)))
 
 
 def instance(outputs, schema):
@@ -86,7 +87,7 @@ class TestLlama:
         beside, *answers = ask(served, free, *held)
         assert ids(beside) == ids(alone)
         for request, outputs in zip(held, answers, strict=True):
-            instance(outputs, json.loads(request.json_schema))
+            instance(outputs, json.loads(request.grammar.text))
 
     def test_a_model_that_craves_white_space_gets_only_that_of_json_dumps(self, served):
         schema = record(a={"type": "boolean"}, b=SCHEMAS[2])

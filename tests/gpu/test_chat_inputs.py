@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from antiphon.chat.types import Grammar
 from tests.service.chat.engines.hf.driving import request, serving
 from tests.service.chat.models import byte_tokenizer, save_tiny_llama
 from tests.service.chat.vision_models import drawing, picture, save_tiny_llava
@@ -35,6 +36,8 @@ def test_a_schema_is_enforced(tmp_path):
     pytest.importorskip("llguidance")
     schema = json.dumps({"enum": [{"pet": "cat"}, {"pet": "dog"}]})
     with serving(save_tiny_llama(tmp_path), **GPU) as served:
-        held = replace(request((1, 70, 90), 40, temperature=1.0, seed=0), json_schema=schema)
+        held = replace(
+            request((1, 70, 90), 40, temperature=1.0, seed=0), grammar=Grammar("json", schema)
+        )
         answer, _ = served.together([held, request((1, 80, 90), 40)])
     assert json.loads(byte_tokenizer().decode(answer.tokens))["pet"] in ("cat", "dog")

@@ -5,11 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from antiphon_client.types.chat import ToolCall
-from antiphon_client.types.generation import FinishReason, Usage
-
-
-def _is_none(value: object) -> bool:
-    return value is None
+from antiphon_client.types.fields import is_none
+from antiphon_client.types.generation import FinishReason, PromptLogprobs, Usage
 
 
 class TopLogprob(BaseModel):
@@ -42,15 +39,15 @@ class Heard(BaseModel):
     part: int
     text: str
     duration: float
-    warnings: list[str] | None = Field(default=None, exclude_if=_is_none)
+    warnings: list[str] | None = Field(default=None, exclude_if=is_none)
 
 
 class Answer(BaseModel):
     role: Literal["assistant"] = "assistant"
     content: str | None  # None if there are tool calls and no text
     reasoning_content: str | None = None
-    tool_calls: list[ToolCall] | None = Field(default=None, exclude_if=_is_none)
-    plugin_steps: list[PluginStep] | None = Field(default=None, exclude_if=_is_none)
+    tool_calls: list[ToolCall] | None = Field(default=None, exclude_if=is_none)
+    plugin_steps: list[PluginStep] | None = Field(default=None, exclude_if=is_none)
 
 
 class Choice(BaseModel):
@@ -67,7 +64,8 @@ class ChatCompletion(BaseModel):
     model: str
     choices: list[Choice]
     usage: Usage
-    transcripts: list[Heard] | None = Field(default=None, exclude_if=_is_none)
+    prompt_logprobs: PromptLogprobs | None = Field(default=None, exclude_if=is_none)
+    transcripts: list[Heard] | None = Field(default=None, exclude_if=is_none)
 
     @property
     def text(self) -> str:
@@ -76,7 +74,7 @@ class ChatCompletion(BaseModel):
 
 
 class FunctionDelta(BaseModel):
-    name: str | None = Field(default=None, exclude_if=_is_none)
+    name: str | None = Field(default=None, exclude_if=is_none)
     arguments: str = ""
 
 
@@ -84,17 +82,17 @@ class ToolCallDelta(BaseModel):
     """A call's first piece has its `id`, `type` and name. The pieces' arguments join up."""
 
     index: int
-    id: str | None = Field(default=None, exclude_if=_is_none)
-    type: Literal["function"] | None = Field(default=None, exclude_if=_is_none)
+    id: str | None = Field(default=None, exclude_if=is_none)
+    type: Literal["function"] | None = Field(default=None, exclude_if=is_none)
     function: FunctionDelta
 
 
 class Delta(BaseModel):
-    role: Literal["assistant"] | None = Field(default=None, exclude_if=_is_none)
-    content: str | None = Field(default=None, exclude_if=_is_none)
-    reasoning_content: str | None = Field(default=None, exclude_if=_is_none)
-    tool_calls: list[ToolCallDelta] | None = Field(default=None, exclude_if=_is_none)
-    plugin_steps: list[PluginStep] | None = Field(default=None, exclude_if=_is_none)
+    role: Literal["assistant"] | None = Field(default=None, exclude_if=is_none)
+    content: str | None = Field(default=None, exclude_if=is_none)
+    reasoning_content: str | None = Field(default=None, exclude_if=is_none)
+    tool_calls: list[ToolCallDelta] | None = Field(default=None, exclude_if=is_none)
+    plugin_steps: list[PluginStep] | None = Field(default=None, exclude_if=is_none)
 
 
 class ChunkChoice(BaseModel):
@@ -111,7 +109,7 @@ class ChatCompletionChunk(BaseModel):
     model: str
     choices: list[ChunkChoice]
     usage: Usage | None = None
-    transcripts: list[Heard] | None = Field(default=None, exclude_if=_is_none)  # in the first
+    transcripts: list[Heard] | None = Field(default=None, exclude_if=is_none)  # in the first
 
     @property
     def text(self) -> str:

@@ -161,4 +161,6 @@ class ChatCompletionRequest(GenerationFields):
     plugins: Many[str] | None = None  # those of the model's to offer; all, if left out
     transcription: Listening | None = None
     reasoning_effort: ReasoningEffort | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None  # the last message begins the answer
     truncation: Truncation | None = None  # auto drops the oldest turns that do not fit

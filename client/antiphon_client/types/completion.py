@@ -4,19 +4,28 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from antiphon_client.types.fields import Many
-from antiphon_client.types.generation import FinishReason, GenerationFields, TokenId, Usage
+from antiphon_client.types.fields import Many, is_none
+from antiphon_client.types.generation import (
+    FinishReason,
+    GenerationFields,
+    PromptLogprobs,
+    TokenId,
+    Usage,
+)
 
 
 class CompletionRequest(GenerationFields):
     prompt: str | Many[str] | Many[TokenId] | Many[Many[TokenId]]
     logprobs: int | None = Field(default=None, ge=0, le=20)
+    max_tokens: int | None = Field(default=None, ge=0, lt=2**31)  # 0 needs echo
+    echo: bool | None = None
+    add_special_tokens: bool | None = None  # whether a text gets the tokenizer's BOS
 
 
 class CompletionLogprobs(BaseModel):
     tokens: list[str]
-    token_logprobs: list[float]
-    top_logprobs: list[dict[str, float]]
+    token_logprobs: list[float | None]  # this and the next: None for an echoed first token
+    top_logprobs: list[dict[str, float] | None]
     text_offset: list[int]
 
 
@@ -25,6 +34,7 @@ class CompletionChoice(BaseModel):
     text: str
     logprobs: CompletionLogprobs | None = None
     finish_reason: FinishReason | None = None
+    prompt_logprobs: PromptLogprobs | None = Field(default=None, exclude_if=is_none)
 
 
 class Completion(BaseModel):

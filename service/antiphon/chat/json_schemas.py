@@ -1,4 +1,4 @@
-"""What holds for a JSON schema on every engine: how deep it may go, and how it is refused."""
+"""What holds for a schema or another grammar on every engine: its depth, and its refusal."""
 
 import json
 import threading
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from antiphon.chat.types import JsonSchema
+from antiphon.chat.types import Grammar, JsonSchema
 from antiphon.errors import InvalidRequest
 
 Compiled = TypeVar("Compiled")
@@ -17,6 +17,7 @@ _BYTES_PER_SCHEMA, _BYTES_PER_CHARACTER = 1 << 20, 400
 # Grammar compilers recurse along references. From about 1,500 levels llguidance overflows its
 # stack, which ends the process and everyone's answers with it.
 MOST_LEVELS = 1000
+_MOST_GRAMMAR_CHARACTERS = 100_000
 # As json.dumps writes it. With free white space, a small model can pad an answer without end.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -24,19 +25,20 @@ _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator"
 class SchemaCache(Generic[Compiled]):
     """Keeps what the latest schemas were compiled to, within a number of bytes. For any thread."""
 
-    def __init__(self, compile_schema: Callable[[str], Compiled]) -> None:
+    def __init__(self, compile_schema: Callable[[Grammar], Compiled]) -> None:
         self._compile = compile_schema
 
-    def get(self, schema: str) -> Compiled:
-        return self._sized(schema)[0]
+    def get(self, grammar: Grammar) -> Compiled:
+        return self._sized(grammar)[0]
 
     @cached_property
-    def _sized(self) -> Callable[[str], tuple[Compiled, int]]:
+    def _sized(self) -> Callable[[Grammar], tuple[Compiled, int]]:
         from cachetools import LRUCache, cached  # only here, so that models run without it
 
         @cached(LRUCache(_CACHE_BYTES, lambda entry: entry[1]), lock=threading.Lock())
-        def sized(schema: str) -> tuple[Compiled, int]:
-            return self._compile(schema), _BYTES_PER_SCHEMA + _BYTES_PER_CHARACTER * len(schema)
+        def sized(grammar: Grammar) -> tuple[Compiled, int]:
+            size = _BYTES_PER_SCHEMA + _BYTES_PER_CHARACTER * len(grammar.text)
+            return self._compile(grammar), size
 
         return sized
 
@@ -57,6 +59,17 @@ def check_depth(schemas: Iterable[JsonSchema], param: str) -> None:
             param=param,
             code="invalid_schema",
         )
+
+
+def check_size(grammar: Grammar, param: str) -> None:
+    """As `check_depth`, for the other kinds. In any notation, a level takes a colon or bracket."""
+    if len(grammar.text) > _MOST_GRAMMAR_CHARACTERS:
+        cause = f"is longer than {_MOST_GRAMMAR_CHARACTERS:,} characters"
+    elif grammar.kind != "choice" and sum(map(grammar.text.count, ":([{")) > MOST_LEVELS:
+        cause = f"has more than {MOST_LEVELS:,} rules and brackets, so it could nest too deeply"
+    else:
+        return
+    raise InvalidRequest(f"The {grammar.kind} {cause}.", param=param, code="invalid_schema")
 
 
 def _measure(schema: JsonSchema) -> tuple[int, dict[tuple[int, str], int]]:
@@ -89,8 +102,9 @@ def for_llguidance(schema: str) -> str:
     return json.dumps(parsed | {"x-guidance": _LAYOUT})
 
 
-def uncompilable(cause: object) -> InvalidRequest:
-    return InvalidRequest(f"The schema cannot be compiled: {first_line(cause)}")
+def uncompilable(cause: object, kind: str = "json") -> InvalidRequest:
+    what = "schema" if kind == "json" else kind
+    return InvalidRequest(f"The {what} cannot be compiled: {first_line(cause)}")
 
 
 def first_line(cause: object) -> str:

@@ -26,7 +26,7 @@ from antiphon.chat.sampling import ModelDefaults, SamplingResolver
 from antiphon.chat.templates.loading import Template
 from antiphon.chat.threads import text_threads
 from antiphon.chat.tools.constraints import OutputConstraints
-from antiphon.chat.types import ChatRequest, ChatSpec, Generation
+from antiphon.chat.types import ChatRequest, ChatSpec, Generation, Grammar
 from antiphon.errors import InvalidRequest, NotFound, StartupError
 from antiphon.system.concurrency import interleave
 
@@ -113,6 +113,12 @@ class Responder:
 
     def _image_files(self, request: ChatRequest) -> list[bytes]:
         files = [image.data for message in request.messages for image in message.images]
+        if files and request.generation.prompt_logprobs is not None:
+            raise InvalidRequest(
+                "A prompt with images cannot be scored.",
+                param="prompt_logprobs",
+                code="unsupported_parameter",
+            )
         if files and self.engine.capabilities.image_token is None:
             raise InvalidRequest(
                 "This model takes no images. A small one that does is "
@@ -152,6 +158,7 @@ class Responder:
         return [
             AnswerGenerator(
                 self.engine,
+                request,
                 EngineRequest(prompt.ids, samplings[index], request.adapter, images=images),
                 builder,
                 prompt,
@@ -180,7 +187,7 @@ class Responder:
             return (await anext(outputs)).prompt_tokens or len(ids)
 
     async def _check_schema(
-        self, schema: str, param: str, asked: Generation, builder: PromptBuilder
+        self, schema: Grammar, param: str, asked: Generation, builder: PromptBuilder
     ) -> None:
         """Have the engine write one token under it, since it may not be needed until late."""
         if not (engine := self.engine.capabilities).json_schema:
@@ -189,11 +196,14 @@ class Responder:
                 param=param,
                 code="unsupported_parameter",
             )
-        if asked.ignore_eos:
+        for name in ("ignore_eos", "min_tokens"):
+            if getattr(asked, name):
+                raise InvalidRequest(f"{name} cannot go on past the end of a schema.", param=name)
+        if asked.stop_token_ids:
             raise InvalidRequest(
-                "ignore_eos cannot go on past the end of a schema.", param="ignore_eos"
+                "stop_token_ids cannot end an answer that a schema ends.", param="stop_token_ids"
             )
-        trial = EngineRequest(tuple(builder.tokenizer.encode("a")), Sampling(1), json_schema=schema)
+        trial = EngineRequest(tuple(builder.tokenizer.encode("a")), Sampling(1), grammar=schema)
         try:
             async with aclosing(self.engine.generate(trial)) as outputs:
                 await anext(outputs, None)

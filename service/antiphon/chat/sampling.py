@@ -61,12 +61,16 @@ class SamplingResolver:
         """One `Sampling` for each of the `n` choices, or `InvalidRequest`."""
         vocab_size = self._engine.vocab_size
         check_token_ids(asked.logit_bias, vocab_size, "logit_bias")
+        check_token_ids(asked.stop_token_ids, vocab_size, "stop_token_ids")
         image = None if prompt.raw else self._engine.image_token  # xtuner's is in no vocabulary
         tokens = [id_ for id_ in prompt.ids if id_ != image]
         check_token_ids(tokens, vocab_size, "prompt" if prompt.raw else "messages")
         room = self._engine.context_length - len(prompt.ids)
+        usual = max(self._defaults.max_new_tokens or room, asked.min_tokens)
+        max_tokens = min(asked.max_tokens or usual, room)
         resolved: dict[str, Any] = self._randomness(asked) | {
-            "max_tokens": min(asked.max_tokens or self._defaults.max_new_tokens or room, room),
+            "max_tokens": max_tokens,
+            "min_tokens": min(asked.min_tokens, max_tokens),
             "repetition_penalty": asked.repetition_penalty or self._defaults.repetition_penalty,
             "stop_ids": self._stop_ids(asked, prompt, tokenizer),
         }
@@ -84,15 +88,17 @@ class SamplingResolver:
         if temperature is None:
             # These settings mean nothing without sampling, so they ask for it.
             implied = asked.n > 1 or asked.top_p not in (None, 1) or (asked.top_k or 0) > 0
+            implied |= asked.min_p > 0
             temperature = defaults.temperature if defaults.do_sample or implied else 0.0
         if temperature < _LOWEST_TEMPERATURE or top_p == 0 or top_k == 1:
-            return {"temperature": 0.0, "top_p": 1.0, "top_k": 0, "seed": None}
+            return {"temperature": 0.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "seed": None}
         top_k = top_k if 0 < top_k < self._engine.vocab_size else 0
         return {"temperature": temperature, "top_p": top_p, "top_k": top_k}
 
     def _stop_ids(self, asked: Generation, prompt: Prompt, tokenizer: Tokenizer) -> frozenset[int]:
         # A special token leaves no text for a stop string to match.
         ids = tokenizer.special_ids & {tokenizer.added_ids.get(stop) for stop in asked.stop}
+        ids |= set(asked.stop_token_ids)
         if not asked.ignore_eos:
             ids |= self._defaults.eos_ids | prompt.stop_ids
             ids |= set() if tokenizer.eos_id is None else {tokenizer.eos_id}

@@ -32,9 +32,12 @@ GENERATION_RANGES: dict[str, tuple[type[float], float, float]] = {
     "seed": (int, -math.inf, math.inf),
     "n": (int, 1, 128),
     "logprobs": (int, 0, 20),
+    "min_p": (float, 0, 1),
+    "min_tokens": (int, 0, math.inf),
 }
 SEEDS = 2**63  # a larger one counts by its remainder
 MAX_STOPS, MAX_STOP_LENGTH = 64, 1000
+MAX_STOP_IDS = 64
 MAX_BIASES = 1024  # each is applied at every step of a batch that others share
 
 
@@ -77,6 +80,13 @@ class ChatSpec:
     search_url: str | None = None
     load: Literal["at_start", "on_demand"] = "at_start"
     unload_after_seconds: float | None = None  # of being idle
+    adapter_dir: str | None = None  # below which an admin may load adapters while it runs
+    max_loras: int = 4  # of those, how many a replica holds at once
+    max_lora_rank: int = 16  # and their highest rank
+
+    @property
+    def adapter_slots(self) -> int:
+        return self.max_loras if self.adapter_dir else 0
 
     def mapping(self, rank: int = 0) -> Mapping:
         """A rank's place in one replica, whose ranks share one host."""
@@ -107,10 +117,17 @@ class Generation:
     logprobs: int | None = None  # how many runners-up to report; 0 is the chosen token alone
     stop: tuple[str, ...] = ()
     ignore_eos: bool = False
+    min_p: float = 0.0  # of the best token's probability
+    min_tokens: int = 0  # before any stop counts
+    stop_token_ids: tuple[int, ...] = ()
+    include_stop_str_in_output: bool = False
+    skip_special_tokens: bool = True
+    prompt_logprobs: int | None = None  # as `logprobs`, for each token of the prompt
 
     def check_ranges(self) -> None:
         """Refuse, by name, a setting that no model could honour."""
-        for name, (kind, low, high) in GENERATION_RANGES.items():
+        ranges = GENERATION_RANGES | {"prompt_logprobs": GENERATION_RANGES["logprobs"]}
+        for name, (kind, low, high) in ranges.items():
             value = getattr(self, name)
             if kind is int and not isinstance(value, int | None):
                 raise InvalidRequest(f"{name} must be a whole number, not {value!r}.", param=name)
@@ -126,6 +143,20 @@ class Generation:
         if len(self.stop) > MAX_STOPS or any(len(stop) > MAX_STOP_LENGTH for stop in self.stop):
             message = f"stop takes at most {MAX_STOPS} strings of {MAX_STOP_LENGTH} characters."
             raise InvalidRequest(message, param="stop")
+        if len(self.stop_token_ids) > MAX_STOP_IDS:
+            message = f"stop_token_ids takes at most {MAX_STOP_IDS} ids."
+            raise InvalidRequest(message, param="stop_token_ids")
+        if self.max_tokens and self.min_tokens > self.max_tokens:
+            message = f"min_tokens must be at most max_tokens, which is {self.max_tokens}."
+            raise InvalidRequest(message, param="min_tokens")
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """What a text must fit. For `json` and `choice`, `text` is a schema or a list, as JSON."""
+
+    kind: Literal["json", "regex", "choice", "grammar"]  # the last is GBNF or Lark
+    text: str
 
 
 @dataclass(frozen=True)
@@ -178,6 +209,12 @@ class ChatRequest:
     plugins: tuple[str, ...] | None = None  # those of the model's to offer; None: all
     reasoning_effort: str | None = None  # as OpenAI names them; "none" means no thinking
     truncation: Literal["auto", "disabled"] = "disabled"  # auto drops old turns that do not fit
+    grammar: Grammar | None = None  # for the content, in place of `json_schema`
+    add_generation_prompt: bool = True  # whether the template opens the assistant's turn
+    continue_final_message: bool = False  # the last message is the beginning of the answer
+    add_special_tokens: bool = True  # whether `prompt` gets the tokenizer's BOS
+    echo: bool = False  # the prompt is given back before the answer
+    prompt_only: bool = False  # and no answer follows
 
 
 @dataclass(frozen=True)
@@ -185,6 +222,16 @@ class TokenLogprob:
     token: bytes  # may be part of a character
     logprob: float
     top: tuple[tuple[bytes, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class PromptToken:
+    id: int
+    token: bytes
+    logprob: float | None = None  # the first has none
+    rank: int | None = None  # 1 is the likeliest; None if the engine does not say
+    top: tuple[tuple[int, bytes, float], ...] = ()
+    offset: int = 0  # in the prompt's text
 
 
 @dataclass(frozen=True)
@@ -226,6 +273,8 @@ class ChatDelta:
     usage: Usage | None = None  # of this choice alone
     tool_calls: tuple[ToolCallDelta, ...] = ()
     plugin_steps: tuple[PluginStep, ...] = ()
+    echo: str = ""  # this and the next come before the answer, if they are asked for
+    prompt_logprobs: tuple[PromptToken, ...] = ()
 
 
 def join_deltas(deltas: Sequence[ChatDelta]) -> ChatDelta:
@@ -237,4 +286,6 @@ def join_deltas(deltas: Sequence[ChatDelta]) -> ChatDelta:
         logprobs=tuple(entry for delta in deltas for entry in delta.logprobs),
         tool_calls=tuple(call for delta in deltas for call in delta.tool_calls),
         plugin_steps=tuple(step for delta in deltas for step in delta.plugin_steps),
+        echo="".join(delta.echo for delta in deltas),
+        prompt_logprobs=tuple(entry for delta in deltas for entry in delta.prompt_logprobs),
     )

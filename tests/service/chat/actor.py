@@ -30,9 +30,9 @@ class Actor:
         return [self._tokenizer.pretrained.decode(each.prompt_ids) for each in self.requests]
 
     async def generate(self, request):
-        if "uncompilable" in (request.json_schema or ""):
+        if "uncompilable" in (request.grammar.text if request.grammar else ""):
             raise InvalidRequest("The schema cannot be compiled.")
-        if request.json_schema and len(request.prompt_ids) <= 2:  # the schema is being tried
+        if request.grammar and len(request.prompt_ids) <= 2:  # the schema is being tried
             yield EngineOutput((), finish_reason="length")
             return
         self.requests.append(request)

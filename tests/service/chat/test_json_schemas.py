@@ -3,7 +3,7 @@ import json
 import pytest
 
 from antiphon.chat.json_schemas import MOST_LEVELS, SchemaCache, for_llguidance
-from antiphon.chat.types import Tool
+from antiphon.chat.types import Grammar, Tool
 from antiphon.errors import InvalidRequest
 from tests.service.chat.actor import acting, ask
 
@@ -58,7 +58,8 @@ def test_a_schema_cannot_ask_for_free_white_space():
 def test_compiled_schemas_are_kept_by_their_size_and_not_by_their_number():
     compiled = []
     cache = SchemaCache(compiled.append)
-    small, large = [str(n) for n in range(100)], [str(n) * 150_000 for n in range(3)]
+    small = [Grammar("json", str(n)) for n in range(100)]
+    large = [Grammar("json", str(n) * 150_000) for n in range(3)]
     for schema in small * 2 + large * 2:
         cache.get(schema)
     assert compiled == small + large * 2

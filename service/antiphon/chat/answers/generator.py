@@ -6,13 +6,14 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from antiphon.chat.answers.output_processor import GenerationSpan, OutputProcessor
-from antiphon.chat.engines.interface import Engine, EngineOutput, EngineRequest
+from antiphon.chat.answers.prompt_report import prompt_deltas
+from antiphon.chat.engines.interface import Engine, EngineOutput, EngineRequest, Logprobs
 from antiphon.chat.parsing.detokenizer import Detokenizer
 from antiphon.chat.parsing.output_parser import OutputParser, PlainTextParser
 from antiphon.chat.parsing.reasoning import CLOSE_TAG, OPEN_TAG
 from antiphon.chat.prompts.builder import Prompt, PromptBuilder
 from antiphon.chat.tools.constraints import OutputConstraints
-from antiphon.chat.types import ChatDelta
+from antiphon.chat.types import ChatDelta, ChatRequest, Grammar
 from antiphon.errors import AntiphonError
 
 Deltas = AsyncGenerator[ChatDelta, None]
@@ -29,6 +30,7 @@ class AnswerGenerator:
     def __init__(
         self,
         engine: Engine,
+        asked: ChatRequest,
         request: EngineRequest,
         builder: PromptBuilder,
         prompt: Prompt,
@@ -41,14 +43,28 @@ class AnswerGenerator:
             # So that a span begins as the lookahead before it did.
             request = replace(request, sampling=replace(sampling, seed=secrets.randbits(63)))
         self._engine = engine
+        self._asked, self._index = asked, index
         self._first = request
         self._builder = builder
         self._prompt = prompt
         self._constraints = constraints
         self._counted: EngineRequest | None = None
-        self.answer = OutputProcessor(builder.tokenizer, prompt, sampling.stop, parser, index)
+        self._scores: tuple[Logprobs, ...] = ()
+        self.answer = OutputProcessor(builder.tokenizer, prompt, sampling, parser, index)
 
     async def deltas(self) -> Deltas:
+        asked = self._asked
+        reports_prompt = asked.echo or asked.generation.prompt_logprobs is not None
+        async with aclosing(self._answer_deltas()) as deltas:
+            async for delta in deltas:
+                if reports_prompt:  # only now has the engine taken the prompt, and scored it
+                    reports_prompt, tokenizer = False, self._builder.tokenizer
+                    arguments = asked, self._prompt.ids, self._scores, tokenizer, self._index
+                    async for piece in prompt_deltas(*arguments):
+                        yield piece
+                yield delta
+
+    async def _answer_deltas(self) -> Deltas:
         answer = self.answer
         async with aclosing(self._spans()) as spans:
             async for span in spans:
@@ -60,6 +76,9 @@ class AnswerGenerator:
                 async with aclosing(self._engine.generate(request)) as outputs:
                     async for output in outputs:
                         self._count_prompt(request, output)
+                        if self._asked.prompt_only:
+                            answer.truncated = True
+                            break
                         if answer.feed(output):
                             break  # this frees the slot now, not when the caller reads on
                         if delta := answer.take():
@@ -120,7 +139,9 @@ class AnswerGenerator:
                     break
         return seen.startswith(wanted)
 
-    def _next_request(self, schema: str | None, most: int | None = None) -> EngineRequest | None:
+    def _next_request(
+        self, grammar: Grammar | None, most: int | None = None
+    ) -> EngineRequest | None:
         """None if the answer has had all its tokens, or the context is full."""
         first, answer = self._first, self.answer
         so_far = self._builder.encode_answer(answer.written, self._prompt.markers)
@@ -128,21 +149,24 @@ class AnswerGenerator:
         tokens = min(first.sampling.max_tokens - answer.tokens, room, most or room)
         if tokens < 1:
             return None
-        return replace(
-            first,
-            prompt_ids=(*first.prompt_ids, *so_far),
-            sampling=replace(first.sampling, max_tokens=tokens),
-            json_schema=schema,
+        sampling = replace(
+            first.sampling,
+            max_tokens=tokens,
+            min_tokens=min(first.sampling.min_tokens, tokens),
+            prompt_logprobs=None if self._counted else first.sampling.prompt_logprobs,
         )
+        ids = (*first.prompt_ids, *so_far)
+        return replace(first, prompt_ids=ids, sampling=sampling, grammar=grammar)
 
     def _count_prompt(self, request: EngineRequest, output: EngineOutput) -> None:
-        """Only the first request tells how much of the caller's prompt was in the cache."""
+        """Only the first request scores the caller's prompt, and tells how much was cached."""
         if output.prompt_tokens is not None:
             so_far = len(request.prompt_ids) - len(self._first.prompt_ids)
             self.answer.prompt_tokens = output.prompt_tokens - so_far
         self._counted = self._counted or request
         if self._counted is request:
             self.answer.cached_tokens = max(self.answer.cached_tokens, output.cached_tokens)
+            self._scores = self._scores or output.prompt_logprobs
 
 
 def _without_spaces(text: str) -> str:

@@ -10,7 +10,15 @@ from antiphon.chat.parsing.stop_strings import StopStringMatcher
 from antiphon.chat.prompts.builder import Prompt
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.chat.tools.calls import merge_deltas
-from antiphon.chat.types import ChatDelta, FinishReason, TokenLogprob, ToolCallDelta, Usage
+from antiphon.chat.types import (
+    ChatDelta,
+    FinishReason,
+    Generation,
+    Grammar,
+    TokenLogprob,
+    ToolCallDelta,
+    Usage,
+)
 
 # OpenAI's figure for a token that is all but impossible. JSON has no minus infinity.
 LOWEST_LOGPROB = -9999.0
@@ -19,7 +27,7 @@ LOWEST_LOGPROB = -9999.0
 class GenerationSpan(NamedTuple):
     """A stretch of an answer that one request to the engine writes."""
 
-    schema: str | None = None
+    schema: Grammar | None = None
     until: tuple[str, ...] = ()  # markers that end the span, and are left out
 
 
@@ -34,16 +42,19 @@ class OutputProcessor:
         self,
         tokenizer: Tokenizer,
         prompt: Prompt,
-        stops: tuple[str, ...],
+        asked: Generation,
         parser: OutputParser,
         index: int = 0,
     ) -> None:
         self._tokenizer = tokenizer
         self._prompt = prompt
+        self._asked = asked
         self._index = index
         phase = Phase.THINKING if prompt.opens_thinking else Phase.UNDECIDED
         self._reasoning_parser = ReasoningParser(Phase.ANSWERING if prompt.raw else phase)
-        self._caller_stop = StopStringMatcher(stops)
+        self._caller_stop = StopStringMatcher(
+            asked.stop, keep_stop=asked.include_stop_str_in_output
+        )
         self.parser = parser
         self.written = ""  # all the text so far, markers included
         self.tokens = 0
@@ -75,9 +86,12 @@ class OutputProcessor:
 
     def begin(self, span: GenerationSpan) -> None:
         prompt = self._prompt
-        continues = prompt.raw or prompt.begun or bool(self.written)
+        continues = prompt.raw or prompt.begun or bool(self.written or span.schema)
         self._detokenizer = Detokenizer(
-            self._tokenizer, continues_text=continues, markers=prompt.markers
+            self._tokenizer,
+            continues_text=continues,
+            markers=prompt.markers,
+            skip_special=self._asked.skip_special_tokens,
         )
         self._turn_end = StopStringMatcher(() if span.schema else prompt.stops)
         self._span_end = StopStringMatcher(span.until)
@@ -88,13 +102,17 @@ class OutputProcessor:
             self.tokens += 1
             if output.logprobs:
                 self._logprobs.append(self._describe(token_id, output.logprobs[place]))
-            self.write(self._span_end.feed(self._turn_end.feed(self._detokenizer.feed(token_id))))
+            text = self._unless_stopped(self._turn_end, self._detokenizer.feed(token_id))
+            self.write(self._span_end.feed(text))
             if self.finished or self.at_marker:
                 break
         else:
             if not output.finish_reason:
                 return False
             self.truncated = output.finish_reason == "length"
+            if output.stop_token and self._asked.prompt_logprobs is not None:
+                # Harnesses that score a prompt count on one entry after it, whatever the token.
+                self._logprobs.append(self._describe(*output.stop_token))
         self.write(self._span_end.feed(self._turn_end.flush()) + self._span_end.flush())
         return True
 
@@ -122,10 +140,13 @@ class OutputProcessor:
 
     def _add(self, parsed: ParsedText) -> None:
         self._reasoning += parsed.reasoning
-        self._content += self._caller_stop.feed(parsed.content)
+        self._content += self._unless_stopped(self._caller_stop, parsed.content)
         if parsed.calls and not self._caller_stop.stopped:
             self._calls += parsed.calls
             self._called = True
+
+    def _unless_stopped(self, stop: StopStringMatcher, text: str) -> str:
+        return text if 0 < self.tokens <= self._asked.min_tokens else stop.feed(text)
 
     def _delta(self, reason: FinishReason | None = None, usage: Usage | None = None) -> ChatDelta:
         delta = ChatDelta(

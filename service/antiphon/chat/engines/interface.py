@@ -2,16 +2,17 @@
 
 Templates, text, stop strings, tool calls and `n` live above this line, once for all engines.
 
-The only grammar is a JSON schema that holds from the first new token. An answer that thinks
-first, or that has markers around its JSON, is several requests, each continuing the last.
+A grammar holds from the first new token. An answer that thinks first, or that has markers around
+its JSON, is several requests, each continuing the last.
 """
 
 import importlib
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from antiphon.chat.types import ChatSpec, FinishReason, Generation
+from antiphon.chat.types import ChatSpec, FinishReason, Generation, Grammar
 from antiphon.system.rank_status import RankStatus
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ XTUNER_IMAGE_TOKEN = -200  # no vocabulary has a token for the image of xtuner's
 class Sampling(Generation):
     """A `Generation` with nothing left to the model's defaults. Its own are greedy decoding.
 
-    An engine pays no heed to `n`, `stop` and `ignore_eos`.
+    An engine pays no heed to `n`, `stop`, `stop_token_ids`, `ignore_eos` and what concerns text.
     """
 
     max_tokens: int = field()
@@ -47,15 +48,16 @@ class EngineRequest:
 
     The engine expands those, so with images it is the engine that applies `room_for_answer`.
 
-    Under `json_schema` the new tokens spell one instance, with little or no white space to spare.
+    Under `grammar` the new tokens spell one instance: JSON with little or no white space to spare.
     No stop id or special token comes before its end, and nothing after it: the reason is `stop`.
-    A schema that cannot be compiled raises `InvalidRequest` before the first output.
+    A grammar that cannot be compiled raises `InvalidRequest` before the first output.
     """
 
     prompt_ids: tuple[int, ...]
     sampling: Sampling
-    adapter: str | None = None  # a key of ChatSpec.adapters; None means ChatSpec.adapter, if set
-    json_schema: str | None = None  # as JSON text
+    # A key of ChatSpec.adapters or a name given to `load_adapter`. None means ChatSpec.adapter.
+    adapter: str | None = None
+    grammar: Grammar | None = None
     images: tuple[DecodedImage, ...] = ()
 
 
@@ -65,6 +67,7 @@ class Logprobs:
 
     chosen: float
     top: tuple[tuple[int, float], ...] = ()  # (id, log-probability), best first
+    rank: int | None = None  # of a prompt's token, from 1, if the engine says
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ class EngineOutput:
     finish_reason: FinishReason | None = None
     cached_tokens: int = 0  # of the prompt; on the first output too, as a stop may cut the rest
     prompt_tokens: int | None = None  # with its images expanded; likewise on the first output
+    prompt_logprobs: tuple[Logprobs, ...] = ()  # likewise; for each of its tokens but the first
+    stop_token: tuple[int, Logprobs] | None = None  # that ended it, if logprobs are asked for
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ class Capabilities:
     context_length: int
     vocab_size: int
     unsupported: frozenset[str] = frozenset()  # fields of Sampling to refuse unless at default
-    json_schema: bool = False  # whether it can enforce one
+    json_schema: bool = False  # whether it can enforce one, or any other grammar
     image_token: int | None = None  # what stands for one image in a prompt; None: it takes none
 
 
@@ -94,6 +99,16 @@ class Engine(Protocol):
 
     def generate(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
         """Stream an answer. Closing or cancelling the generator frees its slot."""
+
+    async def load_adapter(self, name: str, folder: Path) -> None:
+        """Put a LoRA in one of the spec's `adapter_slots`, or raise `StartupError`.
+
+        A slot must be free, and `folder` must stay until the adapter is unloaded. Cached prefixes
+        go by the name, so a name must never stand for other weights.
+        """
+
+    async def unload_adapter(self, name: str) -> None:
+        """Free its slot. Its requests must have ended."""
 
     def ranks(self) -> list[RankStatus]: ...
 

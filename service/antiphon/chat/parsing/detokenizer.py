@@ -14,15 +14,21 @@ class Detokenizer:
     """
 
     def __init__(
-        self, tokenizer: Tokenizer, *, continues_text: bool, markers: Iterable[str] = ()
+        self,
+        tokenizer: Tokenizer,
+        *,
+        continues_text: bool,
+        markers: Iterable[str] = (),
+        skip_special: bool = True,
     ) -> None:
         self._tokenizer = tokenizer
         self._shown = {tokenizer.added_ids.get(tag) for tag in (*THINK_TAGS, *markers)}
+        self._skipped = tokenizer.special_ids if skip_special else frozenset()
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._drop_space = tokenizer.pads_first_word and not continues_text
 
     def feed(self, token_id: int) -> str:
-        if token_id in self._tokenizer.special_ids and token_id not in self._shown:
+        if token_id in self._skipped and token_id not in self._shown:
             return ""
         text = self._utf8.decode(self._tokenizer.token_bytes(token_id))
         if text and self._drop_space:

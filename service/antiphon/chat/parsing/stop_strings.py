@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable
 class StopStringMatcher:
     """Passes text on up to the first stop string, holding back what may be the start of one."""
 
-    def __init__(self, stops: Iterable[str]) -> None:
+    def __init__(self, stops: Iterable[str], *, keep_stop: bool = False) -> None:
+        self._keep_stop = keep_stop
         self._stops = tuple(stop for stop in stops if stop)
         self._held = ""
         self.stopped = False
@@ -19,7 +20,8 @@ class StopStringMatcher:
         found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
         if found:
             self.stopped, self._held = True, ""
-            return text[: min(found)[1]]
+            end, start = min(found)
+            return text[: end if self._keep_stop else start]
         safe = min((start_of_partial(text, stop) for stop in self._stops), default=len(text))
         self._held = text[safe:]
         return text[:safe]

@@ -83,6 +83,12 @@ def _conflict(request: ChatRequest, kind: PluginDialect) -> str | None:
         return "no message to answer"
     if request.tool_choice != "auto" or request.allowed_tools is not None:
         return "a tool_choice other than auto"
+    if request.grammar:
+        return "structured_outputs"
+    if request.continue_final_message or not request.add_generation_prompt:
+        return "continue_final_message or add_generation_prompt"
+    if request.generation.min_tokens or request.generation.prompt_logprobs is not None:
+        return "min_tokens or prompt_logprobs"
     if kind != "native" and (request.tools or request.json_schema is not None):
         return f"tools or response_format, in the {kind} dialect"
     return None

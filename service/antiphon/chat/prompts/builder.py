@@ -1,7 +1,7 @@
 """Turns a request's messages, or its raw text, into the ids that the model reads."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from antiphon.chat.engines.prompt_checks import check_placeholders, prompt_too_long, room_for_answer
 from antiphon.chat.model_files.lookup import language_model
@@ -69,7 +69,7 @@ class PromptBuilder:
             prompt = Prompt(request.prompt_ids, raw=True)
         elif request.prompt is not None:
             self._check_text([request.prompt], context_length, "prompt")
-            ids = self._with_prefix(self.tokenizer.encode(request.prompt))
+            ids = self.encode_text(request.prompt, request.add_special_tokens)
             prompt = Prompt(tuple(ids), raw=True)
         else:
             self._check_text([m.content for m in request.messages], context_length, "messages")
@@ -77,6 +77,10 @@ class PromptBuilder:
             texts = [piece for piece in pieces if isinstance(piece, str)]
             self._check_text([*map(self._controls.unescape, texts)], context_length, "messages")
             prompt = self._chat_prompt(pieces, image_token, extras)
+            if request.continue_final_message:
+                begun = request.messages[-1].content
+                thinks = begun.lstrip().startswith(OPEN_TAG) and CLOSE_TAG not in begun
+                prompt = replace(prompt, begun=bool(begun), opens_thinking=thinks, may_think=False)
             if images := sum(len(message.images) for message in request.messages):
                 check_placeholders(prompt.ids, images, image_token)
         param = "prompt" if prompt.raw else "messages"
@@ -84,6 +88,11 @@ class PromptBuilder:
             raise InvalidRequest("The prompt is empty.", param=param)
         room_for_answer(len(prompt.ids), context_length, param)
         return prompt
+
+    def encode_text(self, text: str, add_special_tokens: bool) -> list[int]:
+        """Raw text, in which a control token is meant as one."""
+        ids = self.tokenizer.encode(text)
+        return self._with_prefix(ids) if add_special_tokens else ids
 
     def escape_answer(self, text: str, markers: Iterable[str]) -> str:
         """A model's own text, in which only the think tags and `markers` are control tokens."""

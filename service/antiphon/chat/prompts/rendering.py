@@ -53,6 +53,12 @@ class TemplateRenderer:
         """Ids, and texts that are each to be tokenised on their own by `controls`."""
         if not request.messages:
             raise InvalidRequest("There must be at least one message.", param="messages")
+        last, continues = request.messages[-1], request.continue_final_message
+        if continues and (last.role != "assistant" or last.tool_calls):
+            raise InvalidRequest(
+                "continue_final_message needs the last message to be an assistant's text.",
+                param="continue_final_message",
+            )
         entries = self._entries(request.messages)
         if request.json_schema is not None and request.tool_choice != "required":
             self._add_schema(entries, request.json_schema)
@@ -68,9 +74,26 @@ class TemplateRenderer:
         if self.supports.images and (has_images or not self.supports.strings):
             entries = [entry | {"content": _parts(entry["content"])} for entry in entries]
         if isinstance(template, TurnTemplate):
+            if continues:
+                return [
+                    *self._render_turns(template, entries[:-1], variables),
+                    entries[-1]["content"],
+                ]
+            if not request.add_generation_prompt:
+                raise InvalidRequest(
+                    "In xtuner's templates a user's turn always opens the assistant's.",
+                    param="add_generation_prompt",
+                    code="unsupported_parameter",
+                )
             return self._render_turns(template, entries, variables)
         variables = {"bot_name": self.controls.escape(self.bot_name), **thinking, **variables}
-        text = template.render(self._tokenizer, entries, variables)
+        text = template.render(
+            self._tokenizer,
+            entries,
+            variables,
+            add_generation_prompt=request.add_generation_prompt,
+            continue_final_message=continues,
+        )
         if request.reasoning_effort == "none" and text.rstrip().endswith(OPEN_TAG):
             text = f"{text.rstrip()}\n\n{CLOSE_TAG}\n\n"  # a template that always opens it
         return [text]

@@ -19,6 +19,9 @@ class JinjaTemplate:
         tokenizer: Tokenizer,
         messages: Sequence[Mapping[str, Any]],
         variables: Mapping[str, Any],
+        *,
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
     ) -> str:
         if taken := sorted(variables.keys() & _reserved_names(tokenizer)):
             raise InvalidRequest(
@@ -28,7 +31,8 @@ class JinjaTemplate:
             text: str = tokenizer.pretrained.apply_chat_template(
                 list(messages),
                 chat_template=(variables.get("tools") and self.for_tools) or self.source,
-                add_generation_prompt=True,
+                add_generation_prompt=add_generation_prompt and not continue_final_message,
+                continue_final_message=continue_final_message,
                 tokenize=False,
                 **variables,
             )

@@ -5,11 +5,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from antiphon.chat.json_schemas import check_depth
+from antiphon.chat.json_schemas import check_depth, check_size
 from antiphon.chat.parsing.output_parser import OutputParser, PlainTextParser
 from antiphon.chat.tools.call_parser import ToolCallParser
 from antiphon.chat.tools.formats import ToolFormat
-from antiphon.chat.types import ChatRequest, JsonSchema, Tool
+from antiphon.chat.types import ChatRequest, Grammar, JsonSchema, Tool
 from antiphon.errors import InvalidRequest
 
 
@@ -19,16 +19,17 @@ class OutputConstraints:
     names: tuple[str, ...] = ()  # of the tools that may be called
     required: bool = False
     parallel: bool = True
-    call_schema: str | None = None  # None: calls are read as the model writes them
-    content_schema: str | None = None
+    call_schema: Grammar | None = None  # None: calls are read as the model writes them
+    content_schema: Grammar | None = None
 
     @classmethod
     def of(cls, request: ChatRequest, tool_format: ToolFormat) -> "OutputConstraints":
         tools, required = _callable_tools(request), request.tool_choice == "required"
-        content = None
+        if content := request.grammar:
+            check_size(content, "structured_outputs")
         if request.json_schema is not None:
             check_depth([request.json_schema], "response_format")
-            content = _text(request.json_schema)
+            content = _grammar(request.json_schema)
         chosen = request.allowed_tools is not None
         enforced = tools and (required or chosen or content or any(t.strict for t in tools))
         if enforced:
@@ -39,14 +40,16 @@ class OutputConstraints:
             tuple(tool.name for tool in tools),
             required,
             parallel,
-            _text(_call_schema(tools, tool_format, parallel)) if enforced else None,
+            _grammar(_call_schema(tools, tool_format, parallel)) if enforced else None,
             None if required else content,
         )
 
     @property
-    def schemas(self) -> dict[str, str]:
+    def schemas(self) -> dict[str, Grammar]:
         """Each under the name of the field that it came from."""
-        both = {"tools": self.call_schema, "response_format": self.content_schema}
+        content = self.content_schema
+        field = "structured_outputs" if content and content.kind != "json" else "response_format"
+        both = {"tools": self.call_schema, field: content}
         return {param: schema for param, schema in both.items() if schema}
 
     @property
@@ -122,5 +125,5 @@ def _moved(node: Any, home: str) -> Any:
     return moved
 
 
-def _text(schema: JsonSchema) -> str:
-    return json.dumps(schema, ensure_ascii=False)
+def _grammar(schema: JsonSchema) -> Grammar:
+    return Grammar("json", json.dumps(schema, ensure_ascii=False))

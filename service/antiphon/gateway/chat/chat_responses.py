@@ -5,36 +5,47 @@ from contextlib import aclosing
 from dataclasses import asdict, replace
 
 from antiphon.chat.tools.calls import join_calls
-from antiphon.chat.types import ChatDelta, ToolCallDelta
+from antiphon.chat.types import ChatDelta, PromptToken, ToolCallDelta
 from antiphon.gateway.chat.generation import ChatGeneration
 from antiphon.gateway.chat.message_parts import MessageConverter
-from antiphon.gateway.chat.requests import chat_request
+from antiphon.gateway.chat.requests import chat_request, refuse_streamed_prompt_logprobs
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
 from antiphon_client.types import answer as wire
 from antiphon_client.types.chat import ChatCompletionRequest, FunctionCall, ToolCall
+from antiphon_client.types.generation import PromptLogprob, PromptLogprobs
 
 
 async def chat_completion(
     body: ChatCompletionRequest, gateway: GatewayState
 ) -> wire.ChatCompletion:
     answer, transcripts = await _begin(body, gateway)
-    choices = await answer.collected(
-        lambda whole: wire.Choice(
+    scores: PromptLogprobs | None = None
+
+    def choice(whole: ChatDelta) -> wire.Choice:
+        nonlocal scores
+        scores = scores or prompt_logprobs(whole, body.prompt_logprobs)
+        return wire.Choice(
             index=whole.index,
             message=_message(whole),
             logprobs=_logprobs(whole) if answer.wants_logprobs else None,
             finish_reason=whole.finish_reason or "stop",
         )
-    )
+
+    choices = await answer.collected(choice)
     return wire.ChatCompletion(
-        **answer.header, choices=choices, usage=answer.usage, transcripts=transcripts
+        **answer.header,
+        choices=choices,
+        usage=answer.usage,
+        transcripts=transcripts,
+        prompt_logprobs=scores,
     )
 
 
 async def chat_chunks(
     body: ChatCompletionRequest, gateway: GatewayState
 ) -> AsyncGenerator[wire.ChatCompletionChunk, None]:
+    refuse_streamed_prompt_logprobs(body)
     answer, transcripts = await _begin(body, gateway)
     begun: set[int] = set()
     async with aclosing(answer.deltas()) as deltas:
@@ -106,6 +117,21 @@ def _steps(delta: ChatDelta) -> list[wire.PluginStep] | None:
 def token_text(token: bytes) -> str:
     """Part of a character is shown as its bytes, so that different tokens stay different."""
     return token.decode(errors="backslashreplace")
+
+
+def prompt_logprobs(whole: ChatDelta, top: int | None) -> PromptLogprobs | None:
+    """In vLLM's form, with this many of the likeliest tokens."""
+    return None if top is None else [_by_id(entry, top) for entry in whole.prompt_logprobs]
+
+
+def _by_id(entry: PromptToken, top: int) -> dict[int, PromptLogprob] | None:
+    if entry.logprob is None:
+        return None
+    own = entry.rank, (entry.id, entry.token, entry.logprob)
+    return {
+        id_: PromptLogprob(logprob=logprob, rank=rank, decoded_token=token_text(token))
+        for rank, (id_, token, logprob) in (own, *enumerate(entry.top[:top], start=1))
+    }
 
 
 def _logprobs(delta: ChatDelta) -> wire.ChoiceLogprobs:

@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from antiphon.chat.types import ChatDelta
-from antiphon.gateway.chat.chat_responses import token_text
+from antiphon.gateway.chat.chat_responses import prompt_logprobs, token_text
 from antiphon.gateway.chat.generation import ChatGeneration
-from antiphon.gateway.chat.requests import completion_requests
+from antiphon.gateway.chat.requests import completion_requests, refuse_streamed_prompt_logprobs
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.workers.catalog import ModelCatalog
 from antiphon_client.types import completion as wire
@@ -21,6 +21,9 @@ class _TextOffsets:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._length = 0
 
+    def skip(self, text: str) -> None:
+        self._length += len(text)
+
     def next(self, token: bytes) -> int:
         start = self._length
         self._length += len(self._decoder.decode(token))
@@ -29,18 +32,19 @@ class _TextOffsets:
 
 async def completion(body: wire.CompletionRequest, catalog: ModelCatalog) -> wire.Completion:
     answer = await _begin(body, catalog)
-    choices = await answer.collected(lambda whole: _choice(whole, answer, _TextOffsets()))
+    choices = await answer.collected(lambda whole: _choice(whole, body, _TextOffsets()))
     return wire.Completion(**answer.header, choices=choices, usage=answer.usage)
 
 
 async def completion_chunks(
     body: wire.CompletionRequest, catalog: ModelCatalog
 ) -> AsyncGenerator[wire.Completion, None]:
+    refuse_streamed_prompt_logprobs(body)
     answer = await _begin(body, catalog)
     offsets: dict[int, _TextOffsets] = defaultdict(_TextOffsets)
     async with aclosing(answer.deltas()) as deltas:
         async for delta in deltas:
-            choice = _choice(delta, answer, offsets[delta.index])
+            choice = _choice(delta, body, offsets[delta.index])
             yield wire.Completion(**answer.header, choices=[choice])
     if answer.wants_usage_chunk:
         yield wire.Completion(**answer.header, choices=[], usage=answer.usage)
@@ -52,19 +56,33 @@ async def _begin(body: wire.CompletionRequest, catalog: ModelCatalog) -> ChatGen
 
 
 def _choice(
-    delta: ChatDelta, answer: ChatGeneration, offsets: _TextOffsets
+    delta: ChatDelta, body: wire.CompletionRequest, offsets: _TextOffsets
 ) -> wire.CompletionChoice:
     logprobs = None
-    if answer.wants_logprobs:
+    if body.logprobs is not None:
+        echoed = delta.prompt_logprobs if body.echo else ()
+        offsets.skip(delta.echo)
+        entries = [
+            *((e.token, e.logprob, [each[1:] for each in e.top], e.offset) for e in echoed),
+            *((e.token, e.logprob, list(e.top), offsets.next(e.token)) for e in delta.logprobs),
+        ]
         logprobs = wire.CompletionLogprobs(
-            tokens=[token_text(entry.token) for entry in delta.logprobs],
-            token_logprobs=[entry.logprob for entry in delta.logprobs],
+            tokens=[token_text(token) for token, *_ in entries],
+            token_logprobs=[logprob for _, logprob, *_ in entries],
             top_logprobs=[
-                {token_text(token): value for token, value in (*e.top, (e.token, e.logprob))}
-                for e in delta.logprobs
+                None if logprob is None else _by_text([*top[: body.logprobs], (token, logprob)])
+                for token, logprob, top, _ in entries
             ],
-            text_offset=[offsets.next(entry.token) for entry in delta.logprobs],
+            text_offset=[offset for *_, offset in entries],
         )
     return wire.CompletionChoice(
-        index=delta.index, text=delta.content, logprobs=logprobs, finish_reason=delta.finish_reason
+        index=delta.index,
+        text=delta.echo + delta.content,
+        logprobs=logprobs,
+        finish_reason=delta.finish_reason,
+        prompt_logprobs=prompt_logprobs(delta, body.prompt_logprobs),
     )
+
+
+def _by_text(logprobs: list[tuple[bytes, float]]) -> dict[str, float]:
+    return {token_text(token): logprob for token, logprob in logprobs}

@@ -93,7 +93,9 @@ class ChatGeneration:
         async with aclosing(self.deltas()) as deltas:
             async for delta in deltas:
                 odds = sum(1 + len(entry.top) for entry in delta.logprobs)
-                account.memory.add(_DELTA_BYTES + _LOGPROB_BYTES * odds + 4 * len(delta.content))
+                odds += sum(1 + len(entry.top) for entry in delta.prompt_logprobs)
+                text = len(delta.content) + len(delta.echo)
+                account.memory.add(_DELTA_BYTES + _LOGPROB_BYTES * odds + 4 * text)
                 pieces.setdefault(delta.index, []).append(delta)
         return await account.run(
             lambda: [to_choice(join_deltas(pieces[n])) for n in sorted(pieces)]

@@ -135,7 +135,7 @@ def test_required_calls_are_each_held_to_the_schema(base):
     answer = ask(responder, tools=TOOLS, tool_choice="required")
     assert (answer.content, answer.calls, answer.reason) == ("", [OSLO, OSLO], "tool_calls")
     engine = responder.engine
-    assert [bool(r.json_schema) for r in engine.requests] == [False, True, False, True, False]
+    assert [bool(r.grammar) for r in engine.requests] == [False, True, False, True, False]
     assert engine.prompts[3].endswith(
         f"assistant\n<tool_call>\n{CALL}\n</tool_call>\n<tool_call>\n"
     )
@@ -149,7 +149,7 @@ def test_the_schema_of_calls_keeps_each_tool_to_its_own_parameters():
     responder = acting("", f"[{CALL}]", **GRANITE)
     names = ("clock", "tree", "unit")
     ask(responder, tools=tools, tool_choice="required", allowed_tools=names)
-    validator = Draft202012Validator(json.loads(responder.engine.requests[-1].json_schema))
+    validator = Draft202012Validator(json.loads(responder.engine.requests[-1].grammar.text))
 
     def allows(name, arguments):
         return validator.is_valid([{"name": name, "arguments": arguments}])
@@ -173,7 +173,7 @@ def test_a_strict_call_that_the_model_begins_itself_is_held_to_its_schema():
     assert seed is not None
     assert (answer.content, answer.calls) == ("Let me see.", [OSLO])
     assert responder.engine.prompts[3].endswith("Let me see. <tool_call>\n")
-    assert responder.engine.requests[3].json_schema
+    assert responder.engine.requests[3].grammar
 
 
 @pytest.mark.parametrize(("model", "lines"), [({}, ["<think>", "Hm."]), (THINKS, ["Hm."])])
@@ -182,7 +182,7 @@ def test_a_model_may_think_before_its_schema_begins(model, lines):
     answer = ask(responder, json_schema=CITY)
     assert (answer.reasoning, answer.content, answer.reason) == ("Hm.", '{"city": "Oslo"}', "stop")
     assert responder.engine.prompts[-1].endswith("Hm.</think>\n\n")
-    assert json.loads(responder.engine.requests[-1].json_schema) == CITY
+    assert json.loads(responder.engine.requests[-1].grammar.text) == CITY
     assert json.dumps(CITY) in responder.engine.prompts[0]
 
 

@@ -40,19 +40,34 @@ def engine_output(
     tables: Sequence[Mapping[int, float]],
     reason: str | None,
     cached_tokens: int,
+    prompt_logprobs: tuple[Logprobs, ...] = (),
 ) -> EngineOutput:
     """`request` has its images expanded.
 
-    `tables` holds the log-probabilities of each token and of the best at its step.
+    `tables` holds the log-probabilities of each token and of the best at its step. A stop id
+    may end `token_ids`.
     """
     sampling = request.sampling
     if reason not in _REASONS:
         raise AntiphonError(f"The engine ended the answer with the reason {reason!r}.")
     kept = tuple(token for token in token_ids if token not in sampling.stop_ids)
-    logprobs = []
-    if sampling.logprobs is not None:
-        for token, table in zip(kept, tables[: len(kept)], strict=True):
-            best = sorted(table.items(), key=itemgetter(1), reverse=True)
-            logprobs.append(Logprobs(table[token], tuple(best[: sampling.logprobs])))
-    prompt_tokens = len(request.prompt_ids) if request.images else None
-    return EngineOutput(kept, tuple(logprobs), _REASONS[reason], cached_tokens, prompt_tokens)
+    steps = []
+    if (top := sampling.logprobs) is not None:
+        pairs = zip(token_ids, tables[: len(token_ids)], strict=True)
+        steps = [(token, to_logprobs(token, table, top)) for token, table in pairs]
+    return EngineOutput(
+        kept,
+        tuple(entry for _, entry in steps[: len(kept)]),
+        _REASONS[reason],
+        cached_tokens,
+        len(request.prompt_ids) if request.images else None,
+        prompt_logprobs,
+        next(iter(steps[len(kept) :]), None),
+    )
+
+
+def to_logprobs(
+    token: int, table: Mapping[int, float], top: int, rank: int | None = None
+) -> Logprobs:
+    best = sorted(table.items(), key=itemgetter(1), reverse=True)
+    return Logprobs(table[token], tuple(best[:top]), rank)

@@ -202,7 +202,7 @@ class ExternalEngine:
             async with aclosing(self._backend.result().stream(request)) as outputs:
                 async for output in outputs:
                     self._last_progress = time.monotonic()
-                    if output.token_ids or output.finish_reason:
+                    if output.token_ids or output.finish_reason or output.prompt_logprobs:
                         deliver(output)
         except AntiphonError as error:
             failure = error

@@ -31,10 +31,10 @@ class Preprocessor:
 
     async def sequence(self, request: EngineRequest) -> Sequence:
         sampling, constraint, images = request.sampling, None, None
-        if (schema := request.json_schema) is not None:
+        if grammar := request.grammar:
             compile_it = self._schemas.constraint
             constraint = await self._compiler.run(
-                len(schema), compile_it, schema, sampling.stop_ids
+                len(grammar.text), compile_it, grammar, sampling.stop_ids
             )
             request = replace(request, sampling=replace(sampling, stop_ids=constraint.stop_ids))
         if request.images and self._expand:

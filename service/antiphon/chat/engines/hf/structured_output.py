@@ -1,7 +1,8 @@
-"""Holds an answer to a JSON schema, with llguidance."""
+"""Holds an answer to a JSON schema or another grammar, with llguidance."""
 
 from __future__ import annotations
 
+import json
 import threading
 from array import array
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from antiphon.chat.json_schemas import SchemaCache, first_line, for_llguidance, uncompilable
 from antiphon.chat.model_files.lookup import language_model
 from antiphon.chat.tokenizer import Tokenizer
-from antiphon.chat.types import ChatSpec
+from antiphon.chat.types import ChatSpec, Grammar
 
 
 class GrammarMatcher:
@@ -50,28 +51,27 @@ class GrammarCompiler:
         self._indexing = threading.Lock()
         self._compiled = SchemaCache(self._compile)
 
-    def constraint(self, schema: str, stop_ids: frozenset[int]) -> GrammarMatcher:
-        """Blocks. Raises `InvalidRequest` for a schema that cannot be enforced."""
+    def constraint(self, grammar: Grammar, stop_ids: frozenset[int]) -> GrammarMatcher:
+        """Blocks. Raises `InvalidRequest` for a grammar that cannot be enforced."""
         with self._indexing:
             self._vocabulary = self._vocabulary or self._index()
-        matcher = self._compiled.get(schema).deep_copy()
+        matcher = self._compiled.get(grammar).deep_copy()
         return GrammarMatcher(matcher, self._vocabulary.eos_token, stop_ids)
 
-    def _compile(self, schema: str) -> Any:
+    def _compile(self, grammar: Grammar) -> Any:
         from llguidance import LLMatcher
 
-        text = for_llguidance(schema)
         try:
-            grammar = LLMatcher.grammar_from_json_schema(text)
+            source = _lark(grammar)
+            if any(token in grammar.text for token in self._added_tokens):
+                # It tokenises the text that a grammar forces, and would make a control token of it.
+                source = f'%llguidance {{"no_forcing": true}}\n{source}'
+            matcher = LLMatcher(self._vocabulary, source, log_level=0)
         except ValueError as error:
-            raise uncompilable(error) from error
-        if any(token in schema for token in self._added_tokens):
-            # It tokenises the text that a schema forces, and would make a control token of this.
-            grammar = f'%llguidance {{"no_forcing": true}}\nstart: %json {text}'
-        matcher = LLMatcher(self._vocabulary, grammar, log_level=0)
+            raise uncompilable(error, grammar.kind) from error
         matcher.compute_bitmask()
         if matcher.is_error():  # it reports, and does not raise
-            raise uncompilable(matcher.get_error())
+            raise uncompilable(matcher.get_error(), grammar.kind)
         return matcher
 
     def _index(self) -> Any:
@@ -83,6 +83,22 @@ class GrammarCompiler:
         if tokenizer.pretrained.is_fast:
             return llguidance.hf.from_tokenizer(tokenizer.pretrained, n_vocab=size)
         return llguidance.LLTokenizer(llguidance.TokenizerWrapper(_SlowTokenizer(tokenizer, size)))
+
+
+def _lark(grammar: Grammar) -> str:
+    """Raises `ValueError` for GBNF that cannot be read."""
+    import llguidance
+
+    match grammar.kind:
+        case "json":
+            return f"start: %json {for_llguidance(grammar.text)}"
+        case "regex":
+            return f"start: /{llguidance.regex_to_lark(grammar.text, '')}/"
+        case "choice":
+            texts = (json.dumps(text, ensure_ascii=False) for text in json.loads(grammar.text))
+            return f"start: {' | '.join(texts)}"
+        case "grammar":
+            return llguidance.grammar_from("grammar", grammar.text)
 
 
 class _SlowTokenizer:

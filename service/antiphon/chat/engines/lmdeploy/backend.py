@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import Any
 
 from antiphon.chat.engines.external import conversion
-from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRequest
+from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRequest, Logprobs
 from antiphon.chat.engines.lmdeploy import json_schemas, settings
 from antiphon.chat.engines.lmdeploy.penalties import PenaltyProcessor
 from antiphon.chat.engines.prompt_checks import check_placeholders
@@ -60,10 +60,38 @@ class LmdeployBackend:
         if inputs:
             length = self.capabilities.context_length
             request = conversion.with_expanded_prompt(request, inputs["input_ids"], length)
-        if request.json_schema is not None:
+        if request.grammar:
             eos_id = self._tokenizer.eos_token_id
             request = conversion.ending_with_grammar(request, eos_id, self._special_ids)
         config = await self._generation_config(request)
+        scores = await self._score_prompt(request)
+        async with aclosing(self._generate(request, config, inputs)) as outputs:
+            async for output in outputs:
+                yield conversion.engine_output(
+                    request,
+                    output.token_ids or (),
+                    output.logprobs or (),
+                    output.finish_reason,
+                    output.cached_tokens,
+                    scores,
+                )
+                scores = ()
+
+    async def _score_prompt(self, request: EngineRequest) -> tuple[Logprobs, ...]:
+        """A request of its own, since LMDeploy either scores or writes."""
+        from lmdeploy import GenerationConfig
+
+        top, targets = request.sampling.prompt_logprobs, request.prompt_ids[1:]
+        if top is None or not targets:
+            return ()
+        config = GenerationConfig(max_new_tokens=0, logprobs=max(top, 1), logprob_start_len=0)
+        *_, last = [output async for output in self._generate(request, config, {})]
+        pairs = zip(targets, last.logprobs, strict=True)
+        return tuple(conversion.to_logprobs(token, table, top) for token, table in pairs)
+
+    async def _generate(
+        self, request: EngineRequest, config: Any, inputs: dict[str, Any]
+    ) -> AsyncGenerator[Any, None]:
         session = self._engine.session_mgr.get()
         try:
             prepared = await self._engine.preprocess(
@@ -78,13 +106,7 @@ class LmdeployBackend:
             prepared.inputs.update(inputs)
             async with aclosing(self._engine.generate(prepared)) as outputs:
                 async for output in outputs:
-                    yield conversion.engine_output(
-                        request,
-                        output.token_ids or (),
-                        output.logprobs or (),
-                        output.finish_reason,
-                        output.cached_tokens,
-                    )
+                    yield output
         finally:
             self._engine.session_mgr.remove(session)  # it keeps one that is cancelled in its queue
 
@@ -114,9 +136,9 @@ class LmdeployBackend:
             pad_id = self._pytorch.sampling_strategy.pad_token_id
             if penalties := PenaltyProcessor.for_request(request, pad_id):
                 config.logits_processors = [penalties]
-        if (schema := request.json_schema) is not None:
+        if grammar := request.grammar:
             config.response_format = await text_threads.run(
-                len(schema), json_schemas.response_format, schema
+                len(grammar.text), json_schemas.response_format, grammar
             )
             # XGrammar would let a string hold them, as the text that they are written with.
             banned = {id_: text for id_, text in self._control_tokens.items() if id_ < vocab_size}

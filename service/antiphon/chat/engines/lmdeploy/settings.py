@@ -25,7 +25,9 @@ VARIABLES = LOOPBACK | {
 UNSUPPORTED: dict[str, frozenset[str]] = {
     "pytorch": frozenset(),
     # It takes no logits processor, and its logprobs are those left after temperature and top-k.
-    "turbomind": frozenset({"presence_penalty", "frequency_penalty", "logit_bias", "logprobs"}),
+    "turbomind": frozenset(
+        {"presence_penalty", "frequency_penalty", "logit_bias", "logprobs", "prompt_logprobs"}
+    ),
 }
 MAXIMUMS: dict[str, dict[str, float]] = {
     "pytorch": {"temperature": 2.0},
@@ -159,6 +161,9 @@ def generation_config(sampling: Sampling, backend: str) -> dict[str, Any]:
         "temperature": 1.0 if greedy else max(sampling.temperature, _LOWEST_TEMPERATURE),
         "top_k": 1 if greedy else sampling.top_k,
         "top_p": sampling.top_p,
+        "min_p": sampling.min_p,
+        "min_new_tokens": sampling.min_tokens,
+        "include_stop_str_in_output": True,  # for the stop id's logprob
         "random_seed": sampling.seed,
         "repetition_penalty": sampling.repetition_penalty if backend == "turbomind" else 1.0,
         "logprobs": None if sampling.logprobs is None else max(sampling.logprobs, 1),  # 0 is off

@@ -1,6 +1,7 @@
 """Requests to a running vLLM, through `AsyncLLM`."""
 
 import itertools
+import json
 import os
 import signal
 import socket
@@ -26,13 +27,13 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from antiphon.chat.engines.external import conversion
 from antiphon.chat.engines.external.model_info import ModelInfo
 from antiphon.chat.engines.external.startup_checks import configure
-from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRequest
+from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRequest, Logprobs
 from antiphon.chat.engines.prompt_checks import check_placeholders
 from antiphon.chat.engines.vllm import settings
 from antiphon.chat.engines.vllm.worker_extension import OWNER_VARIABLE, kill, state
 from antiphon.chat.json_schemas import for_llguidance, uncompilable
 from antiphon.chat.tokenizer import special_ids
-from antiphon.chat.types import ChatSpec
+from antiphon.chat.types import ChatSpec, Grammar
 from antiphon.errors import InvalidRequest, StartupError
 from antiphon.parallel.devices import rank_devices
 from antiphon.system.memory import free_gpu_memory
@@ -128,9 +129,7 @@ class VllmBackend:
             request = conversion.with_expanded_prompt(request, prompt["prompt_token_ids"], length)
         else:
             prompt = tokens_input(list(request.prompt_ids))
-        grammar = None
-        if request.json_schema is not None:
-            grammar = StructuredOutputsParams(json=for_llguidance(request.json_schema))
+        if grammar := request.grammar:
             eos_id = self._tokenizer.eos_token_id
             request = conversion.ending_with_grammar(request, eos_id, self._special_ids)
         try:
@@ -138,7 +137,7 @@ class VllmBackend:
                 prompt,
                 SamplingParams(
                     **settings.sampling_arguments(request.sampling),
-                    structured_outputs=grammar,
+                    structured_outputs=_structured_outputs(grammar) if grammar else None,
                     output_kind=RequestOutputKind.DELTA,
                 ),
                 next(self._request_ids),
@@ -147,19 +146,19 @@ class VllmBackend:
             async with aclosing(outputs):
                 async for output in outputs:
                     answer = output.outputs[0]
-                    tables = [
-                        {token: entry.logprob for token, entry in step.items()}
-                        for step in answer.logprobs or ()
-                    ]
                     if grammar and answer.finish_reason == "error":  # as its scheduler compiled
-                        raise uncompilable("vLLM has given up on it, and its log says why")
-                    cached = output.num_cached_tokens or 0
+                        raise uncompilable("vLLM has given up, and its log says why", grammar.kind)
                     yield conversion.engine_output(
-                        request, answer.token_ids, tables, answer.finish_reason, cached
+                        request,
+                        answer.token_ids,
+                        [*map(_table, answer.logprobs or ())],
+                        answer.finish_reason,
+                        output.num_cached_tokens or 0,
+                        _prompt_logprobs(request, output.prompt_logprobs),
                     )
         except VLLMValidationError as error:
             if grammar and error.parameter is None:
-                raise uncompilable(error) from error
+                raise uncompilable(error, grammar.kind) from error
             raise InvalidRequest(f"vLLM refuses it: {error}", param=error.parameter) from error
 
     async def _render(self, request: EngineRequest) -> Any:
@@ -186,6 +185,29 @@ class VllmBackend:
             kill(self._processes.values())
         self._engine.shutdown()
         kill(self._processes.values())
+
+
+def _structured_outputs(grammar: Grammar) -> Any:
+    """Its fields have the names of our kinds."""
+    value = for_llguidance(grammar.text) if grammar.kind == "json" else grammar.text
+    return StructuredOutputsParams(
+        **{grammar.kind: json.loads(value) if grammar.kind == "choice" else value}
+    )
+
+
+def _table(step: Any) -> dict[int, float]:
+    return {token: entry.logprob for token, entry in step.items()}
+
+
+def _prompt_logprobs(request: EngineRequest, steps: Any) -> tuple[Logprobs, ...]:
+    """`steps` has an entry for each token of the prompt in the first output, and none later."""
+    if not steps:
+        return ()
+    top = request.sampling.prompt_logprobs or 0
+    return tuple(
+        conversion.to_logprobs(token, _table(step), top, step[token].rank)
+        for token, step in zip(request.prompt_ids[1:], list(steps)[1:], strict=True)
+    )
 
 
 def _devices(spec: ChatSpec) -> list[str]:

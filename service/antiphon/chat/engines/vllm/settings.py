@@ -193,6 +193,9 @@ def sampling_arguments(sampling: Sampling) -> dict[str, Any]:
         "logit_bias": dict(sampling.logit_bias) or None,
         "seed": sampling.seed,
         "logprobs": sampling.logprobs,
+        "prompt_logprobs": sampling.prompt_logprobs,
+        "min_p": sampling.min_p,
+        "min_tokens": sampling.min_tokens,
         "stop_token_ids": sorted(sampling.stop_ids),
         "ignore_eos": True,  # an EOS that should end the answer is among the stop ids
         "detokenize": False,

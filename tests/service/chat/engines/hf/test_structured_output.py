@@ -8,6 +8,7 @@ import pytest
 
 from antiphon.chat.engines.hf.structured_output import GrammarCompiler
 from antiphon.chat.json_schemas import MOST_LEVELS, check_depth
+from antiphon.chat.types import Grammar
 from antiphon.errors import InvalidRequest
 from tests.service.chat.engines.hf.driving import ask, request, serving
 from tests.service.chat.models import byte_tokenizer
@@ -29,7 +30,7 @@ def served(tiny_llama):
 
 
 def held_to(schema, **sampling):
-    return replace(request(PROMPT, 200, **sampling), json_schema=json.dumps(schema))
+    return replace(request(PROMPT, 200, **sampling), grammar=Grammar("json", json.dumps(schema)))
 
 
 def value(answer):

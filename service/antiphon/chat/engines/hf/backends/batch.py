@@ -60,8 +60,7 @@ def pack(chunks: Sequence[Chunk], adapters: Sequence[str | None]) -> PackedBatch
         adapter_indices.extend([adapter_index(chunk, adapters)] * count)
         tables.extend([len(blocks)] * count)
         starts.append(len(tokens))
-        if chunk.sampling:
-            outputs.append(len(tokens) - 1)
+        outputs.extend(len(tokens) - count + place for place in chunk.outputs)
         blocks += chunk.blocks
     values = torch.frombuffer(bytearray().join(fields), dtype=torch.int32)
     longest = max(len(chunk.tokens) for chunk in chunks)

@@ -3,6 +3,7 @@
 import contextlib
 from collections import deque
 from concurrent.futures import Future
+from itertools import islice
 
 import torch
 
@@ -91,10 +92,15 @@ class BatchingCore:
             self.batch_items += len(step)
         full = len(self._in_flight) == runner.group.mapping.pp_size
         if full or (self._in_flight and not step):
-            waiting = [seq for seq, chunk in self._in_flight.popleft() if chunk.sampling]
-            results = zip(waiting, runner.collect(), strict=True)
-            deliver([(seq, seq.accept(token)) for seq, token in results if not seq.ended])
+            self._collect(deliver)
         self._watchdog.tick()
+
+    def _collect(self, deliver: Deliver) -> None:
+        step, tokens = self._in_flight.popleft(), iter(self._runner.collect())
+        for sequence, chunk in step:
+            sequence.add_scores(islice(tokens, chunk.scored))
+        results = zip((seq for seq, chunk in step if chunk.sampling), tokens, strict=True)
+        deliver([(seq, seq.accept(token)) for seq, token in results if not seq.ended])
 
 
 def _image_rows(step: Step) -> torch.Tensor | None:

@@ -19,8 +19,9 @@ from transformers import (
 from antiphon.chat.engines.hf.engine import Deliver
 from antiphon.chat.engines.hf.layout.context_scaling import extend_context
 from antiphon.chat.engines.hf.preprocessor import Preprocessor
-from antiphon.chat.engines.hf.runner.sampler import sample
+from antiphon.chat.engines.hf.runner.sampler import sample, score
 from antiphon.chat.engines.hf.scheduling.sequence import Sequence
+from antiphon.chat.engines.hf.scheduling.sharing import SCORED_TOKENS
 from antiphon.chat.engines.hf.vision.generate_inputs import load_image_inputs, takes_images
 from antiphon.chat.engines.interface import Capabilities, EngineOutput
 from antiphon.chat.model_files.load_pretrained import load_pretrained
@@ -125,6 +126,8 @@ class TransformersCore:
             if self._vision and sequence.images is not None:
                 inputs = self._vision.inputs(prompt, sequence.images)
             with self._applying(sequence.adapter):
+                if sequence.to_score and len(sequence.tokens) == sequence.prompt_length:
+                    self._score_prompt(sequence, prompt)
                 self._model.generate(
                     **inputs,
                     attention_mask=torch.ones_like(prompt),
@@ -149,6 +152,15 @@ class TransformersCore:
     def close(self) -> None:
         del self._model
         torch.cuda.empty_cache()
+
+    @torch.no_grad()
+    def _score_prompt(self, sequence: Sequence, prompt: Tensor) -> None:
+        """A pass of its own, since `generate` keeps only the last token's logits."""
+        logits = self._model(input_ids=prompt).logits[0, :-1, : self.capabilities.vocab_size]
+        for start in range(0, len(logits), SCORED_TOKENS):
+            rows = slice(start, start + SCORED_TOKENS)
+            top = sequence.sampling.prompt_logprobs or 0
+            sequence.add_scores(score(logits[rows], sequence.tokens[1:][rows], top))
 
     def _applying(self, adapter: str | None) -> Any:
         if adapter in self._peft_names:

@@ -47,8 +47,10 @@ class DecodeGraphs:
 
     def __call__(self, chunks: list[Chunk], hidden: Tensor | None) -> Tensor:
         """As the decoder. The next call may overwrite the result."""
-        singles, outputs = [], []
+        singles: list[Chunk] = []
+        outputs: list[int] = []
         for chunk in chunks:
+            outputs += (len(singles) + place for place in chunk.outputs)
             singles += [
                 Chunk(
                     chunk.tokens[i : i + 1],
@@ -60,8 +62,6 @@ class DecodeGraphs:
                 )
                 for i in range(len(chunk.tokens))
             ]
-            if chunk.sampling:
-                outputs.append(len(singles) - 1)
         count = len(singles)
         size = min(size for size in self._graphs if size >= count)
         self._load(singles, size)

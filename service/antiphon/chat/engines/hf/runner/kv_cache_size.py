@@ -6,6 +6,7 @@ import torch
 
 from antiphon.chat.engines.hf.layout.shard import Shard
 from antiphon.chat.engines.hf.scheduling.block_pool import blocks_for
+from antiphon.chat.engines.hf.scheduling.sharing import SCORED_TOKENS
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
 from antiphon.system.resources import usable_memory
@@ -79,4 +80,5 @@ def _workspace(shard: Shard, step_tokens: int, batch_size: int) -> int:
     width = 8 * model.hidden_size + 4 * model.mlp_size // shard.mapping.tp_size
     if experts := model.experts:
         width += experts.per_token * (4 * model.hidden_size + 4 * experts.size)
-    return 4 * (step_tokens + batch_size) * width + 64 * batch_size * model.vocab_size + GIB // 2
+    logits = (64 * batch_size + 16 * SCORED_TOKENS) * model.vocab_size
+    return 4 * (step_tokens + batch_size) * width + logits + GIB // 2

@@ -6,7 +6,7 @@ from antiphon.chat.engines.hf.backends.batch import pack
 from antiphon.chat.engines.hf.decoder.model import Decoder
 from antiphon.chat.engines.hf.runner import step_messages
 from antiphon.chat.engines.hf.runner.cuda_graphs import DecodeGraphs
-from antiphon.chat.engines.hf.runner.sampler import sample
+from antiphon.chat.engines.hf.runner.sampler import sample, score
 from antiphon.chat.engines.hf.scheduling.scheduler import Chunk
 from antiphon.chat.engines.hf.scheduling.sequence import SampledToken
 from antiphon.parallel.group import RankGroup
@@ -29,7 +29,7 @@ class ModelRunner:
             self._sampled = self._run(chunks, images)
 
     def collect(self) -> list[SampledToken]:
-        """The tokens of the oldest step in flight, one for each chunk that samples."""
+        """Of the oldest step in flight: the tokens that it scored, then those that it sampled."""
         if self._sampler == 0:
             return self._sampled
         return step_messages.decode_sampled(self.group.receive(self._sampler))
@@ -64,6 +64,21 @@ class ModelRunner:
         if not mapping.is_last_pp_rank():
             self.group.send_forward(out.clone())  # a graph writes to the same place every time
             return []
-        samplings = [chunk.sampling for chunk in chunks if chunk.sampling]
-        logits = self.group.gather_columns(out, model.vocab_size) if samplings else None
-        return [] if logits is None else sample(logits, samplings)
+        is_wanted = any(chunk.sampling or chunk.scoring for chunk in chunks)
+        logits = self.group.gather_columns(out, model.vocab_size) if is_wanted else None
+        return [] if logits is None else _score_and_sample(logits, chunks)
+
+
+def _score_and_sample(logits: Tensor, chunks: list[Chunk]) -> list[SampledToken]:
+    """`logits` has a row for each of the chunks' `outputs`."""
+    scored: list[SampledToken] = []
+    rows, row = [], 0
+    for chunk in chunks:
+        if scoring := chunk.scoring:
+            scored += score(logits[row : row + chunk.scored], scoring.targets, scoring.top)
+        row += chunk.scored
+        if chunk.sampling:
+            rows.append(row)
+            row += 1
+    samplings = [chunk.sampling for chunk in chunks if chunk.sampling]
+    return scored + (sample(logits[rows] if scored else logits, samplings) if rows else [])

@@ -1,5 +1,7 @@
 """From logits to tokens. Each row's result depends on its own logits and `SamplingInputs` alone."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -32,6 +34,19 @@ def sample(logits: Tensor, inputs: list[SamplingInputs]) -> list[SampledToken]:
             top = tuple(zip(ids, values, strict=True))[: counts[row]]
             sampled_tokens[row] = SampledToken(sampled_tokens[row].token, logprob, top)
     return sampled_tokens
+
+
+def score(logits: Tensor, targets: Sequence[int], top: int) -> list[SampledToken]:
+    """How likely each of `targets` is by its row of `logits`: [targets, vocab]."""
+    logprobs = logits.float().log_softmax(-1)
+    own = logprobs.gather(1, torch.tensor(list(targets), device=logits.device)[:, None])
+    ranks = (logprobs > own).sum(-1, dtype=torch.int32) + 1
+    best = logprobs.topk(min(top, logits.shape[1]))
+    columns = own[:, 0].tolist(), best.indices.tolist(), best.values.tolist(), ranks.tolist()
+    return [
+        SampledToken(target, logprob, tuple(zip(ids, values, strict=True)), rank)
+        for target, logprob, ids, values, rank in zip(targets, *columns, strict=True)
+    ]
 
 
 def _adjusted(logits: Tensor, inputs: list[SamplingInputs]) -> Tensor:
@@ -78,7 +93,7 @@ def _terms(inputs: SamplingInputs) -> tuple[NDArray[np.int64], NDArray[np.float6
 
 
 def _sample_rows(scores: Tensor, inputs: list[SamplingInputs]) -> Tensor:
-    """Temperature, then top-k, then top-p, then the token at `coin` along the distribution."""
+    """Temperature, min-p, top-k and top-p, then the token at `coin` along the distribution."""
     vocab = scores.shape[1]
     settings = [
         (min(s.temperature, _LARGEST), s.top_k if 0 < s.top_k < vocab else vocab, s.top_p, s.coin)
@@ -87,6 +102,8 @@ def _sample_rows(scores: Tensor, inputs: list[SamplingInputs]) -> Tensor:
     columns = torch.tensor(settings, dtype=torch.float64).to(scores.device).T[:, :, None]
     temperature, top_k, top_p, uniform = columns  # each [rows, 1]
     weights = ((scores - scores.amax(-1, keepdim=True)) / temperature.float()).exp()
+    if any(floors := [s.min_p for s in inputs]):  # the best token's weight is 1
+        weights = weights * (weights >= weights.new_tensor(floors)[:, None])
     if any(k < vocab or p < 1 for _, k, p, _ in settings):
         ranked = _descending(weights)
         mass = ranked.cumsum(-1, dtype=torch.float64)

@@ -6,7 +6,7 @@ import json
 from array import array
 from typing import Any
 
-from antiphon.chat.engines.hf.scheduling.scheduler import Chunk
+from antiphon.chat.engines.hf.scheduling.scheduler import Chunk, Scoring
 from antiphon.chat.engines.hf.scheduling.sequence import SampledToken, SamplingInputs
 
 
@@ -21,14 +21,20 @@ def encode(items: list[Chunk] | list[SampledToken]) -> bytes:
 
 
 def decode_chunks(message: bytes) -> list[Chunk]:
-    chunks = map(Chunk._make, _decode(message))
     return [
-        c._replace(sampling=SamplingInputs._make(c.sampling)) if c.sampling else c for c in chunks
+        chunk._replace(
+            sampling=SamplingInputs._make(chunk.sampling) if chunk.sampling else None,
+            scoring=Scoring._make(chunk.scoring) if chunk.scoring else None,
+        )
+        for chunk in map(Chunk._make, _decode(message))
     ]
 
 
 def decode_sampled(message: bytes) -> list[SampledToken]:
-    return [SampledToken(id_, own, tuple(map(tuple, top))) for id_, own, top in _decode(message)]
+    return [
+        SampledToken(id_, own, tuple(map(tuple, top)), rank)
+        for id_, own, top, rank in _decode(message)
+    ]
 
 
 def _decode(message: bytes) -> Any:

@@ -25,6 +25,14 @@ from antiphon.system.fair_queue import FairQueue
 _REMEMBERED_BUDGETS = 64  # of prompt tokens, after which a caller who has left is not expected back
 
 
+class Scoring(NamedTuple):
+    """Tokens of a prompt whose logprobs are wanted."""
+
+    first: int  # the place in its chunk whose logits predict the first of them
+    targets: array[int]
+    top: int
+
+
 class Chunk(NamedTuple):
     """Consecutive tokens of one sequence: part of its prompt, or its latest token."""
 
@@ -34,6 +42,17 @@ class Chunk(NamedTuple):
     adapter: str | None
     prompt_length: int
     sampling: SamplingInputs | None  # None while more of the prompt remains
+    scoring: Scoring | None = None
+
+    @property
+    def scored(self) -> int:
+        return len(self.scoring.targets) if self.scoring else 0
+
+    @property
+    def outputs(self) -> list[int]:
+        """The places whose logits are wanted: those that score, and then the one that samples."""
+        first = self.scoring.first if self.scoring else 0
+        return [*range(first, first + self.scored), *[len(self.tokens) - 1] * bool(self.sampling)]
 
 
 Step = list[tuple[Sequence, Chunk]]
@@ -45,6 +64,7 @@ class _SequenceState:
     keys: list[bytes]  # a root, then one for each full block
     blocks: array[int] = field(default_factory=lambda: array("i"))
     computed: int = 0  # tokens scheduled so far
+    scored: int = 0  # positions scheduled for scoring so far; a pre-emption does not undo it
     sampled_at: int = 0  # the sequence's length when it last sampled
     admitted: bool = False  # ever
     last_step: int = 0  # that it was part of
@@ -61,6 +81,10 @@ class _SequenceState:
     @property
     def remaining(self) -> int:
         return len(self.sequence.tokens) - self.computed
+
+    @property
+    def is_scoring(self) -> bool:
+        return self.scored < self.sequence.to_score
 
     @property
     def awaits_token(self) -> bool:
@@ -175,6 +199,9 @@ class Scheduler:
 
     def _prefill(self, slot: _SequenceState, step: Step, budget: StepBudget) -> None:
         count = min(slot.remaining, budget.prefill_room(slot.caller))
+        if slot.is_scoring:
+            count = min(count, max(budget.scoring_left, 1))
+            budget.scoring_left -= count
         budget.prefill(slot.caller, count)
         step.append((slot.sequence, self._take(slot, count)))
 
@@ -237,7 +264,8 @@ class Scheduler:
         """The blocks that it can start on. None if the rest of its tokens do not fit."""
         length = len(slot.sequence.tokens)
         cached = []
-        for index in range((length - 1) // BLOCK_SIZE):  # the last token must run, for its logits
+        first_logits = slot.scored if slot.is_scoring else length - 1  # from there on, all must run
+        for index in range(first_logits // BLOCK_SIZE):
             if (block := self._pool.find(slot.key(index))) is None:
                 break
             cached.append(block)
@@ -264,7 +292,13 @@ class Scheduler:
         if not slot.remaining:
             sampling, slot.sampled_at = sequence.next_sampling(), end
         tokens, blocks = sequence.tokens[start:end], slot.blocks[: blocks_for(end)]
-        return Chunk(tokens, start, blocks, sequence.adapter, sequence.prompt_length, sampling)
+        scoring = None
+        if slot.scored < (scored := min(end, sequence.to_score)):
+            targets = sequence.tokens[slot.scored + 1 : scored + 1]
+            scoring = Scoring(slot.scored - start, targets, sequence.sampling.prompt_logprobs or 0)
+            slot.scored = scored
+        adapter, prompt_length = sequence.adapter, sequence.prompt_length
+        return Chunk(tokens, start, blocks, adapter, prompt_length, sampling, scoring)
 
     def _release(self, slot: _SequenceState) -> None:
         for block in reversed(slot.blocks):  # so that a prefix outlives what follows it

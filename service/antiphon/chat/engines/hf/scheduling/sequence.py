@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import random
 from array import array
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from antiphon.chat.engines.hf.structured_output import GrammarMatcher
@@ -28,12 +30,14 @@ class SamplingInputs(NamedTuple):
     logit_bias: list[tuple[int, float]]
     logprobs: int | None
     allowed: array[int]  # a bit for each token id; empty if all are allowed
+    min_p: float = 0.0
 
 
 class SampledToken(NamedTuple):
     token: int | None  # None if the logits were not numbers
     logprob: float = 0.0
     top: tuple[tuple[int, float], ...] = ()
+    rank: int | None = None  # of a prompt's token
 
 
 class Sequence:
@@ -54,6 +58,9 @@ class Sequence:
         self.prompt_length = len(self.tokens)
         self.max_length = min(self.prompt_length + self.sampling.max_tokens, context_length)
         self.cached_tokens = 0
+        # How many of its positions predict a token of the prompt whose logprob is wanted.
+        self.to_score = 0 if self.sampling.prompt_logprobs is None else self.prompt_length - 1
+        self._scores: list[Logprobs] = []  # that have not gone out yet
         self.ended = False  # any thread may set it, to abort
         self.pause_at = self.max_length  # a length, which its reader moves on
         seed = self.sampling.seed
@@ -71,6 +78,7 @@ class Sequence:
         if self.images is not None:
             history = array("i", (token for token in history if token >= 0))
         answered = len(self.tokens) - self.prompt_length
+        banned = dict.fromkeys(s.stop_ids if answered < s.min_tokens else (), -math.inf)
         return SamplingInputs(
             s.temperature,
             s.top_p,
@@ -81,25 +89,34 @@ class Sequence:
             s.frequency_penalty,
             history,
             max(0, len(history) - answered),
-            list(s.logit_bias.items()),
+            list((s.logit_bias | banned).items()),
             s.logprobs,
             self._constraint.allowed() if self._constraint else array("i"),
+            s.min_p,
         )
+
+    def add_scores(self, scored: Iterable[SampledToken]) -> None:
+        """The next tokens of the prompt. They go out with the first of the answer."""
+        self._scores += (Logprobs(each.logprob, each.top, each.rank) for each in scored)
 
     def accept(self, new: SampledToken) -> EngineOutput | AntiphonError:
         """Take the next token, and say what to tell the caller."""
         if self._constraint and (cause := self._constraint.error):
             self.ended = True
-            return InvalidRequest(f"The schema is too complex to enforce: {cause}")
+            return InvalidRequest(f"The schema or grammar is too complex to enforce: {cause}")
         if new.token is None:
             self.ended = True
             return AntiphonError(
                 "the model's logits are not finite: its weights or adapter are damaged, "
                 "or it overflows in float16 and needs dtype bfloat16"
             )
+        logprobs = () if self.sampling.logprobs is None else (Logprobs(new.logprob, new.top),)
+        about_prompt = self.cached_tokens, self.prompt_length, tuple(self._scores)
+        self._scores.clear()
         if new.token in self.sampling.stop_ids:
             self.ended = True
-            return EngineOutput((), (), "stop", self.cached_tokens, self.prompt_length)
+            stop_token = (new.token, logprobs[0]) if logprobs else None
+            return EngineOutput((), (), "stop", *about_prompt, stop_token)
         self.tokens.append(new.token)
         reason: FinishReason | None = None
         if self._constraint:
@@ -108,5 +125,4 @@ class Sequence:
             self.ended, reason = True, "stop"
         elif len(self.tokens) >= self.max_length:
             self.ended, reason = True, "length"
-        logprobs = () if self.sampling.logprobs is None else (Logprobs(new.logprob, new.top),)
-        return EngineOutput((new.token,), logprobs, reason, self.cached_tokens, self.prompt_length)
+        return EngineOutput((new.token,), logprobs, reason, *about_prompt)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 _CHEAP_STEPS_IN_A_SHORT_ONE = 8
+SCORED_TOKENS = 128  # in one step, for the memory that their logits take
 
 
 class StepBudget:
@@ -23,6 +24,7 @@ class StepBudget:
         expects_others: bool,
     ) -> None:
         self.prefill_left = prefill_tokens
+        self.scoring_left = SCORED_TOKENS
         self._is_shared = len(wanted) > 1 or expects_others
         self._quota = cheap_tokens * _CHEAP_STEPS_IN_A_SHORT_ONE
         if len(wanted) > 1:
