@@ -19,9 +19,11 @@ from antiphon_client._options import (
     LiveOptions,
     LmOptions,
     SpeakOptions,
+    TalkOptions,
     TranscribeOptions,
 )
 from antiphon_client._parts import user_message
+from antiphon_client._talk import AsyncTalk, Talk
 
 __all__ = [
     "AccessDenied",
@@ -30,6 +32,7 @@ __all__ = [
     "AsyncClient",
     "AsyncConversation",
     "AsyncLive",
+    "AsyncTalk",
     "Busy",
     "ChatOptions",
     "Client",
@@ -41,6 +44,8 @@ __all__ = [
     "LmOptions",
     "NotFound",
     "SpeakOptions",
+    "Talk",
+    "TalkOptions",
     "TimedOut",
     "TranscribeOptions",
     "user_message",

@@ -11,7 +11,7 @@ from httpx_sse import EventSource
 from pydantic import BaseModel
 from websockets.asyncio.client import ClientConnection, connect
 
-from antiphon_client import _live_protocol, _requests
+from antiphon_client import _live_protocol, _requests, _talk_protocol
 from antiphon_client._conversation import AsyncConversation
 from antiphon_client._errors import ClientError, ConnectionFailed
 from antiphon_client._live import AsyncLive
@@ -24,6 +24,7 @@ from antiphon_client._options import (
     LmOptions,
     Messages,
     SpeakOptions,
+    TalkOptions,
     TranscribeOptions,
     given,
 )
@@ -39,6 +40,7 @@ from antiphon_client._responses import (
     socket_errors,
     transcript_event,
 )
+from antiphon_client._talk import AsyncTalk
 from antiphon_client.types.answer import ChatCompletion, ChatCompletionChunk
 from antiphon_client.types.keywords import KeywordList, KeywordListName, KeywordLists
 from antiphon_client.types.service import Lm, LmList, Model, ModelList, Status
@@ -153,6 +155,14 @@ class AsyncClient:
             finally:
                 if sending:
                     sending.cancel()
+
+    @asynccontextmanager
+    async def talk(self, **options: Unpack[TalkOptions]) -> AsyncIterator[AsyncTalk]:
+        """Open a spoken conversation."""
+        async with self._socket(_talk_protocol.PATH) as socket:
+            talk = AsyncTalk(socket, self._endpoint)
+            await talk._open(options)
+            yield talk
 
     async def chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> ChatCompletion:
         """Answer a conversation, or a single question."""

@@ -12,7 +12,7 @@ from httpx_sse import EventSource
 from pydantic import BaseModel
 from websockets.sync.client import ClientConnection, connect
 
-from antiphon_client import _live_protocol, _requests
+from antiphon_client import _live_protocol, _requests, _talk_protocol
 from antiphon_client._conversation import Conversation
 from antiphon_client._errors import ClientError, ConnectionFailed
 from antiphon_client._live import Live
@@ -25,6 +25,7 @@ from antiphon_client._options import (
     LmOptions,
     Messages,
     SpeakOptions,
+    TalkOptions,
     TranscribeOptions,
     given,
 )
@@ -40,6 +41,7 @@ from antiphon_client._responses import (
     socket_errors,
     transcript_event,
 )
+from antiphon_client._talk import Talk
 from antiphon_client.types.answer import ChatCompletion, ChatCompletionChunk
 from antiphon_client.types.keywords import KeywordList, KeywordListName, KeywordLists
 from antiphon_client.types.service import Lm, LmList, Model, ModelList, Status
@@ -153,6 +155,14 @@ class Client:
             if audio is not None:
                 threading.Thread(target=live._send_all, args=(audio,), daemon=True).start()
             yield live
+
+    @contextmanager
+    def talk(self, **options: Unpack[TalkOptions]) -> Iterator[Talk]:
+        """Open a spoken conversation."""
+        with self._socket(_talk_protocol.PATH) as socket:
+            talk = Talk(socket, self._endpoint)
+            talk._open(options)
+            yield talk
 
     def chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> ChatCompletion:
         """Answer a conversation, or a single question."""

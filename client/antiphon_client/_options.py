@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Any, Literal, TypedDict
 
 from antiphon_client.types.chat import Message, ReasoningEffort, Truncation
+from antiphon_client.types.conversation import ConversationVad, SemanticVad
 from antiphon_client.types.realtime import ServerVad
 from antiphon_client.types.subtitles import SubtitleOptions
 from antiphon_client.types.transcription import DecodingOptions, Task
@@ -70,6 +71,20 @@ class CompletionOptions(_GenerationOptions, total=False):
     logprobs: int | None
     echo: bool
     add_special_tokens: bool
+
+
+class TalkOptions(SpeakOptions, total=False):
+    model: str  # the chat model
+    instructions: str
+    tools: Sequence[Mapping[str, Any]]  # each with its name, description and parameters
+    tool_choice: str | Mapping[str, Any]
+    output_modalities: Sequence[Literal["audio", "text"]]
+    max_output_tokens: int | None
+    temperature: float | None
+    transcription: DecodingOptions
+    turn_detection: ConversationVad | SemanticVad | None  # None: turns end only at `commit`
+    format: Literal["audio/pcm", "audio/pcmu", "audio/pcma"]  # this and the next: both ways
+    sample_rate: int
 
 
 class ChatOptions(_GenerationOptions, total=False):

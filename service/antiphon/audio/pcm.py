@@ -1,6 +1,9 @@
 """The raw audio of a live stream: 16-bit PCM and G.711."""
 
+from functools import cache
+
 import numpy as np
+from numpy.typing import NDArray
 
 from antiphon.audio.resampling import Resampler
 from antiphon.audio.source import Samples
@@ -34,6 +37,26 @@ def _a_law() -> Samples:
 _G711 = {"audio/pcmu": _mu_law(), "audio/pcma": _a_law()}
 
 
+def sample_rate_of(audio_format: AudioFormat) -> int:
+    return 8000 if audio_format.type in _G711 else audio_format.rate or 24_000
+
+
+def encode_pcm(pcm: bytes, audio_format: AudioFormat) -> bytes:
+    """From 16-bit samples at the format's rate."""
+    if audio_format.type not in _G711:
+        return pcm
+    return bytes(_nearest_codes(audio_format.type)[np.frombuffer(pcm, "<u2")])
+
+
+@cache
+def _nearest_codes(law: str) -> NDArray[np.uint8]:
+    """For the bits of each 16-bit sample."""
+    order = np.argsort(_G711[law])
+    levels = _G711[law][order]
+    samples = np.arange(1 << 16).astype(np.int16) / 32768
+    return order[np.searchsorted((levels[1:] + levels[:-1]) / 2, samples)].astype(np.uint8)
+
+
 def check_is_raw(data: bytes) -> None:
     for name, (offset, signature) in _CONTAINERS.items():
         if data.startswith(signature, offset):
@@ -59,7 +82,7 @@ class PcmDecoder:
         self._half_sample = data[len(data) & ~1 :]
         samples = np.frombuffer(data, "<i2", len(data) // 2).astype(np.float32)
         samples /= 32768
-        return self._resampler.feed(samples, audio_format.rate or 24_000)
+        return self._resampler.feed(samples, sample_rate_of(audio_format))
 
     def flush(self) -> Samples:
         self._half_sample = b""

@@ -14,6 +14,7 @@ from antiphon.cli.eval.command import evaluate
 from antiphon.cli.flags.groups import option
 from antiphon.cli.lm import commands as lm
 from antiphon.cli.plain_words import PlainTyper
+from antiphon.cli.talk.command import talk
 from antiphon.cli.transcribe import command as transcribe
 from antiphon.errors import AntiphonError, utf8_problem
 from antiphon.system.resources import keep_to_quota
@@ -44,7 +45,7 @@ for command in (
     mapping.mapping,
 ):
     app.command(rich_help_panel="Run the service")(command)
-for use in (transcribe.transcribe, align.align, speak.speak, chat.chat, demo.demo):
+for use in (transcribe.transcribe, align.align, speak.speak, chat.chat, talk, demo.demo):
     app.command(rich_help_panel="Use it")(use)
 app.command("eval", rich_help_panel="Adapt it")(evaluate)
 app.add_typer(lm.app, name="lm", rich_help_panel="Adapt it")

@@ -16,6 +16,7 @@ from antiphon.config import LmSpec, Settings, load_settings
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.server import GatewayServer
 from antiphon.kinds import KINDS, ModelSpec
+from antiphon.synthesis.types import OPENAI_VOICES
 from antiphon.system.lm_sources import is_local_lm, is_repository
 from antiphon.system.logs import configure_logging
 from antiphon_client import Client, TranscribeOptions
@@ -81,6 +82,9 @@ def connect_for(
     if url:
         names = {kind: name or "default" for kind, name in models.items()}
         return Client(url, api_key=api_key), names
+
+    if models.get("voice") in OPENAI_VOICES:
+        models["voice"] = None
 
     async def load(server: GatewayServer) -> None:
         for kind in models:

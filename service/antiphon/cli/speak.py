@@ -10,7 +10,6 @@ from antiphon.cli.flags import service as flag
 from antiphon.cli.flags.groups import option
 from antiphon.cli.outputs import is_standard_output, refuse_overwriting
 from antiphon.errors import InvalidRequest
-from antiphon.synthesis.types import OPENAI_VOICES
 from antiphon_client.types.speech import SpeechFormat
 from antiphon_kernels.files import atomic_write, decode_text, read_text
 
@@ -49,9 +48,7 @@ def speak(
     refuse_overwriting([output], [file])
     if text is None:
         text = read_text(file) if file else decode_text(sys.stdin.buffer.read(), "standard input")
-    service, names = connect_for(
-        url, api_key, voice=None if voice in OPENAI_VOICES and not url else voice
-    )
+    service, names = connect_for(url, api_key, voice=voice)
     with service as client:
         audio = client.speak(text, form, voice=names["voice"], speed=speed)
     if is_stream:

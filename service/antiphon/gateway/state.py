@@ -38,6 +38,7 @@ class GatewayState:
         self.drain = DrainState()
         self.audio_threads = FairThreads("audio", usable_cores() + 2)  # that decode files
         self._bodies_arriving = Quota("requests are being uploaded (limits.queued_requests)")
+        self.conversations = Quota("conversations are open (limits.live_streams)")
         # One large build at a time, for the memory that each takes, and one small one beside it.
         self.lm_builds = FairSemaphore(1, size_classes=(4 << 20,))
         self.started = False  # set once the configured models and LMs have loaded

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
+from typing import Any
 
 from rich.console import Console
 from rich.live import Live as Display
@@ -15,16 +16,24 @@ from antiphon_client import Client, LiveOptions
 from antiphon_client.types.live import Completed, Failed, Partial, Updated
 
 
-@contextmanager
-def microphone() -> Iterator[tuple[Iterator[bytes], int]]:
-    """The default input's 16-bit samples until Ctrl-C, and their rate."""
+def load_sounddevice() -> Any:
     try:
         import sounddevice
     except (ImportError, OSError) as error:
         raise StartupError(
-            f"--mic needs the `mic` extra (pip install '.[mic]') and PortAudio "
+            f"a microphone needs the `mic` extra (pip install '.[mic]') and PortAudio "
             f"(on Debian, libportaudio2): {error}"
         ) from error
+    return sounddevice
+
+
+@contextmanager
+def microphone(*, ends_quietly: bool = True) -> Iterator[tuple[Iterator[bytes], int]]:
+    """The default input's 16-bit samples, and their rate.
+
+    With `ends_quietly`, the first Ctrl-C only ends them.
+    """
+    sounddevice = load_sounddevice()
     pieces: SimpleQueue[bytes | None] = SimpleQueue()
     try:
         stream = sounddevice.RawInputStream(
@@ -41,7 +50,8 @@ def microphone() -> Iterator[tuple[Iterator[bytes], int]]:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a second one does not wait
         pieces.put(None)
 
-    signal.signal(signal.SIGINT, stop)
+    if ends_quietly:
+        signal.signal(signal.SIGINT, stop)
     try:
         yield record(), round(stream.samplerate)
     finally:

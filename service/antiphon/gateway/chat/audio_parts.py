@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import aclosing
 
+from antiphon.config import Limits
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription.form import AudioUpload, spooled
 from antiphon.gateway.transcription.pipeline import transcribe
@@ -22,22 +23,28 @@ _SENTENCE_END = re.compile(r"(?<!\b[DM][rs])(?<!\bMrs)(?<!\bProf)[.?!]\s|\n")
 async def transcribe_audio_part(
     audio: InputAudio, said: Iterable[str], listening: Listening, gateway: GatewayState
 ) -> Transcription:
-    """The names in what was `said` are keywords, and its rare words weaker ones."""
-    limits = gateway.limits
-    most = min(_CONTEXT_CHARACTERS, limits.keywords * limits.keyword_length)
-    context = ". ".join(said)[-most:]  # as sentences: short lines would be taken for a list
-    room = min(_MOST_NAMES, max(0, limits.keywords - len(listening.keywords)))
-    names = [name for name in find_names(context) if len(name) <= limits.keyword_length]
+    names, prompt = context_hints(said, len(listening.keywords), gateway.limits)
     fields = TranscriptionRequest(
         model=listening.model,
         lm=listening.lm,
-        keywords=[*listening.keywords, *names[:room]],
-        prompt=context or None,
+        keywords=[*listening.keywords, *names],
+        prompt=prompt,
     )
     with await asyncio.to_thread(spooled, audio.data) as file:
         async with aclosing(transcribe(AudioUpload(file, fields, []), gateway)) as events:
             (done,) = [event async for event in events if isinstance(event, TranscriptDone)]
     return done.result
+
+
+def context_hints(
+    said: Iterable[str], keywords: int, limits: Limits
+) -> tuple[list[str], str | None]:
+    """The names in what was `said`, to add to so many keywords, and a prompt for its rare words."""
+    most = min(_CONTEXT_CHARACTERS, limits.keywords * limits.keyword_length)
+    context = ". ".join(filter(None, said))[-most:]  # short lines would be taken for a list
+    room = min(_MOST_NAMES, max(0, limits.keywords - keywords))
+    names = [name for name in find_names(context) if len(name) <= limits.keyword_length]
+    return names[:room], context or None
 
 
 def find_names(text: str) -> list[str]:

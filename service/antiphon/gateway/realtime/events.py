@@ -23,6 +23,11 @@ def error_event(error: Exception, client_event_id: str | None = None) -> Event:
     return event("error", error=describe(error)[1].model_dump() | {"event_id": client_event_id})
 
 
+def client_event_id(message: dict[str, Any]) -> str | None:
+    given = message.get("event_id")
+    return given[:512] if isinstance(given, str) else None
+
+
 class UtteranceEvents:
     """Names a stream's utterances, and words their events."""
 

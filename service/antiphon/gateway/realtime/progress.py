@@ -2,6 +2,7 @@
 
 import re
 
+from antiphon.audio.pcm import sample_rate_of
 from antiphon.speech import messages as m
 from antiphon_client.types.realtime import AudioFormat
 
@@ -56,4 +57,4 @@ def _audio_bytes(frame: bytes) -> int:
 
 
 def _bytes_per_second(audio_format: AudioFormat) -> int:
-    return 2 * (audio_format.rate or 24_000) if audio_format.type == "audio/pcm" else 8000
+    return sample_rate_of(audio_format) * (2 if audio_format.type == "audio/pcm" else 1)

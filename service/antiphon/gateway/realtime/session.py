@@ -7,9 +7,15 @@ from antiphon.gateway.http.bodies import validated
 from antiphon.speech.types import TurnDetection
 from antiphon_client.types.realtime import Session
 
+SESSION_COPIES = 4  # of its JSON, in memory
+
 _WHOLE_VALUES = ("format", "keyword_weights")  # objects that are replaced, not merged
 # OpenAI detects no turns for these, so clients leave `turn_detection` out and commit by themselves.
 _MODELS_WITHOUT_VAD = ("gpt-live-transcribe", "gpt-realtime-whisper")
+
+
+class OtherSessionType(Exception):
+    """The client has asked for the other type of session, before it made use of this one."""
 
 
 def opening(model_name: str) -> Session:
@@ -20,7 +26,16 @@ def opening(model_name: str) -> Session:
     return updated(Session(), {"audio": {"input": settings}})
 
 
+def asks_for(session_type: str, message: dict[str, Any]) -> bool:
+    session = message.get("session") if message.get("type") == "session.update" else None
+    return isinstance(session, dict) and session.get("type") == session_type
+
+
 def updated(session: Session, update: object) -> Session:
+    return validated(Session, merged(session.model_dump(), check_update(update)), root="session")
+
+
+def check_update(update: object) -> dict[str, Any]:
     if not isinstance(update, dict):
         raise InvalidRequest("session.update needs a `session` object", param="session")
     if any(key.startswith("input_audio_") or key == "turn_detection" for key in update):
@@ -29,7 +44,7 @@ def updated(session: Session, update: object) -> Session:
             "under session.audio.input",
             param="session",
         )
-    return validated(Session, _merged(session.model_dump(), update), root="session")
+    return update
 
 
 def turn_detection(session: Session) -> TurnDetection | None:
@@ -37,13 +52,13 @@ def turn_detection(session: Session) -> TurnDetection | None:
     return TurnDetection(**vad.model_dump(exclude={"type"})) if vad else None
 
 
-def _merged(current: dict[str, Any], update: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(current)
+def merged(current: dict[str, Any], update: dict[str, Any]) -> dict[str, Any]:
+    result = dict(current)
     for key, value in update.items():
         if value is None and key != "turn_detection":  # there, null means manual commit
-            merged.pop(key, None)
+            result.pop(key, None)
         elif type(value) is type(current.get(key)) is dict and key not in _WHOLE_VALUES:
-            merged[key] = _merged(current[key], value)
+            result[key] = merged(current[key], value)
         else:
-            merged[key] = value
-    return merged
+            result[key] = value
+    return result

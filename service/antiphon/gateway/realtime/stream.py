@@ -4,8 +4,8 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, closing
-from typing import Any
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack
+from typing import Any, Protocol
 
 from antiphon.audio.pcm import PcmDecoder, check_is_raw
 from antiphon.audio.reader import PIECE_SECONDS
@@ -14,11 +14,17 @@ from antiphon.chat.image_sources import from_base64
 from antiphon.errors import AntiphonError, InvalidRequest, Unavailable
 from antiphon.gateway import metrics
 from antiphon.gateway.http.json_limits import check_lengths
-from antiphon.gateway.http.json_socket import JsonSocket, SocketIdle
-from antiphon.gateway.realtime.backlog import MessageBacklog
-from antiphon.gateway.realtime.events import UtteranceEvents, error_event, event
-from antiphon.gateway.realtime.progress import StreamProgress
-from antiphon.gateway.realtime.session import opening, turn_detection, updated
+from antiphon.gateway.http.json_socket import SocketIdle
+from antiphon.gateway.realtime.events import UtteranceEvents, client_event_id, error_event, event
+from antiphon.gateway.realtime.inbox import Inbox
+from antiphon.gateway.realtime.session import (
+    SESSION_COPIES,
+    OtherSessionType,
+    asks_for,
+    opening,
+    turn_detection,
+    updated,
+)
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription.options import decode_options, keyword_warnings
@@ -28,32 +34,47 @@ from antiphon.speech import messages as m
 from antiphon.system.concurrency import first_of
 from antiphon_client.types.realtime import Session
 
-_COMMIT_EMPTY = "input_audio_buffer_commit_empty"
+COMMIT_EMPTY = "input_audio_buffer_commit_empty"
 _DECODED_AT_ONCE = 1 << 16  # bytes
-_SESSION_COPIES = 4
 _IN_TRANSIT_SECONDS = 0.25  # for which a draining gateway still takes what a client sends
 
 
+class EventSocket(Protocol):
+    """The client's socket, or a conversation that stands in for a client."""
+
+    async def parse(self, frame: bytes) -> dict[str, Any]: ...
+    async def send(self, event: dict[str, Any]) -> None: ...
+
+
 class LiveStream:
-    """Messages wait in a backlog until the worker has room, so no audio is ever dropped.
+    """Messages wait in its inbox until the worker has room, so no audio is ever dropped.
 
     A stream stays on one replica until the session calls for another model.
     """
 
-    def __init__(self, socket: JsonSocket, gateway: GatewayState, model_name: str) -> None:
-        self._socket, self._gateway = socket, gateway
+    def __init__(
+        self,
+        socket: EventSocket,
+        inbox: Inbox,
+        gateway: GatewayState,
+        model_name: str,
+        *,
+        is_announced: bool = False,
+        may_idle: bool = False,
+    ) -> None:
+        self._socket, self._inbox, self._gateway = socket, inbox, gateway
+        self._idle_seconds = None if may_idle else gateway.limits.idle_stream_seconds
         self._id = f"sess_{secrets.token_hex(10)}"
         self._session = opening(model_name)
         self._model = gateway.catalog.find("speech", model_name)
         self._previous_session: Session | None = None  # set while it moves to another model
         self._update_id: str | None = None  # of the update that moves it
-        self._unread: bytes | None = None  # a message that came before its worker
-        self._announcement: str | None = "session.created"  # due once a worker has taken it on
+        # It is due once a worker has taken the stream on.
+        self._announcement = None if is_announced else "session.created"
         self._account = current_account()  # which holds the session's memory
         self._message_account = self._account.another()
-        self._backlog = MessageBacklog(gateway.limits.audio_bytes, self._account.another())
         self._items = UtteranceEvents()
-        self._progress = StreamProgress()
+        self._progress = inbox.progress
         self._last_call: float | None = None  # for audio, once the gateway drains
         self._is_drained = False
         self._held_lm = ExitStack()
@@ -62,8 +83,7 @@ class LiveStream:
     async def run(self) -> None:
         """Ends only by an exception: the client's leaving, the worker's or the gateway's."""
         try:
-            with closing(self._backlog):
-                await first_of(self._read_ahead(), self._serve())
+            await self._serve()
         except Unavailable as error:
             raise self._with_progress(error) from error
         finally:
@@ -83,14 +103,6 @@ class LiveStream:
             param=error.param,
             code=error.code,
         )
-
-    async def _read_ahead(self) -> None:
-        while True:
-            await self._queue(await self._socket.receive_frame())
-
-    async def _queue(self, frame: bytes) -> None:
-        self._progress.note_queued(frame)
-        await self._backlog.put(frame)
 
     async def _serve(self) -> None:
         try:
@@ -114,22 +126,30 @@ class LiveStream:
 
     async def _await_first_message(self) -> None:
         """Clients choose their model in a first update, so none is loaded before that has come."""
-        await self._announce("session.created")
+        if self._announcement:
+            await self._announce(self._announcement)
         self._announcement = None
-        while self._unread is None and self._previous_session is None:
+        while self._previous_session is None:
             if (frame := await self._receive()) is None:
                 return
             message: dict[str, Any] = {}
             try:
                 with self._charged_for_a_message():
-                    message = await self._socket.parse(frame)
-                    if message.get("type") == "session.update":
-                        self._move_to(await self._updated(message), message)
-                    else:
+                    message = await self._parse(frame)
+                    if message.get("type") != "session.update":
                         self._account.memory.add(len(frame))
-                        self._unread = frame
+                        self._inbox.put_back(frame)
+                        return
+                    self._move_to(await self._updated(message), message)
             except AntiphonError as error:
-                await self._socket.send(error_event(error, _event_id(message)))
+                await self._socket.send(error_event(error, client_event_id(message)))
+
+    async def _parse(self, frame: bytes) -> dict[str, Any]:
+        message = await self._socket.parse(frame)
+        if asks_for("realtime", message) and not self._progress.sent:
+            self._inbox.put_back(frame)
+            raise OtherSessionType
+        return message
 
     async def _find_replica(self, stack: AsyncExitStack) -> Replica:
         """`stack` keeps its model loaded."""
@@ -141,13 +161,13 @@ class LiveStream:
 
     def _move_to(self, session: Session, update: dict[str, Any]) -> None:
         self._previous_session, self._session = self._session, session
-        self._announcement, self._update_id = "session.updated", _event_id(update)
+        self._announcement, self._update_id = "session.updated", client_event_id(update)
 
     async def _updated(self, message: dict[str, Any]) -> Session:
         def merge() -> tuple[Session, int]:
             check_lengths(message, self._gateway.limits)
             session = updated(self._session, message.get("session"))
-            return session, _SESSION_COPIES * len(session.model_dump_json())
+            return session, SESSION_COPIES * len(session.model_dump_json())
 
         held, account = self._account.memory, current_account()
         session, size = await account.run(merge, held.size + account.memory.size)
@@ -178,27 +198,22 @@ class LiveStream:
             message: dict[str, Any] = {}
             try:
                 with self._charged_for_a_message():
-                    message = await self._socket.parse(frame)
+                    message = await self._parse(frame)
                     async for piece in self._translate(message, decoder, rate):
                         yield piece
             except AntiphonError as error:
-                await self._socket.send(error_event(error, _event_id(message)))
+                await self._socket.send(error_event(error, client_event_id(message)))
             del frame, message  # which are no longer accounted for
         for piece in self._pieces(decoder.flush(), rate):
             yield piece  # and the end of its input makes the worker finish the open utterance
 
     async def _receive(self) -> bytes | None:
         """The next message, or None once the gateway drains and all that has come is read."""
-        frame, self._unread = self._unread, None
-        if frame is not None:
-            return frame
-        seconds = self._gateway.limits.idle_stream_seconds
         try:
-            async with asyncio.timeout(seconds):
-                frame = await first_of(self._backlog.get(), self._drained())
+            async with asyncio.timeout(self._idle_seconds):
+                frame = await first_of(self._inbox.get(), self._drained())
         except TimeoutError:
-            raise SocketIdle(seconds) from None
-        self._progress.note_taken(frame or b"")
+            raise SocketIdle(self._idle_seconds or 0) from None
         self._is_drained = frame is None
         return frame
 
@@ -206,7 +221,7 @@ class LiveStream:
         await self._gateway.drain.begun.wait()
         self._last_call = self._last_call or time.monotonic() + _IN_TRANSIT_SECONDS
         await asyncio.sleep(self._last_call - time.monotonic())
-        return await asyncio.Future() if self._backlog else None
+        return await asyncio.Future() if self._inbox else None
 
     async def _translate(
         self, message: dict[str, Any], decoder: PcmDecoder, rate: int
@@ -226,7 +241,9 @@ class LiveStream:
                 for piece in self._pieces(decoder.flush(), rate):
                     yield piece
                 yield (
-                    m.CommitAudio(_event_id(message)) if kind.endswith("commit") else m.ClearAudio()
+                    m.CommitAudio(client_event_id(message))
+                    if kind.endswith("commit")
+                    else m.ClearAudio()
                 )
             case "session.update":
                 session = await self._updated(message)
@@ -273,7 +290,7 @@ class LiveStream:
         )
 
     async def _forward(self, message: m.Event) -> None:
-        if isinstance(message, m.InputRejected) and message.code == _COMMIT_EMPTY:
+        if isinstance(message, m.InputRejected) and message.code == COMMIT_EMPTY:
             error = InvalidRequest(message.message, code=message.code)
             await self._socket.send(error_event(error, message.event_id))
         elif isinstance(message, m.StreamConfigured | m.InputRejected) and self._worker_reply:
@@ -310,11 +327,6 @@ class LiveStream:
         size = PIECE_SECONDS * rate
         for start in range(0, len(samples), size):
             yield m.Audio(samples[start : start + size].tobytes())
-
-
-def _event_id(message: dict[str, Any]) -> str | None:
-    given = message.get("event_id")
-    return given[:512] if isinstance(given, str) else None
 
 
 def _audio_bytes(message: dict[str, Any]) -> bytes:

@@ -9,12 +9,12 @@ from pydantic import BaseModel
 from starlette.types import Receive, Scope, Send
 
 from antiphon.audio.encoding import FORMATS, AudioEncoder
-from antiphon.errors import InvalidRequest, TooLarge, utf8_problem
+from antiphon.errors import InvalidRequest, utf8_problem
 from antiphon.gateway.http.bodies import documented, read_json
 from antiphon.gateway.http.sse import EventStream
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import CurrentGateway, GatewayState
-from antiphon.gateway.synthesis.speaking import Speaker, voice_name
+from antiphon.gateway.synthesis.speaking import Speaker, check_length, voice_name
 from antiphon.synthesis.messages import Synthesize
 from antiphon.synthesis.phrases import split_phrases
 from antiphon_client.types import speech as wire
@@ -34,9 +34,7 @@ async def create_speech(request: Request, gateway: CurrentGateway) -> Response:
     """Speak a text. The audio comes sentence by sentence."""
     with gateway.admitting("voice"):
         body = await read_json(request, wire.SpeechRequest, gateway.limits)
-    if len(body.input) > (most := gateway.limits.spoken_characters):
-        message = f"the input is longer than {most:,} characters (limits.spoken_characters)"
-        raise TooLarge(message, param="input")
+    check_length(body.input, gateway.limits, "input")
     if problem := utf8_problem(body.input) or (not body.input.strip() and "there is no text"):
         raise InvalidRequest(f"input: {problem}", param="input")
     voice = voice_name(gateway.catalog, wire.name_of(body.voice), body.model)

@@ -3,7 +3,8 @@
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 
-from antiphon.errors import InvalidRequest, NotFound
+from antiphon.config import Limits
+from antiphon.errors import InvalidRequest, NotFound, TooLarge
 from antiphon.gateway import metrics
 from antiphon.gateway.identity import caller_label
 from antiphon.gateway.workers.catalog import ModelCatalog
@@ -12,6 +13,12 @@ from antiphon.synthesis import messages as m
 from antiphon.synthesis.types import OPENAI_VOICES
 
 _CHARACTERS_PER_SECOND = 15
+
+
+def check_length(text: str, limits: Limits, param: str) -> None:
+    if len(text) > (most := limits.spoken_characters):
+        message = f"the input is longer than {most:,} characters (limits.spoken_characters)"
+        raise TooLarge(message, param=param)
 
 
 def voice_name(catalog: ModelCatalog, voice: str, model: str = "default") -> str:

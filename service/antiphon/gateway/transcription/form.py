@@ -85,7 +85,10 @@ def spooling() -> Iterator[None]:
 
 def spooled(text: str) -> IO[bytes]:
     """A temporary file of the audio in a data URL, or in plain base64. Blocks."""
-    data = from_data_url(text) if is_data_url(text) else from_base64(text)
+    return spooled_bytes(from_data_url(text) if is_data_url(text) else from_base64(text))
+
+
+def spooled_bytes(data: bytes) -> IO[bytes]:
     with spooling():
         file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
         file.write(data)

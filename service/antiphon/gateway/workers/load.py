@@ -79,11 +79,14 @@ class Quota:
         self._refusal = refusal
         self._held: Counter[str] = Counter()
 
+    def check_room(self, limit: int, amount: int = 1) -> None:
+        if not has_room(self._held, caller_id.get(), amount, limit):
+            raise Overloaded(f"{self._held.total():,} {self._refusal}")
+
     @contextmanager
     def holding(self, limit: int, amount: int = 1) -> Iterator[None]:
+        self.check_room(limit, amount)
         caller = caller_id.get()
-        if not has_room(self._held, caller, amount, limit):
-            raise Overloaded(f"{self._held.total():,} {self._refusal}")
         self._held[caller] += amount
         try:
             yield
