@@ -1,0 +1,1 @@
+"""`/v1/responses`: a translation onto the inner chat request, with stored conversations."""
