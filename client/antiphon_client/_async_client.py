@@ -23,6 +23,8 @@ from antiphon_client._options import (
     LiveOptions,
     LmOptions,
     Messages,
+    ResponseInput,
+    ResponseOptions,
     SpeakOptions,
     TalkOptions,
     TranscribeOptions,
@@ -33,16 +35,21 @@ from antiphon_client._responses import (
     END_OF_EVENTS,
     EVENTS_CUT_OFF,
     api_error,
+    ends_response,
     http_errors,
     pass_on_warnings,
     proxy_errors,
     read_event,
+    response_event,
     socket_errors,
     transcript_event,
 )
 from antiphon_client._talk import AsyncTalk
 from antiphon_client.types.answer import ChatCompletion, ChatCompletionChunk
 from antiphon_client.types.keywords import KeywordList, KeywordListName, KeywordLists
+from antiphon_client.types.response import DeletedResponse, Response
+from antiphon_client.types.response_events import ResponseEvent
+from antiphon_client.types.response_items import Item, ItemList
 from antiphon_client.types.service import Lm, LmList, Model, ModelList, Status
 from antiphon_client.types.speech import SpeechFormat
 from antiphon_client.types.subtitles import SubtitleFormat
@@ -182,6 +189,34 @@ class AsyncClient:
     ) -> AsyncConversation:
         return AsyncConversation(self, system, options)
 
+    async def respond(self, input: ResponseInput, **options: Unpack[ResponseOptions]) -> Response:
+        """Answer through the Responses API, which can keep the conversation on the server."""
+        return await self._call(Response, _requests.response(input, options, stream=False))
+
+    def respond_stream(
+        self, input: ResponseInput, *, socket: bool = False, **options: Unpack[ResponseOptions]
+    ) -> AsyncGenerator[ResponseEvent, None]:
+        """Over SSE or a socket. The last event's `response` is what `respond` returns."""
+        request = _requests.response(input, options, stream=True)
+        return self._socket_events(request) if socket else self._events(response_event, request)
+
+    async def response(self, response_id: str) -> Response:
+        """One that this key has stored."""
+        return await self._call(Response, _requests.stored_response("GET", response_id))
+
+    async def input_items(self, response_id: str) -> list[Item]:
+        """The whole conversation that a stored response answered, in order."""
+        items: list[Item] = []
+        while True:
+            request = _requests.input_items(response_id, items[-1].id if items else None)
+            page = await self._call(ItemList, request)
+            items += page.data
+            if not page.has_more:
+                return items
+
+    async def delete_response(self, response_id: str) -> None:
+        await self._call(DeletedResponse, _requests.stored_response("DELETE", response_id))
+
     async def models(self) -> list[Model]:
         return (await self._call(ModelList, Request("GET", "/v1/models"))).data
 
@@ -273,6 +308,16 @@ class AsyncClient:
                     event := read_event(await asyncio.wait_for(socket.recv(), timeout))
                 ):
                     yield ChatCompletionChunk.model_validate(event["chunk"])
+
+    async def _socket_events(self, request: Request) -> AsyncGenerator[ResponseEvent, None]:
+        async with self._socket(request.path) as socket:
+            with socket_errors(self.url):
+                await socket.send(_requests.response_over_socket(request))
+                while True:
+                    payload = await asyncio.wait_for(socket.recv(), self._endpoint.timeout)
+                    yield (event := response_event(read_event(payload)))
+                    if ends_response(event):
+                        return
 
     @asynccontextmanager
     async def _response(self, request: Request) -> AsyncIterator[httpx.Response]:

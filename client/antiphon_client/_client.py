@@ -24,6 +24,8 @@ from antiphon_client._options import (
     LiveOptions,
     LmOptions,
     Messages,
+    ResponseInput,
+    ResponseOptions,
     SpeakOptions,
     TalkOptions,
     TranscribeOptions,
@@ -34,16 +36,21 @@ from antiphon_client._responses import (
     END_OF_EVENTS,
     EVENTS_CUT_OFF,
     api_error,
+    ends_response,
     http_errors,
     pass_on_warnings,
     proxy_errors,
     read_event,
+    response_event,
     socket_errors,
     transcript_event,
 )
 from antiphon_client._talk import Talk
 from antiphon_client.types.answer import ChatCompletion, ChatCompletionChunk
 from antiphon_client.types.keywords import KeywordList, KeywordListName, KeywordLists
+from antiphon_client.types.response import DeletedResponse, Response
+from antiphon_client.types.response_events import ResponseEvent
+from antiphon_client.types.response_items import Item, ItemList
 from antiphon_client.types.service import Lm, LmList, Model, ModelList, Status
 from antiphon_client.types.speech import SpeechFormat
 from antiphon_client.types.subtitles import SubtitleFormat
@@ -182,6 +189,34 @@ class Client:
     ) -> Conversation:
         return Conversation(self, system, options)
 
+    def respond(self, input: ResponseInput, **options: Unpack[ResponseOptions]) -> Response:
+        """Answer through the Responses API, which can keep the conversation on the server."""
+        return self._call(Response, _requests.response(input, options, stream=False))
+
+    def respond_stream(
+        self, input: ResponseInput, *, socket: bool = False, **options: Unpack[ResponseOptions]
+    ) -> Generator[ResponseEvent, None, None]:
+        """Over SSE or a socket. The last event's `response` is what `respond` returns."""
+        request = _requests.response(input, options, stream=True)
+        return self._socket_events(request) if socket else self._events(response_event, request)
+
+    def response(self, response_id: str) -> Response:
+        """One that this key has stored."""
+        return self._call(Response, _requests.stored_response("GET", response_id))
+
+    def input_items(self, response_id: str) -> list[Item]:
+        """The whole conversation that a stored response answered, in order."""
+        items: list[Item] = []
+        while True:
+            request = _requests.input_items(response_id, items[-1].id if items else None)
+            page = self._call(ItemList, request)
+            items += page.data
+            if not page.has_more:
+                return items
+
+    def delete_response(self, response_id: str) -> None:
+        self._call(DeletedResponse, _requests.stored_response("DELETE", response_id))
+
     def models(self) -> list[Model]:
         return self._call(ModelList, Request("GET", "/v1/models")).data
 
@@ -267,6 +302,15 @@ class Client:
             socket.send(_requests.over_socket(request))
             while "chunk" in (event := read_event(socket.recv(self._endpoint.timeout))):
                 yield ChatCompletionChunk.model_validate(event["chunk"])
+
+    def _socket_events(self, request: Request) -> Generator[ResponseEvent, None, None]:
+        with self._socket(request.path) as socket, socket_errors(self.url):
+            socket.send(_requests.response_over_socket(request))
+            while True:
+                event = response_event(read_event(socket.recv(self._endpoint.timeout)))
+                yield event
+                if ends_response(event):
+                    return
 
     @contextmanager
     def _response(self, request: Request) -> Iterator[httpx.Response]:

@@ -7,12 +7,14 @@ from typing import IO, Any, Literal, TypedDict
 from antiphon_client.types.chat import Message, ReasoningEffort, Truncation
 from antiphon_client.types.conversation import ConversationVad, SemanticVad
 from antiphon_client.types.realtime import ServerVad
+from antiphon_client.types.response_items import InputItem
 from antiphon_client.types.subtitles import SubtitleOptions
 from antiphon_client.types.transcription import DecodingOptions, Task
 
 FileLike = str | os.PathLike[str] | bytes | IO[bytes]
 Keywords = Sequence[str] | Mapping[str, float]  # the second with their weights
 Messages = str | Sequence[Message | Mapping[str, Any]]
+ResponseInput = str | Sequence[InputItem | Mapping[str, Any]]
 
 
 class LiveOptions(DecodingOptions, total=False):
@@ -101,6 +103,26 @@ class ChatOptions(_GenerationOptions, total=False):
     transcription: Mapping[str, Any] | None
     reasoning_effort: ReasoningEffort | None
     truncation: Truncation | None
+
+
+class ResponseOptions(TypedDict, total=False):
+    model: str
+    instructions: str | None
+    previous_response_id: str | None
+    store: bool
+    metadata: Mapping[str, str] | None
+    max_output_tokens: int | None
+    truncation: Truncation | None
+    text: Mapping[str, Any] | None  # {"format": {"type": "json_schema", "schema": ...}}
+    reasoning: Mapping[str, Any] | None  # {"effort": ...}
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    include: Sequence[str] | None
+    top_logprobs: int | None
+    temperature: float | None
+    top_p: float | None
+    seed: int | None
 
 
 class LmOptions(TypedDict, total=False):

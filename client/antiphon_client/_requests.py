@@ -22,6 +22,8 @@ from antiphon_client._options import (
     FileLike,
     Keywords,
     Messages,
+    ResponseInput,
+    ResponseOptions,
     SpeakOptions,
     TranscribeOptions,
     given,
@@ -178,6 +180,25 @@ def chat(messages: Messages, options: ChatOptions, *, stream: bool) -> Request:
     if stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     return Request("POST", "/v1/chat/completions", {"json": to_jsonable_python(body)})
+
+
+def response(input: ResponseInput, options: ResponseOptions, *, stream: bool) -> Request:
+    body = given(options) | {"input": input, "stream": stream}
+    return Request("POST", "/v1/responses", {"json": to_jsonable_python(body)})
+
+
+def stored_response(method: str, response_id: str) -> Request:
+    return Request(method, f"/v1/responses/{quote(response_id, safe='')}")
+
+
+def input_items(response_id: str, after: str | None) -> Request:
+    params = given({"order": "asc", "limit": 100, "after": after})
+    path = stored_response("GET", response_id).path
+    return Request("GET", f"{path}/input_items", {"params": params})
+
+
+def response_over_socket(request: Request) -> str:
+    return json.dumps({"type": "response.create", **request.fields["json"]})
 
 
 def over_socket(request: Request) -> str:

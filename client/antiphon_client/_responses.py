@@ -10,7 +10,7 @@ from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from antiphon_client._errors import (
@@ -22,6 +22,7 @@ from antiphon_client._errors import (
     NotFound,
     TimedOut,
 )
+from antiphon_client.types.response_events import ResponseEvent, StatusEvent
 from antiphon_client.types.service import ErrorBody, ErrorDetail
 from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone
 
@@ -29,6 +30,7 @@ END_OF_EVENTS = "[DONE]"
 EVENTS_CUT_OFF = "the stream was cut off before its end"
 
 _ERRORS = {401: AccessDenied, 403: AccessDenied, 404: NotFound, 429: Busy, 503: Busy}
+_RESPONSE_EVENT = TypeAdapter[ResponseEvent](ResponseEvent)
 
 
 class Unreachable(ConnectionFailed):
@@ -57,6 +59,18 @@ def read_event(payload: str | bytes) -> dict[str, Any]:
         detail, status = ErrorBody.model_validate(event).error, event.get("status")
         raise _ERRORS.get(status or 0, ApiError)(detail.message, status, detail.param, detail.code)
     return event
+
+
+def response_event(event: dict[str, Any]) -> ResponseEvent:
+    """Raises if it says that the response has failed."""
+    read = _RESPONSE_EVENT.validate_python(event)
+    if isinstance(read, StatusEvent) and (error := read.response.error):
+        raise ApiError(error.message, code=error.code)
+    return read
+
+
+def ends_response(event: ResponseEvent) -> bool:
+    return isinstance(event, StatusEvent) and event.response.status != "in_progress"
 
 
 def transcript_event(event: dict[str, Any]) -> TranscriptDelta | TranscriptDone:

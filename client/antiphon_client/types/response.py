@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Tag
 
-from antiphon_client.types.answer import PluginStep, _is_none
+from antiphon_client.types.answer import PluginStep
 from antiphon_client.types.chat import (
     Function,
     ReasoningEffort,
@@ -12,7 +12,7 @@ from antiphon_client.types.chat import (
     Truncation,
     _by_type,
 )
-from antiphon_client.types.fields import Many
+from antiphon_client.types.fields import Many, is_none
 from antiphon_client.types.generation import Count
 from antiphon_client.types.response_items import (
     InputItem,
@@ -162,7 +162,7 @@ class Response(_Settings):
     tool_choice: ToolChoice
     parallel_tool_calls: bool
     store: bool  # also false if it was to be stored, and could not be
-    plugin_steps: list[PluginStep] | None = Field(default=None, exclude_if=_is_none)
+    plugin_steps: list[PluginStep] | None = Field(default=None, exclude_if=is_none)
 
     @property
     def output_text(self) -> str:

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from antiphon_client.types.answer import TokenLogprob, _is_none
+from antiphon_client.types.answer import TokenLogprob
+from antiphon_client.types.fields import is_none
 from antiphon_client.types.response import Response
 from antiphon_client.types.response_items import Item, OutputText, ReasoningText
 from antiphon_client.types.service import ErrorDetail
@@ -12,7 +13,7 @@ from antiphon_client.types.service import ErrorDetail
 
 class _Event(BaseModel):
     sequence_number: int = 0
-    stream_id: str | None = Field(default=None, exclude_if=_is_none)  # a socket's lane
+    stream_id: str | None = Field(default=None, exclude_if=is_none)  # a socket's lane
 
 
 class StatusEvent(_Event):

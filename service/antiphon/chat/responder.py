@@ -98,7 +98,15 @@ class Responder:
                 for stream in streams:
                     stack.push_async_callback(stream.aclose)
                 deltas = await stack.enter_async_context(aclosing(interleave(streams)))
+                thoughts: dict[int, list[str]] = {index: [] for index in choices}
                 async for _, delta in deltas:
+                    thoughts[delta.index].append(delta.reasoning)
+                    if delta.usage and (thought := "".join(thoughts[delta.index])):
+                        ids = await text_threads.run(
+                            len(thought), builder.tokenizer.encode, thought
+                        )
+                        tokens = min(len(ids), delta.usage.completion_tokens)
+                        delta = replace(delta, usage=replace(delta.usage, reasoning_tokens=tokens))
                     yield delta
 
     def _builder_for(self, request: ChatRequest) -> PromptBuilder:

@@ -208,6 +208,7 @@ class ChatRequest:
     parallel_tool_calls: bool = True
     plugins: tuple[str, ...] | None = None  # those of the model's to offer; None: all
     reasoning_effort: str | None = None  # as OpenAI names them; "none" means no thinking
+    effort_is_hint: bool = False  # a model that does not think ignores it, and does not refuse
     truncation: Literal["auto", "disabled"] = "disabled"  # auto drops old turns that do not fit
     grammar: Grammar | None = None  # for the content, in place of `json_schema`
     add_generation_prompt: bool = True  # whether the template opens the assistant's turn
@@ -239,6 +240,7 @@ class Usage:
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int = 0
+    reasoning_tokens: int = 0  # among the completion's
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,8 @@ class Limits(_SettingsTable, env_prefix="ANTIPHON_LIMITS_"):
     image_seconds: PositiveFloat = 10
     image_redirects: int = Field(default=3, ge=0)
     audio_parts: PositiveInt = 64
+    stored_response_bytes: Size = ByteSize(GIB)  # of all keys together
+    stored_response_seconds: PositiveFloat = 30 * 24 * 3600
     queued_requests: PositiveInt = 256
     queued_audio_seconds: PositiveInt = 100 * 3600
     queued_bytes: Size = ByteSize(GIB)

@@ -20,6 +20,8 @@ from antiphon.gateway.http.redirects import RelativeRedirects
 from antiphon.gateway.http.request_tracking import RequestTracker
 from antiphon.gateway.lms import routes as lms
 from antiphon.gateway.realtime import socket as realtime
+from antiphon.gateway.responses import routes as responses
+from antiphon.gateway.responses import socket as responses_socket
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.synthesis import routes as voice
 from antiphon.gateway.transcription import routes as transcription
@@ -37,7 +39,17 @@ def create_app(gateway: GatewayState) -> FastAPI:
     )
     app.state.gateway = gateway
     speech = (transcription, subtitles, voice, realtime)
-    for module in (*speech, chat, chat_socket, lms, keywords, overview, pages):
+    for module in (
+        *speech,
+        chat,
+        chat_socket,
+        responses,
+        responses_socket,
+        lms,
+        keywords,
+        overview,
+        pages,
+    ):
         app.include_router(module.router)
         paths = (getattr(route, "path", "") for route in module.router.routes)
         metrics.declare_routes(path for path in paths if path.startswith("/v1/"))

@@ -3,13 +3,17 @@
 import hashlib
 import ipaddress
 import logging
+import os
 import secrets
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
+from filelock import FileLock
+
 from antiphon.config import Settings
+from antiphon_kernels.files import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +65,11 @@ def _salt(folder: Path, *, warn: bool) -> bytes:
     try:
         if not path.exists():
             folder.mkdir(parents=True, exist_ok=True)
-            with suppress(FileExistsError), path.open("xb") as file:
-                path.chmod(0o600)
-                file.write(salt)
+            with FileLock(folder / f".{_SALT_FILE}.lock"):  # gateways may start together
+                if not path.exists():
+                    with atomic_write(path) as file:
+                        os.fchmod(file.fileno(), 0o600)
+                        file.write(salt)
         return path.read_bytes()[: len(salt)]
     except OSError as error:
         if warn:

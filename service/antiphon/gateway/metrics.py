@@ -55,6 +55,8 @@ TOKENS_PER_SECOND = Histogram(
     _MODEL,
     buckets=(1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000),
 )
+STORED_RESPONSE_BYTES = Gauge("antiphon_stored_response_bytes", "As of the latest one stored here.")
+UNSTORED_RESPONSES = Counter("antiphon_unstored_responses", "Those that could not be stored.")
 
 AUDIO_SECONDS = Counter("antiphon_audio_seconds", "Audio transcribed, in files and live.", _MODEL)
 REAL_TIME_FACTOR = Histogram(

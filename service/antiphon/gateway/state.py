@@ -21,6 +21,7 @@ from antiphon.speech.messages import LmInfo, PrepareLm
 from antiphon.speech.types import NO_LM, SpeechSpec
 from antiphon.stored_keywords import BYTES_PER_KEYWORD, KeywordStore, Weights
 from antiphon.stored_lms.registry import LmRegistry, LmVersion
+from antiphon.stored_responses import ResponseStore
 from antiphon.system.fair_share import FairSemaphore, FairThreads
 from antiphon.system.resources import usable_cores
 from antiphon_client.types.transcription import DecodingFields, Task
@@ -34,6 +35,11 @@ class GatewayState:
         self.catalog = ModelCatalog(settings)
         self.lms = LmRegistry(settings)
         self.keywords = KeywordStore(settings.data_dir)
+        self.responses = ResponseStore(
+            settings.data_dir,
+            self.limits.stored_response_bytes,
+            self.limits.stored_response_seconds,
+        )
         self.router = SpeechRouter(self.lms)
         self.drain = DrainState()
         self.audio_threads = FairThreads("audio", usable_cores() + 2)  # that decode files

@@ -65,7 +65,8 @@ class TemplateRenderer:
         offered = () if request.tool_choice == "none" else request.tools
         tools = self.controls.escape_json([*map(prompting.tool_entry, offered)])
         variables = self.controls.escape_json(request.template_kwargs)
-        thinking = self._thinking_variables(request.reasoning_effort)
+        is_moot = request.effort_is_hint and not self.supports.thinking
+        thinking = {} if is_moot else self._thinking_variables(request.reasoning_effort)
         template = self.template
         if tools or any(message.tool_calls for message in request.messages):
             template, entries, given = self._with_tools(entries, tools)

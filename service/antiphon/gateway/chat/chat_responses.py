@@ -28,7 +28,7 @@ async def chat_completion(
         return wire.Choice(
             index=whole.index,
             message=_message(whole),
-            logprobs=_logprobs(whole) if answer.wants_logprobs else None,
+            logprobs=choice_logprobs(whole) if answer.wants_logprobs else None,
             finish_reason=whole.finish_reason or "stop",
         )
 
@@ -83,7 +83,7 @@ def _message(whole: ChatDelta) -> wire.Answer:
         content=whole.content or (None if calls else ""),
         reasoning_content=whole.reasoning or None,
         tool_calls=calls or None,
-        plugin_steps=_steps(whole),
+        plugin_steps=plugin_steps(whole),
     )
 
 
@@ -94,9 +94,9 @@ def _chunk_choice(delta: ChatDelta) -> wire.ChunkChoice:
             content=delta.content or None,
             reasoning_content=delta.reasoning or None,
             tool_calls=[*map(_call_delta, delta.tool_calls)] or None,
-            plugin_steps=_steps(delta),
+            plugin_steps=plugin_steps(delta),
         ),
-        logprobs=_logprobs(delta) if delta.logprobs else None,
+        logprobs=choice_logprobs(delta) if delta.logprobs else None,
         finish_reason=delta.finish_reason,
     )
 
@@ -110,7 +110,7 @@ def _call_delta(call: ToolCallDelta) -> wire.ToolCallDelta:
     )
 
 
-def _steps(delta: ChatDelta) -> list[wire.PluginStep] | None:
+def plugin_steps(delta: ChatDelta) -> list[wire.PluginStep] | None:
     return [wire.PluginStep(**asdict(step)) for step in delta.plugin_steps] or None
 
 
@@ -134,7 +134,7 @@ def _by_id(entry: PromptToken, top: int) -> dict[int, PromptLogprob] | None:
     }
 
 
-def _logprobs(delta: ChatDelta) -> wire.ChoiceLogprobs:
+def choice_logprobs(delta: ChatDelta) -> wire.ChoiceLogprobs:
     return wire.ChoiceLogprobs(
         content=[
             wire.TokenLogprob(

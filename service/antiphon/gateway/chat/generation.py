@@ -92,10 +92,7 @@ class ChatGeneration:
         pieces: dict[int, list[ChatDelta]] = {}
         async with aclosing(self.deltas()) as deltas:
             async for delta in deltas:
-                odds = sum(1 + len(entry.top) for entry in delta.logprobs)
-                odds += sum(1 + len(entry.top) for entry in delta.prompt_logprobs)
-                text = len(delta.content) + len(delta.echo)
-                account.memory.add(_DELTA_BYTES + _LOGPROB_BYTES * odds + 4 * text)
+                account.memory.add(delta_bytes(delta))
                 pieces.setdefault(delta.index, []).append(delta)
         return await account.run(
             lambda: [to_choice(join_deltas(pieces[n])) for n in sorted(pieces)]
@@ -124,6 +121,13 @@ class ChatGeneration:
             if delta.index == 0:  # the choices share one prompt
                 self._prompt_tokens += delta.usage.prompt_tokens
                 self._cached_tokens += delta.usage.cached_tokens
+
+
+def delta_bytes(delta: ChatDelta) -> int:
+    """The memory that it takes to keep it until its answer is whole."""
+    odds = sum(1 + len(entry.top) for entry in delta.logprobs)
+    odds += sum(1 + len(entry.top) for entry in delta.prompt_logprobs)
+    return _DELTA_BYTES + _LOGPROB_BYTES * odds + 4 * (len(delta.content) + len(delta.echo))
 
 
 def _encoded(requests: list[ChatRequest]) -> bytes:

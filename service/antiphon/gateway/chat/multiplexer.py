@@ -23,7 +23,7 @@ class RequestMultiplexer(ABC):
         self._last_active = time.monotonic()
 
     async def serve(self) -> None:
-        """Until the client leaves, the socket is idle, or the gateway drains and all is answered."""
+        """Until the client leaves, the socket is idle, or the gateway has drained."""
         await self._socket.accept()
         with suppress(Disconnected):
             try:

@@ -71,4 +71,5 @@ def invalid_fields(error: ValidationError, root: str = "") -> InvalidRequest:
         elif "[" not in step and step not in ("str", "constrained-str"):  # a union member's label
             param += f".{step[:200]}" if param else step[:200]
     cause = problem["msg"].removeprefix("Value error, ").replace(" after validation", "")
-    return InvalidRequest(f"{param or 'the body'}: {cause}", param=param or None)
+    code = problem["type"] if problem["type"] == "unsupported_parameter" else None
+    return InvalidRequest(f"{param or 'the body'}: {cause}", param=param or None, code=code)

@@ -64,7 +64,9 @@ class JsonSocket:
         return await parse_json(frame, self._limits, "the message")
 
     async def send(self, event: dict[str, Any]) -> None:
-        text = pydantic_core.to_json(event).decode()
+        await self.send_text(pydantic_core.to_json(event).decode())
+
+    async def send_text(self, text: str) -> None:
         try:
             await self._websocket.send_text(text)
         except (WebSocketDisconnect, ClientDisconnect, RuntimeError) as error:

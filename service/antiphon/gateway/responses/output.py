@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from antiphon.chat.types import ChatDelta, ToolCallDelta
-from antiphon.gateway.chat.chat_responses import _logprobs as choice_logprobs
+from antiphon.gateway.chat.chat_responses import choice_logprobs
 from antiphon.gateway.responses.items import output_item_id
 from antiphon_client.types import response_events as events
 from antiphon_client.types import response_items as wire

@@ -3,12 +3,13 @@
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import count
 from typing import Any, Literal
 
 from antiphon.chat.types import ChatDelta, Usage
 from antiphon.errors import NotFound
+from antiphon.gateway.chat.chat_responses import plugin_steps
 from antiphon.gateway.chat.generation import ChatGeneration, delta_bytes
 from antiphon.gateway.chat.message_parts import MessageConverter
 from antiphon.gateway.chat.requests import chat_request
@@ -58,7 +59,7 @@ class ResponseRun:
                     yield StatusEvent(type="response.created", response=self._response)
                     yield StatusEvent(type="response.in_progress", response=self._response)
                 current_account().memory.add(delta_bytes(delta))
-                steps += (PluginStep(**asdict(step)) for step in delta.plugin_steps)
+                steps += plugin_steps(delta) or ()
                 for event in self._output.feed(delta):
                     yield event
         is_cut = delta.finish_reason == "length"
@@ -150,7 +151,7 @@ class ResponseRun:
             request = await account.run(lambda: chat_request(body))
             messages = await MessageConverter(body, self._gateway).messages()
             # Frameworks send an effort by themselves, going by the model's name.
-            request = replace(request, messages=messages)
+            request = replace(request, messages=messages, effort_is_hint=True)
             answer = ChatGeneration(body, [request], catalog, "resp")
             async with aclosing(answer.deltas()) as deltas:
                 async for delta in deltas:
@@ -170,7 +171,7 @@ def error_event(error: Exception, stream_id: str | None = None) -> ErrorEvent:
 
 
 def _opening(body: wire.ResponseRequest) -> wire.Response:
-    fields = {name: getattr(body, name) for name in _REPEATED} | {
+    fields: dict[str, Any] = {name: getattr(body, name) for name in _REPEATED} | {
         "tools": body.tools or [],
         "tool_choice": body.tool_choice or "auto",
         "parallel_tool_calls": body.parallel_tool_calls is not False,
@@ -184,6 +185,6 @@ def _usage(used: Usage) -> wire.ResponseUsage:
         input_tokens=used.prompt_tokens,
         input_tokens_details=wire.InputTokensDetails(cached_tokens=used.cached_tokens),
         output_tokens=used.completion_tokens,
-        output_tokens_details=wire.OutputTokensDetails(),
+        output_tokens_details=wire.OutputTokensDetails(reasoning_tokens=used.reasoning_tokens),
         total_tokens=used.prompt_tokens + used.completion_tokens,
     )

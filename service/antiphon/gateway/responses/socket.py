@@ -77,7 +77,7 @@ class _ResponsesSocket(RequestMultiplexer):
         await self._socket.send_text(error_event(error, lane).model_dump_json())
 
     async def _end_idle(self, seconds: float) -> int:
-        """With no event: a client that reads only after it has asked would take it for the answer."""
+        """With no event: a client that reads only after asking would take it for the answer."""
         return status.WS_1000_NORMAL_CLOSURE
 
     async def _answer(

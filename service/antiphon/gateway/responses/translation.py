@@ -30,7 +30,8 @@ _BOOKKEEPING = {
 }  # fmt: skip
 # OpenAI's fields that Antiphon does not offer, unless they are false or empty.
 _NOT_OFFERED = {
-    "background", "background_options", "context_management", "conversation", "moderation", "prompt",
+    "background", "background_options", "context_management", "conversation", "moderation",
+    "prompt",
 }  # fmt: skip
 _NAMES_HERE = {
     "messages": "input",
@@ -123,7 +124,8 @@ class Translation:
         parts = [*map(_chat_part, parts_of(item))]
         texts: list[chat.Part] = [part for part in parts if isinstance(part, chat.TextPart)]
         self._add(origin, chat.Message(role="tool", content=texts, tool_call_id=item.call_id))
-        if images := [part for part in parts if not isinstance(part, chat.TextPart)]:
+        images: list[chat.Part] = [part for part in parts if isinstance(part, chat.ImagePart)]
+        if images:
             self._shown.append((f"{origin}.output", chat.Message(role="user", content=images)))
 
     def _show_images(self) -> None:
