@@ -16,11 +16,13 @@ from antiphon_client._live import AsyncLive, Live
 from antiphon_client._options import (
     AlignOptions,
     ChatOptions,
+    CompletionOptions,
     LiveOptions,
     LmOptions,
     ResponseOptions,
     SpeakOptions,
     TalkOptions,
+    TokenizeOptions,
     TranscribeOptions,
 )
 from antiphon_client._parts import user_message
@@ -38,6 +40,7 @@ __all__ = [
     "ChatOptions",
     "Client",
     "ClientError",
+    "CompletionOptions",
     "ConnectionFailed",
     "Conversation",
     "Live",
@@ -49,6 +52,7 @@ __all__ = [
     "Talk",
     "TalkOptions",
     "TimedOut",
+    "TokenizeOptions",
     "TranscribeOptions",
     "user_message",
 ]

@@ -1,7 +1,7 @@
 """The asyncio client. It mirrors `Client` line for line."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from itertools import count
 from typing import Any, Self, TypeVar, Unpack
@@ -18,15 +18,18 @@ from antiphon_client._live import AsyncLive
 from antiphon_client._options import (
     AlignOptions,
     ChatOptions,
+    CompletionOptions,
     FileLike,
     Keywords,
     LiveOptions,
     LmOptions,
     Messages,
+    Prompts,
     ResponseInput,
     ResponseOptions,
     SpeakOptions,
     TalkOptions,
+    TokenizeOptions,
     TranscribeOptions,
     given,
 )
@@ -46,6 +49,7 @@ from antiphon_client._responses import (
 )
 from antiphon_client._talk import AsyncTalk
 from antiphon_client.types.answer import ChatCompletion, ChatCompletionChunk
+from antiphon_client.types.completion import Completion
 from antiphon_client.types.keywords import KeywordList, KeywordListName, KeywordLists
 from antiphon_client.types.response import DeletedResponse, Response
 from antiphon_client.types.response_events import ResponseEvent
@@ -53,6 +57,7 @@ from antiphon_client.types.response_items import Item, ItemList
 from antiphon_client.types.service import Lm, LmList, Model, ModelList, Status
 from antiphon_client.types.speech import SpeechFormat
 from antiphon_client.types.subtitles import SubtitleFormat
+from antiphon_client.types.tokenizer import Text, TokenizerInfo, Tokens
 from antiphon_client.types.transcription import (
     TranscriptDelta,
     TranscriptDone,
@@ -216,6 +221,33 @@ class AsyncClient:
 
     async def delete_response(self, response_id: str) -> None:
         await self._call(DeletedResponse, _requests.stored_response("DELETE", response_id))
+
+    async def complete(self, prompt: Prompts, **options: Unpack[CompletionOptions]) -> Completion:
+        """Continue a text or token ids, or several of either, with no template."""
+        return await self._call(Completion, _requests.completion(prompt, options))
+
+    async def tokenize(self, text: Messages, **options: Unpack[TokenizeOptions]) -> Tokens:
+        """A text as it is, or messages in the model's template."""
+        return await self._call(Tokens, _requests.tokenization(text, options))
+
+    async def detokenize(self, tokens: Sequence[int], *, model: str = "default") -> str:
+        request = Request("POST", "/detokenize", {"json": {"model": model, "tokens": [*tokens]}})
+        text = await self._call(Text, request)
+        return text.prompt
+
+    async def tokenizer_info(self, model: str = "default") -> TokenizerInfo:
+        request = Request("GET", "/tokenizer_info", {"params": {"model": model}})
+        return await self._call(TokenizerInfo, request)
+
+    async def load_adapter(
+        self, name: str, path: str, *, replace: bool = False, model: str | None = None
+    ) -> None:
+        """Serve a LoRA as the model `name`. `path` is the server's, below an `adapter_dir`."""
+        body = {"lora_name": name, "lora_path": path, "load_inplace": replace, "model": model}
+        await self._text(self._endpoint.adapter("load", **body))
+
+    async def unload_adapter(self, name: str) -> None:
+        await self._text(self._endpoint.adapter("unload", lora_name=name))
 
     async def models(self) -> list[Model]:
         return (await self._call(ModelList, Request("GET", "/v1/models"))).data

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from typing import Any, Self, TypeVar, Unpack
@@ -19,15 +19,18 @@ from antiphon_client._live import Live
 from antiphon_client._options import (
     AlignOptions,
     ChatOptions,
+    CompletionOptions,
     FileLike,
     Keywords,
     LiveOptions,
     LmOptions,
     Messages,
+    Prompts,
     ResponseInput,
     ResponseOptions,
     SpeakOptions,
     TalkOptions,
+    TokenizeOptions,
     TranscribeOptions,
     given,
 )
@@ -47,6 +50,7 @@ from antiphon_client._responses import (
 )
 from antiphon_client._talk import Talk
 from antiphon_client.types.answer import ChatCompletion, ChatCompletionChunk
+from antiphon_client.types.completion import Completion
 from antiphon_client.types.keywords import KeywordList, KeywordListName, KeywordLists
 from antiphon_client.types.response import DeletedResponse, Response
 from antiphon_client.types.response_events import ResponseEvent
@@ -54,6 +58,7 @@ from antiphon_client.types.response_items import Item, ItemList
 from antiphon_client.types.service import Lm, LmList, Model, ModelList, Status
 from antiphon_client.types.speech import SpeechFormat
 from antiphon_client.types.subtitles import SubtitleFormat
+from antiphon_client.types.tokenizer import Text, TokenizerInfo, Tokens
 from antiphon_client.types.transcription import (
     TranscriptDelta,
     TranscriptDone,
@@ -216,6 +221,33 @@ class Client:
 
     def delete_response(self, response_id: str) -> None:
         self._call(DeletedResponse, _requests.stored_response("DELETE", response_id))
+
+    def complete(self, prompt: Prompts, **options: Unpack[CompletionOptions]) -> Completion:
+        """Continue a text or token ids, or several of either, with no template."""
+        return self._call(Completion, _requests.completion(prompt, options))
+
+    def tokenize(self, text: Messages, **options: Unpack[TokenizeOptions]) -> Tokens:
+        """A text as it is, or messages in the model's template."""
+        return self._call(Tokens, _requests.tokenization(text, options))
+
+    def detokenize(self, tokens: Sequence[int], *, model: str = "default") -> str:
+        request = Request("POST", "/detokenize", {"json": {"model": model, "tokens": [*tokens]}})
+        text = self._call(Text, request)
+        return text.prompt
+
+    def tokenizer_info(self, model: str = "default") -> TokenizerInfo:
+        request = Request("GET", "/tokenizer_info", {"params": {"model": model}})
+        return self._call(TokenizerInfo, request)
+
+    def load_adapter(
+        self, name: str, path: str, *, replace: bool = False, model: str | None = None
+    ) -> None:
+        """Serve a LoRA as the model `name`. `path` is the server's, below an `adapter_dir`."""
+        body = {"lora_name": name, "lora_path": path, "load_inplace": replace, "model": model}
+        self._text(self._endpoint.adapter("load", **body))
+
+    def unload_adapter(self, name: str) -> None:
+        self._text(self._endpoint.adapter("unload", lora_name=name))
 
     def models(self) -> list[Model]:
         return self._call(ModelList, Request("GET", "/v1/models")).data

@@ -13,6 +13,7 @@ from antiphon_client.types.transcription import DecodingOptions, Task
 
 FileLike = str | os.PathLike[str] | bytes | IO[bytes]
 Keywords = Sequence[str] | Mapping[str, float]  # the second with their weights
+Prompts = str | Sequence[str] | Sequence[int] | Sequence[Sequence[int]]
 Messages = str | Sequence[Message | Mapping[str, Any]]
 ResponseInput = str | Sequence[InputItem | Mapping[str, Any]]
 
@@ -123,6 +124,17 @@ class ResponseOptions(TypedDict, total=False):
     temperature: float | None
     top_p: float | None
     seed: int | None
+
+
+class TokenizeOptions(TypedDict, total=False):
+    model: str
+    return_token_strs: bool
+    add_special_tokens: bool  # for a text. The rest are for messages.
+    add_generation_prompt: bool
+    continue_final_message: bool
+    chat_template_kwargs: Mapping[str, Any] | None
+    reasoning_effort: ReasoningEffort | None
+    tools: Sequence[Mapping[str, Any]] | None
 
 
 class LmOptions(TypedDict, total=False):

@@ -19,12 +19,15 @@ from antiphon_client._errors import Busy, ClientError
 from antiphon_client._options import (
     AlignOptions,
     ChatOptions,
+    CompletionOptions,
     FileLike,
     Keywords,
     Messages,
+    Prompts,
     ResponseInput,
     ResponseOptions,
     SpeakOptions,
+    TokenizeOptions,
     TranscribeOptions,
     given,
 )
@@ -88,6 +91,10 @@ class Endpoint:
         elif keywords is not None:
             fields["json"] = given({"keywords": keywords})
         return Request(method, f"/v1/keywords/{quote(name, safe='')}", fields)
+
+    def adapter(self, action: str, **body: Any) -> "Request":
+        fields = {"headers": self._admin_headers, "json": given(body)}
+        return Request("POST", f"/v1/{action}_lora_adapter", fields)
 
     def wait_before_retry(
         self, error: ClientError, attempt: int, request: "Request | None" = None
@@ -199,6 +206,16 @@ def input_items(response_id: str, after: str | None) -> Request:
 
 def response_over_socket(request: Request) -> str:
     return json.dumps({"type": "response.create", **request.fields["json"]})
+
+
+def completion(prompt: Prompts, options: CompletionOptions) -> Request:
+    body = given(options) | {"prompt": prompt}
+    return Request("POST", "/v1/completions", {"json": to_jsonable_python(body)})
+
+
+def tokenization(text: Messages, options: TokenizeOptions) -> Request:
+    body = given(options) | {"prompt" if isinstance(text, str) else "messages": text}
+    return Request("POST", "/tokenize", {"json": to_jsonable_python(body)})
 
 
 def over_socket(request: Request) -> str:

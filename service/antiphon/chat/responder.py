@@ -1,10 +1,12 @@
 """Answers chat requests with an engine. The worker and the library both come through here."""
 
 import asyncio
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from antiphon.chat.answers.generator import AnswerGenerator, Deltas
@@ -25,6 +27,7 @@ from antiphon.chat.prompts.truncation import truncated
 from antiphon.chat.sampling import ModelDefaults, SamplingResolver
 from antiphon.chat.templates.loading import Template
 from antiphon.chat.threads import text_threads
+from antiphon.chat.tokenizer import Tokenizer
 from antiphon.chat.tools.constraints import OutputConstraints
 from antiphon.chat.types import ChatRequest, ChatSpec, Generation, Grammar
 from antiphon.errors import InvalidRequest, NotFound, StartupError
@@ -85,7 +88,7 @@ class Responder:
         Closing or cancelling the generator frees the engine's slots.
         """
         request.generation.check_ranges()
-        builder = self._builder_for(request)
+        builder = self.builder_for(request.adapter)
         enforced, choices = self.engine.capabilities.json_schema, range(request.generation.n)
         dialect = self.toolbox.dialect_for(request, builder, enforced=enforced)
         async with self._image_budget.decoded(self._image_files(request)) as images:
@@ -109,15 +112,48 @@ class Responder:
                         delta = replace(delta, usage=replace(delta.usage, reasoning_tokens=tokens))
                     yield delta
 
-    def _builder_for(self, request: ChatRequest) -> PromptBuilder:
-        if request.adapter not in self._builders:
+    async def prompt_ids(self, request: ChatRequest) -> Sequence[int]:
+        """What the model would read first, however long that is."""
+        builder = self.builder_for(request.adapter)
+        in_thread = partial(text_threads.run, _characters(request))
+        if request.prompt is not None:
+            return await in_thread(builder.encode_text, request.prompt, request.add_special_tokens)
+        task, enforced = RoundRequest(request), self.engine.capabilities.json_schema
+        if dialect := self.toolbox.dialect_for(request, builder, enforced=enforced):
+            task = dialect.next_round([], last=self.spec.plugin_rounds == 1)
+        return (await in_thread(builder.build, task.request, sys.maxsize, None, task.extras)).ids
+
+    async def add_adapter(self, name: str, folder: Path) -> None:
+        """Into a free one of the engine's slots, or raise `StartupError`."""
+        from antiphon.chat.model_files.lora_adapters import open_for_slot  # which imports torch
+
+        adapter = await asyncio.to_thread(open_for_slot, str(folder), self.spec)
+        builder = await asyncio.to_thread(self._builder_in, folder)
+        await self.engine.load_adapter(name, adapter)
+        self._builders[name] = builder
+
+    async def remove_adapter(self, name: str) -> None:
+        """One that was added. Its requests must have ended."""
+        del self._builders[name]
+        await self.engine.unload_adapter(name)
+
+    def _builder_in(self, folder: Path) -> PromptBuilder:
+        """With the tokenizer that an adapter was saved with, unless that would be remote code."""
+        spec, base = self.spec, self._builders[None].tokenizer
+        if spec.adapter:  # which may have brought its own
+            base = Tokenizer.load(language_model(spec), spec.trust_remote_code)
+        own = base if spec.trust_remote_code else base.for_adapter(str(folder), False)
+        return PromptBuilder(spec, own)
+
+    def builder_for(self, adapter: str | None) -> PromptBuilder:
+        if adapter not in self._builders:
             known = ", ".join(self.spec.adapters) or "none"
             raise NotFound(
-                f"There is no adapter {request.adapter!r}. The model has: {known}.",
+                f"There is no adapter {adapter!r}. The model has: {known}.",
                 param="model",
                 code="model_not_found",
             )
-        return self._builders[request.adapter]
+        return self._builders[adapter]
 
     def _image_files(self, request: ChatRequest) -> list[bytes]:
         files = [image.data for message in request.messages for image in message.images]

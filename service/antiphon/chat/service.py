@@ -1,10 +1,12 @@
 """The worker's service for a chat model."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, aclosing
 
-from antiphon.chat.messages import Generate, Generated
+from antiphon.chat import messages as m
+from antiphon.chat.adapter_cache import AdapterCache
 from antiphon.chat.responder import Responder
+from antiphon.chat.tokenization import describe_tokenizer, text_pieces, token_pieces
 from antiphon.chat.types import ChatSpec
 from antiphon.link.messages import ModelInfo
 from antiphon.link.service import LmFetcher
@@ -15,6 +17,7 @@ class ChatService:
     def __init__(self, name: str, responder: Responder) -> None:
         self._responder = responder
         self._engine = responder.engine
+        self._adapters = AdapterCache(responder)
         self.info = ModelInfo(
             name=name,
             kind="chat",
@@ -26,10 +29,37 @@ class ChatService:
             plugins=tuple(responder.toolbox.plugins),
         )
 
-    async def run(self, job: Generate, inputs: object) -> AsyncGenerator[Generated, None]:
-        async with aclosing(self._responder.respond(job.request)) as deltas:
-            async for delta in deltas:
-                yield Generated(delta)
+    async def run(
+        self, job: m.Job, inputs: AsyncIterator[m.Input]
+    ) -> AsyncGenerator[m.Event, None]:
+        async with AsyncExitStack() as stack:
+            if (key := job.adapter) and m.stored_name(key):
+                if key not in self._adapters:
+                    async with self._adapters.loading.hold(1):
+                        if key not in self._adapters:
+                            yield m.AdapterWanted()
+                            await self._adapters.load(key, inputs)
+                stack.enter_context(self._adapters.using(key))
+            async for event in await stack.enter_async_context(aclosing(self._events(job))):
+                yield event
+
+    async def _events(self, job: m.Job) -> AsyncGenerator[m.Event, None]:
+        builder = self._responder.builder_for(job.adapter)
+        match job:
+            case m.Generate():
+                async with aclosing(self._responder.respond(job.request)) as deltas:
+                    async for delta in deltas:
+                        yield m.Generated(delta)
+            case m.Tokenize():
+                ids = await self._responder.prompt_ids(job.request)
+                async for piece in token_pieces(ids, builder.tokenizer, spelled=job.with_pieces):
+                    yield m.Tokenized(*piece)
+            case m.Detokenize():
+                vocab_size = self._engine.capabilities.vocab_size
+                async for text in text_pieces(job.ids, builder.tokenizer, vocab_size):
+                    yield m.Detokenized(text)
+            case m.DescribeTokenizer():
+                yield m.TokenizerDescribed(describe_tokenizer(builder))
 
     def ranks(self) -> list[RankStatus]:
         return self._engine.ranks()

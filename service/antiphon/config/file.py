@@ -165,6 +165,7 @@ def _anchor_paths(content: dict[str, Any], folder: Path) -> None:
     for table in (table for kind in KINDS for table in content.get(kind, {}).values()):
         for key in _NAMES_OR_PATHS:
             anchor(table, key, always=False)
+        anchor(table, "adapter_dir", always=True)
         if isinstance(adapters := table.get("adapters"), dict):
             for name in adapters:
                 anchor(adapters, name, always=False)

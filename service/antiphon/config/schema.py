@@ -104,11 +104,12 @@ class Limits(_SettingsTable, env_prefix="ANTIPHON_LIMITS_"):
     socket_message_bytes: Size = ByteSize(24 * MIB)
     keywords: PositiveInt = 20_000
     keyword_length: PositiveInt = 200
-    text_characters: PositiveInt = 1_000_000  # of a text to align
+    text_characters: PositiveInt = 1_000_000  # of a text to align or to tokenise
     spoken_characters: PositiveInt = 50_000
     beam_size: PositiveInt = 128
     lm_bytes: Size = ByteSize(4 * GIB)
     lm_order: int = Field(default=16, ge=1, le=16)
+    adapter_bytes: Size = ByteSize(16 * GIB)  # of all stored adapters together
     images: PositiveInt = 8
     image_pixels: PositiveInt = MOST_IMAGE_PIXELS
     image_bytes: Size = ByteSize(24 * MIB)

@@ -10,6 +10,7 @@ from antiphon.gateway import keyword_routes as keywords
 from antiphon.gateway import metrics
 from antiphon.gateway import playground_routes as pages
 from antiphon.gateway import status_routes as overview
+from antiphon.gateway.chat import adapter_routes, tokenizer_routes
 from antiphon.gateway.chat import routes as chat
 from antiphon.gateway.chat import socket as chat_socket
 from antiphon.gateway.http.access import AccessControl
@@ -43,6 +44,8 @@ def create_app(gateway: GatewayState) -> FastAPI:
         *speech,
         chat,
         chat_socket,
+        adapter_routes,
+        tokenizer_routes,
         responses,
         responses_socket,
         lms,
@@ -52,7 +55,9 @@ def create_app(gateway: GatewayState) -> FastAPI:
     ):
         app.include_router(module.router)
         paths = (getattr(route, "path", "") for route in module.router.routes)
-        metrics.declare_routes(path for path in paths if path.startswith("/v1/"))
+        metrics.declare_routes(
+            path for path in paths if path.startswith("/v1/") or module is tokenizer_routes
+        )
     for kind in (AntiphonError, HTTPException):
         app.add_exception_handler(kind, handle_error)
     app.add_middleware(RelativeRedirects)

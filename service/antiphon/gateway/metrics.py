@@ -58,6 +58,9 @@ TOKENS_PER_SECOND = Histogram(
 STORED_RESPONSE_BYTES = Gauge("antiphon_stored_response_bytes", "As of the latest one stored here.")
 UNSTORED_RESPONSES = Counter("antiphon_unstored_responses", "Those that could not be stored.")
 
+ADAPTER_CHANGES = Counter("antiphon_adapter_changes", "Made through this gateway.", ["change"])
+ADAPTER_TRANSFERS = Counter("antiphon_adapter_transfers", "To replicas that lacked one.", _MODEL)
+
 AUDIO_SECONDS = Counter("antiphon_audio_seconds", "Audio transcribed, in files and live.", _MODEL)
 REAL_TIME_FACTOR = Histogram(
     "antiphon_real_time_factor",
@@ -79,6 +82,8 @@ def declare_routes(routes: Iterable[str]) -> None:
     """Start their series at 0. A rate cannot see the event that a series first appears with."""
     for status in _FAILURES:
         ERRORS.labels(status)
+    for change in ("loaded", "replaced", "unloaded"):
+        ADAPTER_CHANGES.labels(change)
     for route in routes:
         REQUEST_SECONDS.labels(route)
         for status in (200, *_FAILURES):
@@ -91,7 +96,7 @@ def declare_model(name: str, kind: str) -> None:
         "speech": (RETRIES, AUDIO_SECONDS, REAL_TIME_FACTOR),
         "voice": (SPOKEN_SECONDS,),
         "speakers": (RETRIES,),
-        "chat": (FIRST_TOKEN_SECONDS, GENERATED_TOKENS, TOKENS_PER_SECOND),
+        "chat": (FIRST_TOKEN_SECONDS, GENERATED_TOKENS, TOKENS_PER_SECOND, ADAPTER_TRANSFERS),
     }
     for metric in (RESTARTS, LOAD_SECONDS, BATCHES, BATCH_ITEMS, *of_kind.get(kind, ())):
         metric.labels(name)

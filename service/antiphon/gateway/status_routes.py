@@ -138,7 +138,8 @@ def _models(catalog: ModelCatalog) -> list[Model]:
     served = [model for model in catalog if model.is_offered]
     served.sort(key=lambda model: model.is_failed_default)  # clients often take the first
     names = [(model.name, model) for model in served]
-    names += [(name, model) for model in served for name in (*model.adapters, *model.aliases)]
+    for model in served:
+        names += [(name, model) for name in (*catalog.adapters_of(model), *model.aliases)]
     taken = {name for name, _ in names}
     for kind, entry in KINDS.items():
         if (first := next(iter(catalog.by_preference(kind)), None)) and first in served:

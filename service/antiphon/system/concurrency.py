@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
@@ -61,3 +61,14 @@ async def interleave(
 def _log_failure(task: asyncio.Task[Any]) -> None:
     if not task.cancelled() and (error := task.exception()):
         log.error("a task failed after it was no longer awaited", exc_info=error)
+
+
+async def uninterrupted(work: Awaitable[Result]) -> Result:
+    """A cancellation waits for it to end."""
+    running = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        running.add_done_callback(asyncio.Future.exception)  # no one is left to report it to
+        await asyncio.wait([running])
+        raise

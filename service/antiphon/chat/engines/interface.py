@@ -9,7 +9,6 @@ its JSON, is several requests, each continuing the last.
 import importlib
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from antiphon.chat.types import ChatSpec, FinishReason, Generation, Grammar
@@ -17,6 +16,8 @@ from antiphon.system.rank_status import RankStatus
 
 if TYPE_CHECKING:
     import PIL.Image
+
+    from antiphon.chat.model_files.lora_adapters import LoraAdapter
 
 XTUNER_IMAGE_TOKEN = -200  # no vocabulary has a token for the image of xtuner's LLaVA
 
@@ -100,11 +101,10 @@ class Engine(Protocol):
     def generate(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
         """Stream an answer. Closing or cancelling the generator frees its slot."""
 
-    async def load_adapter(self, name: str, folder: Path) -> None:
+    async def load_adapter(self, name: str, adapter: "LoraAdapter") -> None:
         """Put a LoRA in one of the spec's `adapter_slots`, or raise `StartupError`.
 
-        A slot must be free, and `folder` must stay until the adapter is unloaded. Cached prefixes
-        go by the name, so a name must never stand for other weights.
+        A slot must be free. Cached prefixes go by the name, so it must never mean other weights.
         """
 
     async def unload_adapter(self, name: str) -> None:

@@ -52,7 +52,7 @@ def context_length(spec: ChatSpec, own_length: int, unbounded: bool = False) -> 
 
 
 def check_sizes(spec: ChatSpec) -> None:
-    for name in ("max_batch_size", "threads", "kv_cache_bytes"):
+    for name in ("max_batch_size", "threads", "kv_cache_bytes", "max_loras", "max_lora_rank"):
         if (value := getattr(spec, name)) is not None and value < 1:
             raise StartupError(f"{name} must be at least 1, not {value}")
     if spec.gpu_memory_fraction is not None and not 0 < spec.gpu_memory_fraction <= 1:

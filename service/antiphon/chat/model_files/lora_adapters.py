@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from antiphon.chat.model_files.checkpoint import Checkpoint
 from antiphon.chat.model_files.repository import ModelRepo
@@ -60,6 +60,11 @@ class LoraAdapter:
         own = "its own embeddings" if self.embeddings.keys() - self.factors.keys() else None
         return next((name for name in _VARIANTS if self._config.get(name)), own)
 
+    @property
+    def rank(self) -> int:
+        """The largest among its modules."""
+        return max(self.weights.shape(pair["A"])[0] for pair in self.factors.values())
+
     def other_base(self, model: str) -> str | None:
         """The model that this was trained on, if its name is not that of `model`."""
         base = self._config.get("base_model_name_or_path")
@@ -81,6 +86,16 @@ class LoraAdapter:
         if stray := set(self.weights) - used:
             raise self.unmatched(stray)
 
+    def check_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """Refuse unless it fits those of its modules that have a weight's shape in `shapes`."""
+        for module, pair in self.factors.items():
+            found = self.weights.shape(pair["B"])[0], self.weights.shape(pair["A"])[1]
+            if found != (needed := shapes.get(module, found)):
+                raise StartupError(
+                    f"adapter {self.source} was made for another model: its {module} has shape "
+                    f"{list(found)}, and this one's has {list(needed)}"
+                )
+
     def unmatched(self, keys: Iterable[str]) -> StartupError:
         return StartupError(
             f"adapter {self.source} has keys that match no module of the model: {name_keys(keys)}"
@@ -99,6 +114,33 @@ def open_adapters(spec: ChatSpec) -> dict[str | None, LoraAdapter]:
                 *(adapter.source, base, spec.model),
             )
     return adapters
+
+
+def open_for_slot(folder: str, spec: ChatSpec) -> LoraAdapter:
+    """An adapter that is to join a running model, checked as far as that needs no model."""
+    adapter = LoraAdapter(folder)
+    if adapter.variant:
+        raise StartupError(
+            f"adapter {folder} uses {adapter.variant}, and only plain LoRA can be loaded into a "
+            "running model: name it under `adapters` in the model's table"
+        )
+    adapter.check_keys(adapter.factors)
+    for module, pair in adapter.factors.items():
+        a, b = (adapter.weights.read(pair[k], adapter.weights.shape(pair[k])) for k in "AB")
+        if not (a.ndim == b.ndim == 2 and len(a) == b.shape[1] > 0):
+            raise StartupError(f"adapter {folder} has factors for {module} that do not multiply")
+        try:
+            scale = adapter.scale(module, len(a))
+        except (AttributeError, TypeError, ValueError, re.error) as error:
+            raise StartupError(f"adapter {folder} has no usable lora_alpha: {error}") from error
+        if not (math.isfinite(scale) and a.isfinite().all() and b.isfinite().all()):
+            raise StartupError(f"adapter {folder} has weights that are not finite in {module}")
+    if adapter.rank > spec.max_lora_rank:
+        raise StartupError(
+            f"adapter {folder} has rank {adapter.rank}, and the model's max_lora_rank is "
+            f"{spec.max_lora_rank}"
+        )
+    return adapter
 
 
 def _name(model: str) -> str:

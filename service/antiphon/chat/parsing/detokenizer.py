@@ -35,3 +35,7 @@ class Detokenizer:
             self._drop_space = False
             return text.removeprefix(" ")
         return text
+
+    def flush(self) -> str:
+        """A replacement character, if the tokens ended inside a character."""
+        return self._utf8.decode(b"", final=True)

@@ -14,6 +14,7 @@ from antiphon.chat import messages as m
 from antiphon.chat.types import ChatDelta, ChatRequest, join_deltas
 from antiphon.errors import InvalidRequest
 from antiphon.gateway import metrics
+from antiphon.gateway.chat.target import ChatTarget
 from antiphon.gateway.identity import caller_label
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.workers.catalog import ModelCatalog
@@ -39,9 +40,9 @@ class ChatGeneration:
     ) -> None:
         self._catalog, self._asked_for = catalog, body.model
         self._model = catalog.find("chat", body.model)
-        adapter = body.model if body.model in self._model.adapters else None
-        self._adapter = adapter
-        self._requests = [replace(request, adapter=adapter) for request in requests]
+        with ChatTarget.resolve(catalog, body.model) as target:
+            adapter = target.adapter_name
+        self._requests = requests
         self._prompt_tokens = self._completion_tokens = self._cached_tokens = 0
         self._deltas_of_unfinished: Counter[int] = Counter()  # by choice
         self._label = caller_label.get()
@@ -67,18 +68,22 @@ class ChatGeneration:
     async def deltas(self) -> AsyncGenerator[ChatDelta, None]:
         """All requests start at once, and their deltas are taken as they come."""
         async with AsyncExitStack() as stack:
-            content = await current_account().run(lambda: _encoded(self._requests))
-            n, count = max(self._requests[0].generation.n, 1), len(self._requests)
+            target = stack.enter_context(ChatTarget.resolve(self._catalog, self._asked_for))
+            requests = [replace(request, adapter=target.adapter) for request in self._requests]
+            content = await current_account().run(lambda: _encoded(requests))
+            n, count = max(requests[0].generation.n, 1), len(requests)
             whole = Load(n * count, bytes=len(content))
-            serving = self._catalog.serving("chat", self._asked_for, load=whole)
+            serving = self._catalog.serving("chat", target.model, load=whole)
             self._model = await stack.enter_async_context(serving)
-            self.header["model"] = self._adapter or self._model.name
+            self.header["model"] = target.adapter_name or self._model.name
             stack.enter_context(self._catalog.crash_guard.watch(self._model.name, content))
             stack.callback(self._charge_key)
-            streams: list[AsyncIterator[m.Event]] = []
-            for request in self._requests:
+            streams: list[AsyncIterator[m.Generated]] = []
+            for request in requests:
                 load = Load(n, bytes=len(content) // count)
-                call = self._catalog.choose(self._model, load).call(m.Generate(request), load=load)
+                call = target.call(
+                    self._catalog.choose(self._model, load), m.Generate(request), load
+                )
                 streams.append(await stack.enter_async_context(call))
             events = await stack.enter_async_context(aclosing(interleave(streams)))
             async for number, event in events:

@@ -24,7 +24,12 @@ KEY_PROTOCOL = "openai-insecure-api-key."
 
 _OPEN_PATHS = ("/health", "/ready", "/openapi.json")
 _READING = ("GET", "HEAD", "OPTIONS")
-_ADMINS_OWN = {"/v1/lms": "LMs", "/v1/keywords": "keyword lists"}
+_ADMINS_OWN = {
+    "/v1/lms": "LMs",
+    "/v1/keywords": "keyword lists",
+    "/v1/load_lora_adapter": "adapters",
+    "/v1/unload_lora_adapter": "adapters",
+}
 _CALLERS_REMEMBERED = 50_000  # of about 300 bytes each
 
 

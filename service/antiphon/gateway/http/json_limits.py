@@ -76,7 +76,8 @@ def check_lengths(box: Any, limits: Limits, path: tuple[str | int, ...] = ()) ->
 
 def _is_token_ids(box: Any, path: tuple[str | int, ...]) -> bool:
     """A prompt may be as long as any model's context."""
-    return path[:1] == ("prompt",) and type(box) is list and bool(box) and type(box[0]) is int
+    is_named = path[:1] in (("prompt",), ("tokens",))
+    return is_named and type(box) is list and bool(box) and type(box[0]) is int
 
 
 def _too_deep(limits: Limits, what: str) -> InvalidRequest:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from antiphon.config import Limits
 from antiphon.gateway.resources.budget import Budget, Reservation
 from antiphon.gateway.resources.pacing import WorkPacer
+from antiphon.system.concurrency import uninterrupted
 
 Result = TypeVar("Result")
 
@@ -73,13 +74,7 @@ class Account:
 
 async def in_thread(work: Callable[[], Result]) -> Result:
     """A cancellation waits for the work, since that still holds its memory and its files."""
-    running = asyncio.create_task(asyncio.to_thread(work))
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        running.add_done_callback(asyncio.Task.exception)  # no one is left to report it to
-        await asyncio.wait([running])
-        raise
+    return await uninterrupted(asyncio.to_thread(work))
 
 
 def current_account() -> Account:

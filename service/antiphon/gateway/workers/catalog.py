@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
 
 from antiphon.config import Limits, Settings
 from antiphon.errors import InvalidRequest, NotFound, Overloaded, Unavailable
@@ -15,7 +16,9 @@ from antiphon.gateway.workers.replica import Replica
 from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.kinds import KINDS
 from antiphon.link.messages import ModelInfo
+from antiphon.stored_adapters import AdapterArchive, AdapterStore
 from antiphon.supervisor.machine import MachineSupervisor
+from antiphon.system.fair_share import FairSemaphore
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +40,14 @@ class ModelCatalog:
         self.machine: MachineSupervisor | None = None
         self._being_routed = Quota("requests are waiting for a model (limits.queued_requests)")
         self._models: dict[tuple[str, str], ServedModel] = {}
+        self.adapters = AdapterStore(settings.data_dir, settings.limits.adapter_bytes)
+        self.adapter_dirs = {
+            name: Path(spec.adapter_dir).expanduser()
+            for name, spec in settings.chat.items()
+            if spec.adapter_dir
+        }
+        self._adapter_changes = Quota("adapters are waiting to be loaded (limits.queued_requests)")
+        self._adapter_turns = FairSemaphore(1)
         for kind, name, spec in settings.models():
             adapters = tuple(KINDS[kind].adapters(spec))
             self._models[kind, name] = ServedModel(
@@ -96,6 +107,13 @@ class ModelCatalog:
 
     def candidates(self, kind: str, name: str) -> list[ServedModel]:
         """The one model of this name, or all that may answer to it. Raises if there is none."""
+        if archive := self.open_adapter(kind, name):
+            with archive:
+                return [self._models[kind, archive.manifest.model]]
+        return self.configured(kind, name)
+
+    def configured(self, kind: str, name: str) -> list[ServedModel]:
+        """Likewise, but for stored adapters."""
         if name != "default" and (named := [model for model in self if model.answers_to(name)]):
             if model := next((model for model in named if model.kind == kind), None):
                 return [model]
@@ -103,9 +121,33 @@ class ModelCatalog:
             raise InvalidRequest(message, param="model")
         if _means_default(kind, name) and (models := self.by_preference(kind)):
             return models
-        names = _listed(n for m in self if m.kind == kind for n in (m.name, *m.adapters))
+        names = _listed(n for m in self if m.kind == kind for n in (m.name, *self.adapters_of(m)))
         message = f"there is no {kind} model named {name[:200]!r}; this service has {names}"
         raise NotFound(message, param="model", code="model_not_found")
+
+    def open_adapter(self, kind: str, name: str) -> AdapterArchive | None:
+        """The stored one that `name` means. Any gateway may have changed it, so none is cached."""
+        if not self.adapter_dirs or any(model.answers_to(name) for model in self):
+            return None
+        if archive := self.adapters.open(name):
+            if (model := archive.manifest.model) in self.adapter_dirs and (
+                kind,
+                model,
+            ) in self._models:
+                return archive
+            archive.file.close()
+        return None
+
+    def adapters_of(self, model: ServedModel) -> list[str]:
+        stored = self.adapters.models() if model.name in self.adapter_dirs else {}
+        return [*model.adapters, *(name for name, owner in stored.items() if owner == model.name)]
+
+    @asynccontextmanager
+    async def changing_adapters(self) -> AsyncIterator[None]:
+        """One at a time, which bounds the copies that are not stored yet."""
+        with self._adapter_changes.holding(self._limits.queued_requests):
+            async with self._adapter_turns.hold(1):
+                yield
 
     def find(self, kind: str, name: str) -> ServedModel:
         return self.candidates(kind, name)[0]

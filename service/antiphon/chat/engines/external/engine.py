@@ -9,16 +9,20 @@ import logging
 import math
 import threading
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections import Counter
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRequest
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import AntiphonError, InvalidRequest, StartupError, Unavailable
 from antiphon.system.fair_share import FairSemaphore
 from antiphon.system.rank_status import RankStatus
+
+if TYPE_CHECKING:
+    from antiphon.chat.model_files.lora_adapters import LoraAdapter
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +50,15 @@ class ExternalBackend(Protocol):
     async def close(self) -> None: ...
 
 
+@runtime_checkable
+class AdapterLoader(Protocol):
+    """A back end that takes adapters while it runs. Any other refuses `adapter_dir`."""
+
+    async def load_adapter(self, name: str, adapter: "LoraAdapter") -> None: ...
+
+    async def unload_adapter(self, name: str) -> None: ...
+
+
 class ExternalEngine:
     """Requests may come from any event loop.
 
@@ -64,6 +77,7 @@ class ExternalEngine:
         self._closing = asyncio.Event()
         self._fault: str | None = None
         self._running = 0
+        self._relays: Counter[str | None] = Counter()  # by adapter
         self._last_progress = time.monotonic()
         self._thread = threading.Thread(target=self._run, args=(load,), name=name, daemon=True)
         self._thread.start()
@@ -115,6 +129,28 @@ class ExternalEngine:
         finally:
             if not finished and not self._loop.is_closed():
                 relay.cancel()
+
+    async def load_adapter(self, name: str, adapter: "LoraAdapter") -> None:
+        await self._with_loader(lambda loader: loader.load_adapter(name, adapter))
+
+    async def unload_adapter(self, name: str) -> None:
+        async def unload(loader: AdapterLoader) -> None:
+            while self._relays[name]:  # noqa: ASYNC110 (a reader has left, and its abort is on its way)
+                await asyncio.sleep(0.005)
+            await loader.unload_adapter(name)
+
+        await self._with_loader(unload)
+
+    async def _with_loader(
+        self, work: Callable[[AdapterLoader], Coroutine[Any, Any, None]]
+    ) -> None:
+        self.check()
+        loader = self._backend.result()
+        assert isinstance(loader, AdapterLoader)
+        done = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(loader), self._loop))
+        while not (await asyncio.wait([done], timeout=_CHECK_SECONDS))[0]:
+            self.check()
+        done.result()
 
     async def close(self) -> None:
         self._request_close()
@@ -190,8 +226,12 @@ class ExternalEngine:
         return failure
 
     async def _relay(self, request: EngineRequest, deliver: Callable[[Result], None]) -> None:
-        async with self._slots.hold(len(request.prompt_ids) + request.sampling.max_tokens):
-            await self._stream(request, deliver)
+        self._relays[request.adapter] += 1
+        try:
+            async with self._slots.hold(len(request.prompt_ids) + request.sampling.max_tokens):
+                await self._stream(request, deliver)
+        finally:
+            self._relays -= Counter([request.adapter])
 
     async def _stream(self, request: EngineRequest, deliver: Callable[[Result], None]) -> None:
         if not self._running:

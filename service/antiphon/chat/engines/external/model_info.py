@@ -29,7 +29,8 @@ class ModelInfo:
     context_length: int
     rope_parameters: dict[str, Any] | None  # if they must stretch the context
     adapters: dict[str | None, LoraAdapter]
-    modules: frozenset[str]  # that an adapter may name; left empty if there is no adapter
+    # That an adapter may name, with their weights' shapes if known. Empty if it takes no adapter.
+    modules: dict[str, tuple[int, ...] | None]
 
     @classmethod
     def read(cls, spec: ChatSpec) -> Self:
@@ -47,7 +48,7 @@ class ModelInfo:
         # Overrides of the user's own may stretch the context in ways that only the engine knows.
         length = sizes.context_length(spec, trained, own_ntk or "hf_overrides" in spec.engine_args)
         adapters = open_adapters(spec)
-        return cls(
+        info = cls(
             source=source,
             kind=whole.model_type,
             image_token=_image_token(whole),
@@ -59,16 +60,21 @@ class ModelInfo:
             rope_parameters=_scaled_rope(spec, own_rope)
             or (own_rope if own_ntk and length > trained else None),
             adapters=adapters,
-            modules=_check_adapters(spec, repository, whole, adapters) if adapters else frozenset(),
+            modules=_module_shapes(repository, whole) if adapters or spec.adapter_dir else {},
         )
+        for adapter in adapters.values():
+            if adapter.variant:
+                raise StartupError(
+                    f"adapter {adapter.source} uses {adapter.variant}, which the {spec.engine} "
+                    'engine cannot serve: merge it into the model, or use engine = "hf"'
+                )
+            info.check_adapter(adapter)
+        return info
 
-    def largest_lora_rank(self) -> int:
-        return max(lora_rank(adapter) for adapter in self.adapters.values())
-
-
-def lora_rank(adapter: LoraAdapter) -> int:
-    """The largest among its modules."""
-    return max(adapter.weights.shape(pair["A"])[0] for pair in adapter.factors.values())
+    def check_adapter(self, adapter: LoraAdapter) -> None:
+        """vLLM looks only at the last part of a key, and would serve the bare model in silence."""
+        adapter.check_keys(self.modules)
+        adapter.check_shapes({module: shape for module, shape in self.modules.items() if shape})
 
 
 def _image_token(config: Any) -> int | None:
@@ -96,31 +102,13 @@ def _scaled_rope(spec: ChatSpec, own: dict[str, Any]) -> dict[str, Any] | None:
     return own | {"rope_type": kind, "factor": sizes.scaling_factor(spec)}
 
 
-def _check_adapters(
-    spec: ChatSpec, repository: ModelRepo, config: Any, adapters: dict[str | None, LoraAdapter]
-) -> frozenset[str]:
-    """Refuse an adapter that was not made for this model, and return the model's modules.
-
-    vLLM looks only at the last part of a key, and would serve the bare model in silence.
-    """
+def _module_shapes(repository: ModelRepo, config: Any) -> dict[str, tuple[int, ...] | None]:
     weights = Checkpoint(repository)
-    modules = frozenset(key.rpartition(".")[0] for key in weights) | {"lm_head"}
     packed = hasattr(config, "quantization_config")  # so the stored shapes say nothing
-    for adapter in adapters.values():
-        if adapter.variant:
-            raise StartupError(
-                f"adapter {adapter.source} uses {adapter.variant}, which the {spec.engine} engine "
-                'cannot serve: merge it into the model, or use engine = "hf"'
-            )
-        adapter.check_keys(modules)
-        for module, pair in adapter.factors.items():
-            if packed or f"{module}.weight" not in weights:
-                continue
-            needed = weights.shape(f"{module}.weight")
-            found = adapter.weights.shape(pair["B"])[0], adapter.weights.shape(pair["A"])[1]
-            if found != needed:
-                raise StartupError(
-                    f"adapter {adapter.source} was made for another model: its {module} has shape "
-                    f"{list(found)}, and that of {spec.model} has {list(needed)}"
-                )
-    return modules
+    modules = {key.rpartition(".")[0] for key in weights} | {"lm_head"}
+    return {
+        module: None
+        if packed or f"{module}.weight" not in weights
+        else weights.shape(f"{module}.weight")
+        for module in modules
+    }

@@ -9,15 +9,18 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from antiphon.chat.engines.hf.preprocessor import Preprocessor
 from antiphon.chat.engines.hf.scheduling.sequence import Sequence
 from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRequest
 from antiphon.chat.engines.prompt_checks import check_placeholders, check_token_ids, room_for_answer
-from antiphon.errors import AntiphonError, InvalidRequest, Unavailable
+from antiphon.errors import AntiphonError, InvalidRequest, StartupError, Unavailable
 from antiphon.system.rank_status import RankStatus
 from antiphon_kernels.interruption import at_pause_points
+
+if TYPE_CHECKING:
+    from antiphon.chat.model_files.lora_adapters import LoraAdapter
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +51,13 @@ class EngineCore(Protocol):
     def advance(self, deliver: Deliver) -> None:
         """Do some work, and drop the sequences that have `ended`."""
 
+    def check_adapter(self, adapter: "LoraAdapter") -> None:
+        """Raise `StartupError` unless it fits the model. Called on another thread."""
+
+    def load_adapter(self, name: str, adapter: "LoraAdapter", deliver: Deliver) -> None: ...
+
+    def unload_adapter(self, name: str) -> None: ...
+
     def close(self) -> None: ...
 
 
@@ -64,6 +74,9 @@ class ThreadedEngine:
         self._stopped: Future[None] = Future()
         self._arrivals: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
         self._outputs: dict[Sequence, _OutputQueue] = {}
+        self._tasks: queue.SimpleQueue[tuple[Callable[[], None], Future[None]]] = (
+            queue.SimpleQueue()
+        )
         self._refusal: str | None = None
         for future in (self._core, self._stopped):
             future.set_running_or_notify_cancel()  # a cancelled waiter must not cancel it
@@ -115,6 +128,23 @@ class ThreadedEngine:
             self._arrivals.put(None)
             del self._outputs[sequence]
 
+    async def load_adapter(self, name: str, adapter: "LoraAdapter") -> None:
+        core = self._core.result()
+        await asyncio.to_thread(core.check_adapter, adapter)
+        await self._between_steps(lambda: core.load_adapter(name, adapter, self._deliver))
+
+    async def unload_adapter(self, name: str) -> None:
+        await self._between_steps(lambda: self._core.result().unload_adapter(name))
+
+    async def _between_steps(self, work: Callable[[], None]) -> None:
+        done: Future[None] = Future()
+        self._tasks.put((work, done))
+        self._arrivals.put(None)
+        while not done.done():  # if the engine fails, its thread may never come to it
+            self.check()
+            await asyncio.sleep(0.005)
+        done.result()
+
     async def close(self) -> None:
         self._refuse(_CLOSED)
         failure = self._core.result().failure
@@ -153,6 +183,7 @@ class ThreadedEngine:
         try:
             with at_pause_points(take_arrivals):
                 while self._refusal is None:
+                    self._run_tasks()
                     if is_busy := core.busy:
                         core.advance(self._deliver)
                     take_arrivals(wait=not is_busy)
@@ -165,6 +196,16 @@ class ThreadedEngine:
             except Exception:
                 logger.exception("The model did not close cleanly")
             self._stopped.set_result(None)
+
+    def _run_tasks(self) -> None:
+        while not self._tasks.empty():
+            work, done = self._tasks.get()
+            try:
+                work()
+            except StartupError as error:
+                done.set_exception(error)
+            else:
+                done.set_result(None)
 
     def _refuse(self, reason: str) -> None:
         """Fail every request, now and from now on."""

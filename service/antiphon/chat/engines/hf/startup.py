@@ -60,7 +60,7 @@ def open_core(spec: ChatSpec) -> EngineCore:
         image_token=embedder.image_token if embedder else None,
     )
     preprocessor = Preprocessor(spec, capabilities, embedder.expand if embedder else None)
-    core = BatchingCore(rank, scheduler, capabilities, preprocessor)
+    core = BatchingCore(rank, scheduler, capabilities, preprocessor, weights)
     rank.watchdog.start()
     # A GPU has further kernels to compile for long prompts. A CPU has not.
     core.warm_up(rank.prefill_tokens if rank.runner.group.device.type == "cuda" else 2)
@@ -107,7 +107,9 @@ def _prepare(spec: ChatSpec) -> tuple[RankConfig, ModelWeights]:
         config = make_rank_config(spec, launched_mapping(spec.mapping()))
         checkpoint = Checkpoint(config.repository)
         checkpoint.rename(KEY_PREFIXES)
-        weights = ModelWeights(checkpoint, open_adapters(spec))
+        weights = ModelWeights(
+            checkpoint, open_adapters(spec), slots=spec.adapter_slots, slot_rank=spec.max_lora_rank
+        )
         weights.check(config.shard.architecture)
     except UnsupportedModel as reason:
         if spec.tp * spec.pp > 1:

@@ -13,7 +13,6 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn.functional import pad
 
-from antiphon.chat.engines.external.model_info import lora_rank
 from antiphon.chat.model_files.lora_adapters import LoraAdapter
 from antiphon.errors import StartupError
 
@@ -25,7 +24,7 @@ def write_plain_adapter(adapter: LoraAdapter, modules: Collection[str], folder: 
             f"adapter {adapter.source} trains lm_head, which LMDeploy cannot serve: "
             'merge it into the model, or use engine = "hf"'
         )
-    rank = lora_rank(adapter)
+    rank = adapter.rank
     factors = {module: _factors(adapter, module, rank) for module in adapter.factors}
     targets = {_target(module): pair for module, pair in factors.items()}
     tensors = {}

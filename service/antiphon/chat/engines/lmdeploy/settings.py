@@ -86,6 +86,11 @@ def refuse_unsupported(spec: ChatSpec) -> None:
     # TurboMind's config has a field for it, but nothing reads that.
     if spec.logn_attn or "use_logn_attn" in spec.engine_args:
         raise StartupError('LMDeploy does not apply logn_attn: leave it out, or use engine = "hf"')
+    if spec.adapter_dir:
+        raise StartupError(
+            "LMDeploy takes adapters only as it starts, so it cannot have an adapter_dir: "
+            'name them under `adapters`, or use engine = "hf" or "vllm"'
+        )
     if spec.dtype == "float32":
         raise StartupError('LMDeploy has no dtype "float32": use "bfloat16", "float16" or "auto"')
     if backend_name(spec) == "turbomind" and (spec.adapter or spec.adapters):

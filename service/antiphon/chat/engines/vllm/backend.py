@@ -1,5 +1,6 @@
 """Requests to a running vLLM, through `AsyncLLM`."""
 
+import asyncio
 import itertools
 import json
 import os
@@ -32,6 +33,7 @@ from antiphon.chat.engines.prompt_checks import check_placeholders
 from antiphon.chat.engines.vllm import settings
 from antiphon.chat.engines.vllm.worker_extension import OWNER_VARIABLE, kill, state
 from antiphon.chat.json_schemas import for_llguidance, uncompilable
+from antiphon.chat.model_files.lora_adapters import LoraAdapter
 from antiphon.chat.tokenizer import special_ids
 from antiphon.chat.types import ChatSpec, Grammar
 from antiphon.errors import InvalidRequest, StartupError
@@ -48,10 +50,8 @@ class VllmBackend:
         self._model = model
         self._request_ids = map(str, itertools.count())
         self._processes: dict[str, psutil.Process] = {}
-        self._loras = {
-            name: LoRARequest(f"adapter-{number}", number, str(adapter.folder))
-            for number, (name, adapter) in enumerate(model.adapters.items(), start=1)
-        }
+        self._loras: dict[str | None, Any] = {}
+        self._lora_ids = itertools.count(1)
         config = engine.model_config
         context_length = min(config.max_model_len, model.context_length)
         renderer = engine.renderer
@@ -88,7 +88,8 @@ class VllmBackend:
             raise
         try:
             await backend._find_ranks(devices)
-            await backend._load_adapters()
+            for name, adapter in model.adapters.items():
+                await backend.load_adapter(name, adapter)
         except BaseException:
             await backend.close()
             raise
@@ -113,14 +114,19 @@ class VllmBackend:
             )
             self.ranks.append(status)
 
-    async def _load_adapters(self) -> None:
+    async def load_adapter(self, name: str | None, adapter: LoraAdapter) -> None:
         """Now, since an adapter that fails at its first request would take the engine with it."""
-        for name, lora in self._loras.items():
-            try:
-                await self._engine.add_lora(lora)
-            except Exception as error:
-                source = self._model.adapters[name].source
-                raise StartupError(f"vLLM cannot load adapter {source}: {error}") from error
+        await asyncio.to_thread(self._model.check_adapter, adapter)
+        number = next(self._lora_ids)  # never used again, since cached prefixes go by it
+        lora = LoRARequest(f"adapter-{number}", number, str(adapter.folder))
+        try:
+            await self._engine.add_lora(lora)
+        except Exception as error:
+            raise StartupError(f"vLLM cannot load adapter {adapter.source}: {error}") from error
+        self._loras[name] = lora
+
+    async def unload_adapter(self, name: str) -> None:
+        await self._engine.remove_lora(self._loras.pop(name).lora_int_id)
 
     async def stream(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
         if request.images:

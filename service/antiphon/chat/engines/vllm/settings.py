@@ -61,6 +61,10 @@ _ANY_CARDS = Cards()
 
 
 def refuse_unsupported(spec: ChatSpec) -> None:
+    if spec.adapter_dir:
+        check_spec(
+            spec, dict.fromkeys(("max_cpu_loras", "max_lora_rank"), "max_loras and max_lora_rank")
+        )
     if spec.logn_attn:
         raise StartupError('vLLM has no logn_attn: leave it out, or use engine = "hf"')
     check_spec(spec, _RESERVED)
@@ -102,8 +106,8 @@ def engine_arguments(
             settings |= _triton_kernels(spec, model, cards)
         # Its CPU kernel crashes on whole experts, so there each expert is split by columns.
         settings["enable_expert_parallel"] = mapping.has_tp() and model.has_experts
-    if model.adapters:
-        settings |= _lora_arguments(model)
+    if model.adapters or spec.adapter_dir:
+        settings |= _lora_arguments(spec, model)
     if model.rope_parameters:
         settings["hf_overrides"] = _rope_overrides(model)
     return with_engine_args(settings, spec.engine_args)
@@ -132,19 +136,23 @@ def _refuse_on_cpu(spec: ChatSpec) -> None:
     if spec.gpu_memory_fraction is not None:
         raise StartupError("gpu_memory_fraction has no meaning on a CPU: set kv_cache_bytes")
     # Either skips the warm-up, which alone allocates the buffers between stages.
-    if spec.pp > 1 and (spec.adapter or spec.adapters or spec.engine_args.get("enforce_eager")):
+    adapted = spec.adapter or spec.adapters or spec.adapter_dir
+    if spec.pp > 1 and (adapted or spec.engine_args.get("enforce_eager")):
         raise StartupError("on a CPU, vLLM cannot combine pp with adapters or enforce_eager")
 
 
-def _lora_arguments(model: "ModelInfo") -> dict[str, Any]:
-    rank = model.largest_lora_rank()
+def _lora_arguments(spec: ChatSpec, model: "ModelInfo") -> dict[str, Any]:
+    """Its own cache holds every adapter, so it never reads one's files a second time."""
+    count = len(model.adapters) + spec.adapter_slots
+    ranks = [adapter.rank for adapter in model.adapters.values()]
+    rank = max([*ranks, spec.max_lora_rank if spec.adapter_dir else 0])
     if rank > _LORA_RANKS[-1]:
         raise StartupError(f"vLLM takes adapters up to rank {_LORA_RANKS[-1]}, not {rank}")
     return {
         "enable_lora": True,
         "max_lora_rank": next(size for size in _LORA_RANKS if size >= rank),
-        "max_loras": min(len(model.adapters), _LORAS_IN_A_BATCH),
-        "max_cpu_loras": len(model.adapters),
+        "max_loras": min(count, _LORAS_IN_A_BATCH),
+        "max_cpu_loras": count,
     }
 
 

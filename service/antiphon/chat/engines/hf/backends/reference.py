@@ -57,6 +57,10 @@ class Matrices:
             out[start:stop] = functional.linear(x[start:stop], weight)
         return out
 
+    def assign(self, group: int, weight: Tensor) -> None:
+        """Overwrite one matrix in place, with [outputs, inputs]."""
+        self.weights[group].copy_(weight)
+
     def rows(self, indices: Tensor) -> Tensor:
         """Rows of the only matrix, as an embedding table, in float32."""
         return self.weights[0][indices].float()

@@ -2,19 +2,25 @@
 
 import contextlib
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import Future
 from itertools import islice
 
 import torch
 
 from antiphon.chat.engines.hf.backends.batch import adapter_index
+from antiphon.chat.engines.hf.decoder.loader import ModelWeights
 from antiphon.chat.engines.hf.engine import Deliver
+from antiphon.chat.engines.hf.layout.architecture import UnsupportedModel
+from antiphon.chat.engines.hf.layout.shard import Shard
 from antiphon.chat.engines.hf.preprocessor import Preprocessor
 from antiphon.chat.engines.hf.runner.rank_startup import StartedRank
 from antiphon.chat.engines.hf.scheduling.scheduler import Scheduler, Step
 from antiphon.chat.engines.hf.scheduling.sequence import Sequence
 from antiphon.chat.engines.interface import Capabilities, EngineRequest, Sampling
+from antiphon.chat.model_files.lora_adapters import LoraAdapter
 from antiphon.errors import StartupError
+from antiphon.parallel import Mapping
 
 _DIAGNOSIS_SECONDS = 1.0
 
@@ -28,7 +34,9 @@ class BatchingCore:
         scheduler: Scheduler,
         capabilities: Capabilities,
         preprocessor: Preprocessor,
+        weights: ModelWeights,
     ) -> None:
+        self._weights = weights
         self.preprocessor = preprocessor
         self.capabilities, self.ranks, self.scheduler = capabilities, rank.statuses, scheduler
         self.batches = self.batch_items = 0
@@ -45,9 +53,36 @@ class BatchingCore:
         self.scheduler.add(sequence)
 
     def advance(self, deliver: Deliver) -> None:
+        with self._working():
+            self._advance(deliver)
+
+    def check_adapter(self, adapter: LoraAdapter) -> None:
+        whole = Shard(self._runner.decoder.shard.architecture, Mapping())
+        try:
+            self._weights._replace(adapters={None: adapter}).check(whole.architecture)
+        except UnsupportedModel as reason:
+            raise StartupError(str(reason)) from reason
+        projections = filter(None, (*whole.projections(), whole.head))
+        adapter.check_shapes({piece.module: piece.shape for p in projections for piece in p.pieces})
+
+    def load_adapter(self, name: str, adapter: LoraAdapter, deliver: Deliver) -> None:
+        with self._working():
+            while self._in_flight:
+                self._collect(deliver)
+        try:
+            self._runner.load_adapter(name, adapter)
+        except RuntimeError:  # a rank has died
+            self._broken = True
+            raise
+
+    def unload_adapter(self, name: str) -> None:
+        self._runner.decoder.lora.release(name)
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
         self._watchdog.working = True
         try:
-            self._advance(deliver)
+            yield
         except Exception:
             self._broken = True
             with contextlib.suppress(TimeoutError):  # if a rank has died, the watchdog names it

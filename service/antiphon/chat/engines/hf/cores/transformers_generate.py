@@ -1,6 +1,7 @@
 """Any other causal LM, through transformers' own `generate`, one request at a time."""
 
 import contextlib
+import itertools
 import logging
 import os
 import socket
@@ -72,9 +73,14 @@ class TransformersCore:
         self._device = device
         self._waiting: FairQueue[Sequence] = FairQueue()
         self._peft_names: dict[str | None, str] = {}
+        self._numbers = itertools.count()
+        self._shapes = {
+            name: (module.out_features, module.in_features)
+            for name, module in self._model.named_modules()
+            if isinstance(module, torch.nn.Linear)
+        }
         for name, adapter in adapters.items():
-            self._peft_names[name] = f"adapter_{len(self._peft_names)}"
-            self._model = _attach(self._model, adapter, self._peft_names[name])
+            self.load_adapter(name, adapter)
         self.ranks = [
             RankStatus(
                 rank=0,
@@ -149,6 +155,40 @@ class TransformersCore:
             elif not sequence.ended:  # the model's own code has stopped it
                 deliver([(sequence, EngineOutput((), finish_reason="stop"))])
 
+    def check_adapter(self, adapter: LoraAdapter) -> None:
+        """Its keys are left to PEFT, which knows the older names of some modules."""
+        adapter.check_shapes(self._shapes)
+
+    def load_adapter(
+        self, name: str | None, adapter: LoraAdapter, deliver: Deliver | None = None
+    ) -> None:
+        from peft import PeftConfig, get_peft_model
+
+        own = self._peft_names[name] = f"adapter_{next(self._numbers)}"
+        try:
+            config = PeftConfig.from_pretrained(str(adapter.folder))
+            config.inference_mode = True
+            if not hasattr(self._model, "disable_adapter"):
+                self._model = get_peft_model(self._model, config, adapter_name=own)
+            report = self._model.load_adapter(str(adapter.folder), own, torch_device="cpu")
+        except Exception as error:
+            self.unload_adapter(name)
+            raise StartupError(f"adapter {adapter.source} cannot be loaded: {error}") from error
+        self._model.eval()
+        if report.unexpected_keys:
+            self.unload_adapter(name)
+            raise adapter.unmatched(report.unexpected_keys)
+
+    def unload_adapter(self, name: str | None) -> None:
+        own = self._peft_names.pop(name)
+        if own not in getattr(self._model, "peft_config", ()):
+            return
+        if self._peft_names:
+            self._model.set_adapter(next(iter(self._peft_names.values())))
+            self._model.delete_adapter(own)
+        elif hasattr(self._model, "disable_adapter"):
+            self._model = self._model.unload()
+
     def close(self) -> None:
         del self._model
         torch.cuda.empty_cache()
@@ -202,20 +242,3 @@ def _fit_embeddings(model: Any, adapters: dict[str | None, LoraAdapter]) -> None
         )
     for size in set(sizes.values()) - {len(model.get_input_embeddings().weight)}:
         model.resize_token_embeddings(size, mean_resizing=False)  # PEFT fills in the new rows
-
-
-def _attach(model: Any, adapter: LoraAdapter, name: str) -> Any:
-    """`model` with one more adapter, under PEFT."""
-    from peft import PeftConfig, get_peft_model
-
-    try:
-        config = PeftConfig.from_pretrained(str(adapter.folder))
-        config.inference_mode = True
-        if not hasattr(model, "disable_adapter"):
-            model = get_peft_model(model, config, adapter_name=name)
-        report = model.load_adapter(str(adapter.folder), name, torch_device="cpu")
-    except Exception as error:
-        raise StartupError(f"adapter {adapter.source} cannot be loaded: {error}") from error
-    if report.unexpected_keys:
-        raise adapter.unmatched(report.unexpected_keys)
-    return model.eval()

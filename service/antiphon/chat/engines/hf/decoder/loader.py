@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from antiphon.chat.engines.hf.backends.reference import AttnSpec, Backend, Matrices
+from antiphon.chat.engines.hf.decoder.lora import LoraWeights
 from antiphon.chat.engines.hf.decoder.model import Decoder, Layer, Linear, Mlp, Moe
 from antiphon.chat.engines.hf.decoder.rope import Rope
 from antiphon.chat.engines.hf.layout.architecture import Architecture, UnsupportedModel
@@ -21,6 +22,8 @@ class ModelWeights(NamedTuple):
     checkpoint: Checkpoint
     adapters: dict[str | None, LoraAdapter]
     dtype: torch.dtype | None = None  # to round them to; None keeps what the files have
+    slots: int = 0  # for adapters that are loaded later
+    slot_rank: int = 0
 
     def check(self, architecture: Architecture) -> None:
         """Look at the keys of the whole model, so that every rank comes to the same conclusion."""
@@ -62,13 +65,13 @@ def load_decoder(
         head = norm, Linear(matrices, None, loader.lora([shard.head]))
     layers = [loader.layer(layer) for layer in shard.layers.values()]
     rope = Rope(shard.architecture, scaling, backend.device)
-    adapters = list(weights.adapters)
-    return Decoder(shard, backend, rope, adapters, embedding, layers, head, loader.bytes)
+    return Decoder(shard, backend, rope, loader.adapters, embedding, layers, head, loader.bytes)
 
 
 class _Loader:
     def __init__(self, shard: Shard, weights: ModelWeights, backend: Backend) -> None:
         self.bytes = 0
+        self.adapters = LoraWeights(weights.adapters, weights.slots, weights.slot_rank)
         self._shard, self._weights, self._backend = shard, weights, backend
 
     def layer(self, layer: LayerShard) -> Layer:
@@ -107,17 +110,7 @@ class _Loader:
         return self._matrices(stacked)
 
     def lora(self, projections: list[Projection]) -> tuple[Matrices, Matrices] | None:
-        """A and B for each projection and adapter in turn, padded to the highest rank."""
-        adapters = self._weights.adapters.values()
-        factors = [_factors(adapter, p) for p in projections for adapter in adapters]
-        rank = max((len(a) for a, _ in factors), default=0)
-        if not rank:
-            return None
-        pad = torch.nn.functional.pad
-        return (
-            self._matrices(torch.stack([pad(a, (0, 0, 0, rank - len(a))) for a, _ in factors])),
-            self._matrices(torch.stack([pad(b, (0, rank - len(a))) for a, b in factors])),
-        )
+        return self.adapters.stack(projections, self._matrices)
 
     def _mlp(self, mlps: list[MlpShard]) -> Mlp:
         return Mlp(self._linear([m.gate_up for m in mlps]), self._linear([m.down for m in mlps]))
@@ -127,14 +120,12 @@ class _Loader:
         if projections[0].bias:
             read = self._weights.checkpoint.read
             pieces = projections[0].pieces
-            parts = (read(f"{p.module}.bias", p.shape[:1], (_slice(p.rows),)) for p in pieces)
+            parts = (read(f"{p.module}.bias", p.shape[:1], p.index[:1]) for p in pieces)
             bias = self._vector(_joined(parts), self._backend.dtype)
         return Linear(self.matrices(projections), bias, self.lora(projections))
 
     def _read(self, piece: Slice) -> Tensor:
-        expert = () if piece.expert is None else (piece.expert,)
-        index = (*expert, _slice(piece.rows), _slice(piece.columns))
-        return self._weights.checkpoint.read(f"{piece.module}.weight", piece.shape, index)
+        return self._weights.checkpoint.read(f"{piece.module}.weight", piece.shape, piece.index)
 
     def _matrices(self, weights: Tensor) -> Matrices:
         matrices = self._backend.matrices(weights.to(self._weights.dtype or weights.dtype))
@@ -147,34 +138,6 @@ class _Loader:
         return vector
 
 
-def _factors(adapter: LoraAdapter, projection: Projection) -> tuple[Tensor, Tensor]:
-    """One A [rank, inputs] and B [outputs, rank] with the effect of all the pieces' own.
-
-    Each module brings its rows of A, and its block of B. The rank is 0 if none is adapted.
-    """
-    pieces = projection.pieces
-    a = torch.zeros(0, len(pieces[0].columns))
-    ranks: dict[str, slice] = {}
-    for piece in pieces:
-        if piece.module in adapter.factors and piece.module not in ranks:
-            key = adapter.factors[piece.module]["A"]
-            shape = (adapter.weights.shape(key)[0], piece.shape[1])
-            part = adapter.weights.read(key, shape, (slice(None), _slice(piece.columns)))
-            ranks[piece.module] = slice(len(a), len(a) + len(part))
-            a = torch.cat([a, part.float()])
-    blocks = [torch.zeros(len(piece.rows), len(a)) for piece in pieces]
-    for piece, block in zip(pieces, blocks, strict=True):
-        if own := ranks.get(piece.module):
-            key, rank = adapter.factors[piece.module]["B"], own.stop - own.start
-            part = adapter.weights.read(key, (piece.shape[0], rank), (_slice(piece.rows),))
-            block[:, own] = part.float() * adapter.scale(piece.module, rank)
-    return a, torch.cat(blocks)
-
-
 def _joined(tensors: Iterable[Tensor]) -> Tensor:
     parts = list(tensors)
     return parts[0] if len(parts) == 1 else torch.cat(parts)
-
-
-def _slice(items: range) -> slice:
-    return slice(items.start, items.stop)

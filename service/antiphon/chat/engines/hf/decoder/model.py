@@ -9,6 +9,7 @@ from torch import Tensor
 
 from antiphon.chat.engines.hf.backends.batch import Batch
 from antiphon.chat.engines.hf.backends.reference import AttnSpec, Backend, KvCache, Matrices
+from antiphon.chat.engines.hf.decoder.lora import LoraWeights
 from antiphon.chat.engines.hf.decoder.rope import Rope
 from antiphon.chat.engines.hf.layout.architecture import MoeConfig
 from antiphon.chat.engines.hf.layout.shard import Shard
@@ -67,13 +68,17 @@ class Decoder:
     shard: Shard
     backend: Backend
     rope: Rope
-    adapters: list[str | None]
+    lora: LoraWeights
     embedding: Matrices | None  # on the first stage
     layers: list[Layer]
     head: tuple[Tensor, Linear] | None  # on the last: the final norm and the output layer
     weight_bytes: int
     all_reduce: Callable[[Tensor], Tensor] = lambda x: x  # sums over the tp group
     on_layer: Callable[[], None] = lambda: None
+
+    @property
+    def adapters(self) -> list[str | None]:
+        return self.lora.names
 
     def new_caches(self, blocks: int) -> list[KvCache]:
         return [self.backend.new_cache(blocks, layer.attention) for layer in self.layers]
@@ -145,14 +150,19 @@ class Decoder:
         keys, order = ((chosen - own[0]) * kinds + adapters[:, None]).flatten().sort()
         by_both = _spans(keys, len(own) * kinds).view(len(own), kinds, 2)
         by_expert = torch.stack([by_both[:, 0, 0], by_both[:, -1, 1]], 1)
-        by_adapter = by_both[:, :-1].reshape(-1, 2).contiguous() if self.adapters else None
+        is_adapted = spans.adapters is not None
+        by_adapter = by_both[:, :-1].reshape(-1, 2).contiguous() if is_adapted else None
 
         results = self._mlp(moe.experts, x[order // per_token], RowSpans(by_adapter, by_expert))
         results = torch.empty_like(results).index_copy_(0, order, results)
         return (results.view(*weights.shape, -1) * weights[:, :, None]).sum(1).to(x.dtype)
 
     def _adapter_spans(self, adapters: Tensor) -> RowSpans:
-        return RowSpans(_spans(adapters, len(self.adapters))) if self.adapters else RowSpans()
+        count = len(self.adapters)
+        # On a CPU a look costs nothing, and spares steps without adapters their multiplications.
+        if not count or (adapters.is_cpu and bool((adapters == count).all())):
+            return RowSpans()
+        return RowSpans(_spans(adapters, count))
 
 
 def _spans(keys: Tensor, count: int) -> Tensor:

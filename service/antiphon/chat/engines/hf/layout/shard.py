@@ -51,6 +51,11 @@ class Slice(NamedTuple):
     columns: range
     expert: int | None = None  # where one weight holds all the experts
 
+    @property
+    def index(self) -> tuple[int | slice, ...]:
+        expert = () if self.expert is None else (self.expert,)
+        return (*expert, *(slice(part.start, part.stop) for part in (self.rows, self.columns)))
+
 
 class Projection(NamedTuple):
     """Pieces with the same inputs, stacked into one matrix."""

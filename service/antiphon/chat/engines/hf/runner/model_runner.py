@@ -1,5 +1,9 @@
 """One rank's part in a step: take the hidden state, run its layers, pass it on or sample."""
 
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 from torch import Tensor
 
 from antiphon.chat.engines.hf.backends.batch import pack
@@ -9,7 +13,12 @@ from antiphon.chat.engines.hf.runner.cuda_graphs import DecodeGraphs
 from antiphon.chat.engines.hf.runner.sampler import sample, score
 from antiphon.chat.engines.hf.scheduling.scheduler import Chunk
 from antiphon.chat.engines.hf.scheduling.sequence import SampledToken
+from antiphon.chat.model_files.lora_adapters import LoraAdapter
+from antiphon.errors import StartupError
 from antiphon.parallel.group import RankGroup
+
+_LOAD_ADAPTER = b"load adapter"  # in place of a step
+_ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
 
 class ModelRunner:
@@ -38,12 +47,49 @@ class ModelRunner:
         self._broadcast([])
         self.group.flush()
 
+    def load_adapter(self, name: str, adapter: LoraAdapter) -> None:
+        """On every rank or on none, with no step in flight. Others may not see our disk."""
+        lora = self.decoder.lora
+        slot, names = lora.free_slot(), list(lora.names)
+        names[slot] = name
+        if followers := range(1, self.group.mapping.world_size):
+            files = [(adapter.folder / filename).read_bytes() for filename in _ADAPTER_FILES]
+            for rank in followers:
+                for message in (_LOAD_ADAPTER, json.dumps([slot, names]).encode(), *files):
+                    self.group.send(message, rank)
+        if failure := self._fill_slot(slot, names, adapter.folder, {}):
+            raise StartupError(failure)
+
     def follow(self) -> None:
-        while chunks := step_messages.decode_chunks(self.group.receive(0)):
+        while True:
+            if (message := self.group.receive(0)) == _LOAD_ADAPTER:
+                slot, names = json.loads(self.group.receive(0))
+                files = {filename: self.group.receive(0) for filename in _ADAPTER_FILES}
+                with TemporaryDirectory(prefix="antiphon-adapter-") as folder:
+                    self._fill_slot(slot, names, Path(folder), files)
+                continue
+            if not (chunks := step_messages.decode_chunks(message)):
+                return
             with self.decoder.backend.stepping():
                 sampled_tokens = self._run(chunks)
             if self.group.mapping.rank == self._sampler:
                 self.group.send(step_messages.encode(sampled_tokens), 0)
+
+    def _fill_slot(
+        self, slot: int, names: list[str | None], folder: Path, files: dict[str, bytes]
+    ) -> str | None:
+        """From `folder`, once `files` are in it. Every rank learns of any rank's failure."""
+        failure = None
+        try:
+            for filename, content in files.items():
+                (folder / filename).write_bytes(content)
+            self.decoder.lora.write(slot, LoraAdapter(str(folder)), self.decoder.on_layer)
+        except (StartupError, OSError) as error:
+            failure = f"rank {self.group.mapping.rank} cannot take the adapter: {error}"
+        reports = map(json.loads, self.group.exchange(json.dumps(failure).encode()))
+        if not (failure := next(filter(None, reports), None)):
+            self.decoder.lora.names[:] = names
+        return failure
 
     def _broadcast(self, chunks: list[Chunk]) -> None:
         if followers := range(1, self.group.mapping.world_size):

@@ -134,8 +134,9 @@ def _all_gather(group: RankGroup, report: dict[str, Any]) -> list[dict[str, Any]
 def _identity(config: RankConfig, decoder: Decoder) -> str:
     """What the ranks must have in common. Paths may differ between hosts."""
     spec = config.spec
+    sizes = spec.tp, spec.max_batch_size, decoder.lora.slot_rank
     shared = (config.shard.architecture, config.scaling, decoder.adapters, decoder.backend.dtype)
-    return hashlib.sha256(repr((shared, spec.tp, spec.max_batch_size)).encode()).hexdigest()
+    return hashlib.sha256(repr((shared, sizes)).encode()).hexdigest()
 
 
 def _explain(config: RankConfig, error: Exception) -> str:

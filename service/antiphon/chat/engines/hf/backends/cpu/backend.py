@@ -47,6 +47,9 @@ class PanelMatrices(Matrices):
     def grouped(self, x: Tensor, spans: Tensor) -> Tensor:
         return self._matmul(x, spans.numpy(), np.zeros((x.shape[0], self._width), np.float32))
 
+    def assign(self, group: int, weight: Tensor) -> None:
+        _fill_panels(self.weights[group : group + 1], weight[None])
+
     def rows(self, indices: Tensor) -> Tensor:
         return self.weights[0, indices // PANEL, :, indices % PANEL].float()
 
@@ -84,10 +87,7 @@ class CpuBackend(Backend):
         groups, outputs, inputs = weights.shape
         shape = (groups, _padded(outputs) // PANEL, inputs, PANEL)
         panels = self._allocate(int(np.prod(shape)) * dtype.itemsize).view(dtype).view(shape)
-        whole, rest = divmod(outputs, PANEL)
-        panels[:, :whole] = weights[:, : whole * PANEL].unflatten(1, (whole, PANEL)).mT
-        if rest:
-            panels[:, whole, :, :rest] = weights[:, whole * PANEL :].mT
+        _fill_panels(panels, weights)
         return PanelMatrices(panels, outputs, self._guard)
 
     def new_cache(self, blocks: int, attention: AttnSpec) -> KvCache:
@@ -141,6 +141,13 @@ class CpuBackend(Backend):
             self._slab = torch.from_numpy(slab[-slab.ctypes.data % 64 :])
         taken, self._slab = self._slab[:size], self._slab[size:]
         return taken
+
+
+def _fill_panels(panels: Tensor, weights: Tensor) -> None:
+    whole, rest = divmod(weights.shape[1], PANEL)
+    panels[:, :whole] = weights[:, : whole * PANEL].unflatten(1, (whole, PANEL)).mT
+    if rest:
+        panels[:, whole, :, :rest] = weights[:, whole * PANEL :].mT
 
 
 def _padded(width: int) -> int:
