@@ -59,10 +59,10 @@ def key():
 
 @pytest.fixture
 def documented(url):
-    """Runs the code under a heading of docs/openai.md against the service, and gives its names."""
+    """Runs the code under a heading of the manual against the service, and gives its names."""
 
-    def run(heading):
-        page = (ROOT / "docs/openai.md").read_text()
+    def run(heading, file="openai.md"):
+        page = (ROOT / "docs" / file).read_text()
         code = re.search(rf"^### {heading}\n.*?```python\n(.*?)```", page, re.M | re.S)[1]
         assert "127.0.0.1:8000" in code
         code = code.replace("127.0.0.1:8000", url.removeprefix("http://")).replace("unused", KEY)
