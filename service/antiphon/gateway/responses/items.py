@@ -29,10 +29,10 @@ def response_of(item_id: str) -> str:
     return "resp_" + item_id.partition("_")[2].partition("_")[0]
 
 
-def joined(history: Sequence[Item], given: Sequence[Item]) -> list[Item]:
-    """The given items get the form in which they are listed, each with an id of its own."""
+def joined(history: Sequence[Item], answer: Sequence[Item], given: Sequence[Item]) -> list[Item]:
+    """The new items get the form in which they are listed, each with an id of its own."""
     items, ids = list(history), {item.id for item in history}
-    for item in given:
+    for item in (*_not_repeated(answer, given), *given):
         changes: dict[str, object] = {"status": item.status or "completed"}
         if not item.id or item.id in ids:
             changes["id"] = f"{_ID_PREFIXES[item.type]}_{secrets.token_hex(16)}"
@@ -43,6 +43,27 @@ def joined(history: Sequence[Item], given: Sequence[Item]) -> list[Item]:
         items.append(item.model_copy(update=changes))
         ids.add(item.id)
     return items
+
+
+def _not_repeated(answer: Sequence[Item], given: Sequence[Item]) -> Iterator[Item]:
+    """LiveKit sends the answer that it follows once more, as far as it was spoken."""
+    calls = {item.call_id for item in given if isinstance(item, wire.FunctionCallItem)}
+    first = next((item for item in given if not isinstance(item, wire.ReasoningItem)), None)
+    spoken = _said_by_assistant(first) if first else ""
+    for item in answer:
+        if isinstance(item, wire.FunctionCallItem) and item.call_id in calls:
+            continue
+        if not (spoken and _said_by_assistant(item).startswith(spoken)):
+            yield item
+
+
+def _said_by_assistant(item: Item) -> str:
+    """With no white space."""
+    parts = (
+        parts_of(item) if isinstance(item, wire.MessageItem) and item.role == "assistant" else []
+    )
+    texts = (text_of(part) for part in parts if not isinstance(part, wire.InputImage))
+    return "".join("".join(texts).split())
 
 
 def parts_of(item: Item) -> list[Content]:

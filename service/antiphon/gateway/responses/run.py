@@ -100,15 +100,16 @@ class ResponseRun:
         return await current_account().run(event.model_dump_json)
 
     async def _conversation(self) -> list[Item]:
-        body, history = self._body, []
+        body, earlier = self._body, self._body.previous_response_id
         check_other_fields(body)
-        if earlier := body.previous_response_id:
-            record = await self._find(earlier, "previous_response_id")
-            history = record.input + record.response.output
+        record = await self._find(earlier, "previous_response_id") if earlier else None
+        history, answer = (record.input, record.response.output) if record else ([], [])
         given = await self._resolved(body.input)
         limits, may_drop = self._gateway.limits, body.truncation == "auto"
         return await current_account().run(
-            lambda: within_limits(joined(history, given), len(given), limits, may_drop=may_drop)
+            lambda: within_limits(
+                joined(history, answer, given), len(given), limits, may_drop=may_drop
+            )
         )
 
     async def _find(self, response_id: str, param: str) -> Record:
