@@ -15,6 +15,8 @@ CONFIG = """
 
 [chat.tiny]
 model = "{tiny}"
+adapter_dir = "adapters"
+max_loras = 2
 threads = 1
 
 [voice.linda]

@@ -74,7 +74,7 @@ def _model_for(body: LoadAdapter, catalog: ModelCatalog) -> str:
     if not models:
         message = "lora_path is no folder below the model's adapter_dir"
         raise InvalidRequest(message, param="lora_path", code="invalid_adapter")
-    if (present := catalog.adapters.model_of(body.lora_name)) in models:
+    if (present := catalog.adapters.model_of(body.lora_name)) and present in models:
         return present
     if len(models) > 1:
         message = f"lora_path is below the adapter_dir of {' and '.join(models)}; give `model`"

@@ -41,10 +41,10 @@ class ModelCatalog:
         self._being_routed = Quota("requests are waiting for a model (limits.queued_requests)")
         self._models: dict[tuple[str, str], ServedModel] = {}
         self.adapters = AdapterStore(settings.data_dir, settings.limits.adapter_bytes)
-        self.adapter_dirs = {
-            name: Path(spec.adapter_dir).expanduser()
-            for name, spec in settings.chat.items()
-            if spec.adapter_dir
+        self.adapter_dirs: dict[str, Path] = {
+            name: Path(folder).expanduser()
+            for _, name, spec in settings.models()
+            if (folder := getattr(spec, "adapter_dir", None))
         }
         self._adapter_changes = Quota("adapters are waiting to be loaded (limits.queued_requests)")
         self._adapter_turns = FairSemaphore(1)

@@ -8,6 +8,8 @@ import asyncio
 import json
 import os
 import random
+import re
+import shutil
 from contextlib import aclosing, contextmanager
 
 import pytest
@@ -17,7 +19,15 @@ from transformers import AutoTokenizer
 from antiphon.chat import ChatModel
 from antiphon.chat.engines.interface import EngineRequest, Sampling
 from antiphon.chat.responder import Responder
-from antiphon.chat.types import DEFAULT_CHAT_MODEL, ChatRequest, ChatSpec, Generation, Message
+from antiphon.chat.types import (
+    DEFAULT_CHAT_MODEL,
+    ChatRequest,
+    ChatSpec,
+    Generation,
+    Grammar,
+    Message,
+    join_deltas,
+)
 from antiphon.errors import InvalidRequest, StartupError
 from antiphon.system.callers import caller_id
 from tests.service.chat.models import (
@@ -350,6 +360,101 @@ class TestAdapters:
             serving(model=tiny_llama, adapter=str(tmp_path)),
         ):
             pass
+
+
+class TestVllmsFields:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def served(tiny_llama, tmp_path_factory):
+        slots = {"adapter_dir": str(tmp_path_factory.mktemp("adapters")), "max_loras": 1}
+        with serving(model=tiny_llama, **({} if ENGINE == "lmdeploy" else slots)) as served:
+            yield served
+
+    def test_a_prompt_is_scored_as_by_transformers_even_if_it_is_cached(self, served, reference):
+        prompt = random_prompt(300)
+        served.ids(prompt, max_tokens=1)
+        first, *later = served.run(served.outputs(prompt, max_tokens=3, prompt_logprobs=2))
+        expected = step_logits(reference, prompt[:1], prompt[1:]).log_softmax(-1)
+        for token, ours, row in zip(prompt[1:], first.prompt_logprobs, expected, strict=True):
+            assert ours.chosen == pytest.approx(float(row[token]), abs=2e-3)
+            assert [value for _, value in ours.top] == pytest.approx(
+                row.topk(2).values.tolist(), abs=2e-3
+            )
+            assert ours.rank is None or abs(ours.rank - 1 - int((row > row[token]).sum())) <= 1
+        assert not any(output.prompt_logprobs for output in later)
+        assert first.token_ids[0] == generate(reference, prompt, 1)[0]
+
+    def test_min_tokens_puts_a_stop_id_off(self, served, reference):
+        prompt = random_prompt(9)
+        stop = generate(reference, prompt, 1)[0]
+        settings = {"max_tokens": 12, "stop_ids": frozenset({stop}), "logit_bias": {stop: 100}}
+        *_, last = served.run(served.outputs(prompt, logprobs=1, **settings))
+        assert (last.token_ids, last.stop_token[0]) == ((), stop)
+        expected = generate(reference, prompt, 5, suppress_tokens=[stop])
+        assert served.ids(prompt, min_tokens=5, **settings) == expected
+
+    def test_min_p_keeps_only_tokens_near_the_best(self, served, reference):
+        prompt, lowest = random_prompt(9), {}
+        for min_p in (0.0, 0.5):
+            answer = served.ids(prompt, max_tokens=40, temperature=1.0, seed=1, min_p=min_p)
+            odds = step_logits(reference, prompt, answer).softmax(-1)
+            lowest[min_p] = (odds[range(40), answer] / odds.amax(-1)).min()
+        assert lowest[0.0] < 0.499 < lowest[0.5] < 1
+
+    @pytest.mark.parametrize(
+        ("kind", "text", "pattern"),
+        [
+            ("regex", r"[a-c]{3}/\d{2}", r"[a-c]{3}/\d{2}"),
+            ("choice", json.dumps([" a.b", 'c"d\n', "é🫠"]), ' a\\.b|c"d\n|é🫠'),
+            ("grammar", 'root ::= "x" digit digit\ndigit ::= [0-9]', "x[0-9]{2}"),
+            ("grammar", 'start: "y" DIGIT DIGIT\nDIGIT: /[0-9]/', "y[0-9]{2}"),
+        ],
+    )
+    def test_an_answer_fits_its_grammar(self, served, kind, text, pattern):
+        generation = Generation(max_tokens=30, temperature=2.0, seed=0, n=8)
+        request = ChatRequest(prompt="hi", generation=generation, grammar=Grammar(kind, text))
+        deltas = served.deltas(request)
+        answers = [join_deltas([d for d in deltas if d.index == index]) for index in range(8)]
+        assert all(re.fullmatch(pattern, answer.content) for answer in answers), answers
+        assert {answer.finish_reason for answer in answers} == {"stop"}
+        assert len({answer.content for answer in answers}) > 1
+
+    @pytest.mark.parametrize(
+        ("kind", "text"), [("regex", "(a"), ("grammar", "root ::= lost"), ("grammar", "start: (")]
+    )
+    def test_a_broken_grammar_fails_only_its_own_request(self, served, kind, text):
+        with pytest.raises(InvalidRequest, match=f"The {kind} cannot be compiled"):
+            served.deltas(ChatRequest(prompt="hi", grammar=Grammar(kind, text)))
+        assert len(served.ids(random_prompt(4), max_tokens=2)) == 2
+
+    def test_adapters_take_turns_in_a_slot(self, served, tiny_llama, reference, tmp_path):
+        if ENGINE == "lmdeploy":
+            with pytest.raises(StartupError, match="adapter_dir"):
+                served.run(
+                    Responder.open(ChatSpec(**spec_fields(model=tiny_llama, adapter_dir=".")))
+                )
+            return
+        prompt = random_prompt(100)
+        for seed in (1, 2):
+            (folder := tmp_path / str(seed)).mkdir()
+            expected = generate(save_random_lora(folder, tiny_llama, seed), prompt, 12)
+            served.run(served.responder.add_adapter(str(seed), folder))
+            shutil.rmtree(folder)
+            outputs, plain = served.together(
+                served.outputs(prompt, str(seed), max_tokens=12),
+                served.ids_async(prompt, max_tokens=12),
+            )
+            assert [id_ for output in outputs for id_ in output.token_ids] == expected
+            assert outputs[0].cached_tokens == 0
+            assert plain == generate(reference, prompt, 12) != expected
+
+            async def abandon(name):
+                request = EngineRequest(prompt, Sampling(500), name)
+                async with aclosing(served.engine.generate(request)) as stream:
+                    await anext(stream)
+                await served.responder.remove_adapter(name)
+
+            served.run(abandon(str(seed)))
 
 
 def test_a_real_model_answers_as_transformers_does():

@@ -14,6 +14,7 @@ class Answer(NamedTuple):
     logprobs: list
     reason: str
     cached: int
+    prompt_logprobs: tuple = ()
 
 
 def spec_for(model, **settings):
@@ -28,11 +29,30 @@ async def ask(engine, question):
     outputs = [output async for output in engine.generate(question)]
     tokens = [token for output in outputs for token in output.token_ids]
     logprobs = [entry for output in outputs for entry in output.logprobs]
-    return Answer(tokens, logprobs, outputs[-1].finish_reason, outputs[-1].cached_tokens)
+    last = outputs[-1]
+    return Answer(
+        tokens, logprobs, last.finish_reason, last.cached_tokens, outputs[0].prompt_logprobs
+    )
 
 
 async def ask_together(engine, questions):
     return await asyncio.gather(*(ask(engine, question) for question in questions))
+
+
+async def load_adapter(engine, name, folder):
+    from antiphon.chat.model_files.lora_adapters import LoraAdapter
+
+    await engine.load_adapter(name, LoraAdapter(str(folder)))
+
+
+async def swap_adapters_beside(engine, running, folders, ids):
+    """The answer to `running`, and one from each adapter in turn in the same slot."""
+    beside, answers = asyncio.ensure_future(ask_together(engine, running)), []
+    for folder in folders:
+        await load_adapter(engine, folder.name, folder)
+        answers.append(await ask(engine, request(ids, adapter=folder.name, prompt_logprobs=1)))
+        await engine.unload_adapter(folder.name)
+    return await beside, answers
 
 
 async def ask_beside_an_unread_answer(engine, unread, question):

@@ -110,3 +110,12 @@ def assert_matches(answer, model, ids, tolerance=2e-4):
     for ours, theirs in zip(answer.logprobs, logprobs, strict=True):
         assert ours.top
         assert max(abs(value - theirs[token]) for token, value in ours.top) < tolerance
+
+
+def assert_scored(answer, model, ids, tolerance=2e-4):
+    """Each token of the prompt but the first has the log-probability that `model` gives it."""
+    with torch.no_grad():
+        rows = model(input_ids=torch.tensor([ids])).logits[0, :-1].log_softmax(-1)
+    for token, ours, row in zip(ids[1:], answer.prompt_logprobs, rows, strict=True):
+        assert abs(ours.chosen - row[token]) < tolerance
+        assert abs(ours.top[0][1] - row.max()) < tolerance

@@ -1,5 +1,6 @@
 """All that surrounds a CUDA graph: its fixed buffers, the padding, prompts as single tokens."""
 
+import asyncio
 from types import SimpleNamespace
 
 import pytest
@@ -7,8 +8,8 @@ import torch
 
 from antiphon.chat.engines.hf.backends.cpu.backend import CpuBackend
 from antiphon.chat.engines.hf.runner import cuda_graphs as graphs
-from tests.service.chat.engines.hf.driving import request, serving
-from tests.service.chat.engines.hf.models import assert_matches, make_adapter, prompt
+from tests.service.chat.engines.hf.driving import request, serving, swap_adapters_beside
+from tests.service.chat.engines.hf.models import assert_matches, assert_scored, make_adapter, prompt
 
 
 @pytest.fixture
@@ -46,6 +47,19 @@ def test_short_prompts_and_answers_replay_beside_each_other(llama, tmp_path, rep
     assert_matches(last, adapted, prompts[1])
     for answer, ids in zip(answers, prompts, strict=True):
         assert_matches(answer, llama.model, ids)
+
+
+def test_replays_score_prompts_and_see_adapters_that_came_later(llama, tmp_path, replays):
+    folders, ids = [tmp_path / "one", tmp_path / "two"], prompt(20)
+    models = [make_adapter(llama.folder, folder, seed) for seed, folder in enumerate(folders)]
+    with serving(llama.folder, adapter_dir=str(tmp_path), max_loras=1) as served:
+        swapping = swap_adapters_beside(served.engine, [request(ids, 30)], folders, ids)
+        (beside,), answers = asyncio.run(swapping)
+    assert 32 in replays
+    assert_matches(beside, llama.model, ids)
+    for answer, model in zip(answers, models, strict=True):
+        assert_matches(answer, model, ids)
+        assert_scored(answer, model, ids)
 
 
 def test_a_graph_that_ignores_its_input_is_not_used(llama, replays, monkeypatch):

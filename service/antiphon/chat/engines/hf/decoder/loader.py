@@ -120,12 +120,12 @@ class _Loader:
         if projections[0].bias:
             read = self._weights.checkpoint.read
             pieces = projections[0].pieces
-            parts = (read(f"{p.module}.bias", p.shape[:1], p.index[:1]) for p in pieces)
+            parts = (read(f"{p.module}.bias", p.shape[:1], p.region[:1]) for p in pieces)
             bias = self._vector(_joined(parts), self._backend.dtype)
         return Linear(self.matrices(projections), bias, self.lora(projections))
 
     def _read(self, piece: Slice) -> Tensor:
-        return self._weights.checkpoint.read(f"{piece.module}.weight", piece.shape, piece.index)
+        return self._weights.checkpoint.read(f"{piece.module}.weight", piece.shape, piece.region)
 
     def _matrices(self, weights: Tensor) -> Matrices:
         matrices = self._backend.matrices(weights.to(self._weights.dtype or weights.dtype))

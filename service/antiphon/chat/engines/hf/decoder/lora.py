@@ -88,13 +88,13 @@ def _factors(adapter: LoraAdapter | None, projection: Projection) -> Factors:
         if piece.module in adapter.factors and piece.module not in ranks:
             key = adapter.factors[piece.module]["A"]
             shape = (adapter.weights.shape(key)[0], piece.shape[1])
-            part = adapter.weights.read(key, shape, (slice(None), piece.index[-1]))
+            part = adapter.weights.read(key, shape, (slice(None), piece.region[-1]))
             ranks[piece.module] = slice(len(a), len(a) + len(part))
             a = torch.cat([a, part.float()])
     blocks = [torch.zeros(len(piece.rows), len(a)) for piece in pieces]
     for piece, block in zip(pieces, blocks, strict=True):
         if own := ranks.get(piece.module):
             key, rank = adapter.factors[piece.module]["B"], own.stop - own.start
-            part = adapter.weights.read(key, (piece.shape[0], rank), piece.index[:1])
+            part = adapter.weights.read(key, (piece.shape[0], rank), piece.region[:1])
             block[:, own] = part.float() * adapter.scale(piece.module, rank)
     return a, torch.cat(blocks)

@@ -52,7 +52,7 @@ class Slice(NamedTuple):
     expert: int | None = None  # where one weight holds all the experts
 
     @property
-    def index(self) -> tuple[int | slice, ...]:
+    def region(self) -> tuple[int | slice, ...]:
         expert = () if self.expert is None else (self.expert,)
         return (*expert, *(slice(part.start, part.stop) for part in (self.rows, self.columns)))
 
