@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from antiphon.chat.types import ChatRequest, ChatSpec, Generation, Image, Message
+from antiphon.chat.types import ChatRequest, ChatSpec, Generation, Image, JsonSchema, Message
 from antiphon.cli.flags.chat_model import CHAT_FLAGS, chat_settings
 from antiphon.cli.flags.groups import flag_group, option, switch, takes
 from antiphon.cli.flags.service import ApiKey, Url
@@ -57,11 +57,18 @@ def chat(
         str | None, option("JSON", "A Jinja template's variables.")
     ] = None,
     predict: Annotated[
-        Path | None, _for_files("FILE", "Prompts, one a line, as text or JSON Lines.")
+        Path | None, _for_files("FILE", "Prompts: lines of text, JSON Lines, or CSV.")
     ] = None,
     output: Annotated[
         Path | None,
-        _for_files("FILE", "JSON Lines; NAME.answers.jsonl by default.", "--output", "-o"),
+        _for_files("FILE", "JSON Lines or CSV; NAME.answers.* by default.", "--output", "-o"),
+    ] = None,
+    row_template: Annotated[
+        str | None,
+        _for_files("TEXT|FILE", "The prompt, with each {column} filled in from the row."),
+    ] = None,
+    json_schema: Annotated[
+        str | None, _for_files("JSON|FILE", "A schema that each answer must fit.")
     ] = None,
     batch_size: Annotated[
         int | None, _for_files("N", "Prompts to answer at once; 8 by default.", min=1, max=256)
@@ -104,6 +111,7 @@ def chat(
         for_files = _given(
             output=output, batch_size=batch_size, predict_repeat=predict_repeat, logprobs=logprobs
         )
+        for_files |= _given(row_template=row_template, json_schema=json_schema)
         _refuse(for_files, "needs --predict FILE.")
         with _open_model(model or _default_model(url, loading), url, api_key, loading) as loaded:
             conversation = Chat(
@@ -116,13 +124,25 @@ def chat(
             Terminal(conversation, settings, bot_name).run()
     else:
         from antiphon.cli.chat.predict import answer_file, is_begun
+        from antiphon.cli.chat.prompt_file import read_prompt_file
+        from antiphon.cli.chat.row_template import RowTemplate
         from antiphon.cli.chat.run_identity import RunIdentity
+        from antiphon.cli.chat.table_file import CSV_SUFFIXES
 
-        base = ChatRequest(opening, generation=Generation(**settings), template_kwargs=variables)
+        template = None if row_template is None else _text_or_file(row_template)
+        schema = None if json_schema is None else _parse_schema(_text_or_file(json_schema))
+        base = ChatRequest(
+            opening,
+            generation=Generation(**settings),
+            template_kwargs=variables,
+            json_schema=schema,
+        )
         shown = [hashlib.sha256(picture).hexdigest()] if picture else []
         shaping = [settings, [each.content for each in opening], variables, *shown]
+        shaping += _given(row_template=template, json_schema=schema).items()
         run = partial(RunIdentity, loading=loading, request=shaping, remote=bool(url))
-        output = output or predict.with_name(f"{predict.stem}.answers.jsonl")
+        suffix = predict.suffix.lower() if predict.suffix.lower() in CSV_SUFFIXES else ".jsonl"
+        output = output or predict.with_name(f"{predict.stem}.answers{suffix}")
         # A file goes on with the default that began it, which need not be today's first.
         defaults = [] if url else [spec.model for spec in KINDS["chat"].defaults]
         begun = (each for each in defaults if is_begun(output, run(each)))
@@ -130,7 +150,7 @@ def chat(
         answer_file(
             _open_model(source, url, api_key, loading),
             base,
-            predict,
+            read_prompt_file(predict, None if template is None else RowTemplate(template), source),
             output,
             batch_size=batch_size or 8,
             repeats=predict_repeat or 1,
@@ -192,6 +212,25 @@ def _parse_biases(pairs: list[str]) -> dict[int, float]:
         return {int(id_): float(bias) for id_, _, bias in (pair.partition("=") for pair in pairs)}
     except ValueError:
         raise StartupError("--logit-bias takes a token's id and a number, as in 42=-100.") from None
+
+
+def _text_or_file(given: str) -> str:
+    from antiphon_kernels.files import read_text
+
+    is_file = os.path.exists(given)  # noqa: PTH110 (Path's raises on a long text)
+    return read_text(Path(given)).strip() if is_file else given
+
+
+def _parse_schema(text: str) -> JsonSchema:
+    """A schema, or OpenAI's `response_format` or `text.format` around one."""
+    try:
+        given = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise StartupError(f"--json-schema takes JSON, or a file that holds it: {error}.") from None
+    match given:
+        case {"json_schema": {"schema": dict(schema)}} | {"schema": dict(schema)} | dict(schema):
+            return schema
+    raise StartupError('--json-schema takes a JSON object, as in {"type": "object"}.')
 
 
 def _parse_variables(text: str) -> dict[str, Any]:

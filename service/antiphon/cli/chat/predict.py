@@ -1,9 +1,9 @@
-"""`antiphon chat --predict`: answers a file of prompts into JSON Lines, and resumes."""
+"""`antiphon chat --predict`: answers a file of prompts into JSON Lines or CSV, and resumes."""
 
 import fcntl
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -16,9 +16,12 @@ from rich.progress import MofNCompleteColumn, Progress, TaskID
 from antiphon.chat.library.batch import StreamingModel, answer_all
 from antiphon.chat.sampling import choice_seed
 from antiphon.chat.types import ChatDelta, ChatRequest, Image, TokenLogprob
-from antiphon.cli.chat.prompt_file import PromptRecord, read_prompt_file
+from antiphon.cli.chat.answer_table import check_untouched, write_table
+from antiphon.cli.chat.prompt_file import PromptFile, PromptRecord
 from antiphon.cli.chat.run_identity import RunIdentity
+from antiphon.cli.chat.table_file import CSV_SUFFIXES
 from antiphon.errors import InvalidRequest, StartupError
+from antiphon_kernels.files import atomic_write
 
 FORMAT = 2
 _RECORD_START = b'{"index": '
@@ -42,7 +45,7 @@ class _PromptRun:
             messages = (*base.messages, *messages)
         if generation.seed is not None:
             generation = replace(generation, seed=choice_seed(generation.seed, self.repeat))
-        schema = self.prompt.json_schema
+        schema = base.json_schema if self.prompt.json_schema is None else self.prompt.json_schema
         return replace(base, messages=messages, generation=generation, json_schema=schema)
 
     def heading(self) -> dict[str, Any]:
@@ -54,7 +57,7 @@ class _PromptRun:
 def answer_file(
     opened: AbstractContextManager[StreamingModel],
     base: ChatRequest,
-    source: Path,
+    source: PromptFile,
     output: Path,
     *,
     batch_size: int,
@@ -69,46 +72,92 @@ def answer_file(
     """
     tasks = [
         _PromptRun(index, repeat, prompt)
-        for index, prompt in enumerate(read_prompt_file(source))
+        for index, prompt in enumerate(source.prompts)
         for repeat in range(repeats)
     ]
-    for task in tasks:
-        if task.prompt.model not in (None, run.model):
-            raise StartupError(
-                f"{source}: prompt {task.index + 1} asks for the model {task.prompt.model}, and "
-                f'this run has {run.model}. Name that model, or rename the "model" field.'
-            )
     if repeats > 1 and base.generation.temperature is None:
         _log("Repeats differ only if the model samples. To be sure, give a --temperature.")
+    if (journal := _journal_of(output)) != output:
+        check_untouched(output, journal)
 
-    with _locked(output) as file:
-        done, refused = _resume(file, output, tasks, run)
-        if left := tasks[done:]:
-            if done:
-                _log(f"Resuming after {done} of {len(tasks)} answers.")
-            stamp = {"run": run.settings, "weights": run.weights, "format": FORMAT}
-            with opened as model, _progress() as progress:
-                bar = progress.add_task("Answering", total=len(tasks), completed=done)
-                requests = (task.request(base, image) for task in left)
-                with closing(answer_all(model, requests, batch_size)) as replies:
-                    for task, reply in zip(left, replies, strict=True):
-                        _append(file, output, task.heading() | _outcome(reply) | stamp)
-                        refused += isinstance(reply, InvalidRequest)
-                        _advance(progress, bar)
-    _log(f"{len(tasks) - refused} of {len(tasks)} answers are in {output}.")
-    if refused:
-        _log(f'Refused: {refused}. The "error" field of each says why.')
+    with _locked(journal) as file:
+        records, mended = _resume(file, journal, tasks, run)
+        left = [*range(len(records), len(tasks)), *mended]
+        if records and left:
+            _log(f"Resuming after {len(tasks) - len(left)} of {len(tasks)} answers.")
+        answers = _answers(opened, base, image, [tasks[n] for n in left], len(tasks), batch_size)
+        try:
+            with closing(answers):
+                for number, answer in zip(left, answers, strict=True):
+                    record = answer | {
+                        "run": run.settings,
+                        "weights": run.weights,
+                        "format": FORMAT,
+                    }
+                    if number == len(records):
+                        _append(file, journal, record)
+                    records[number : number + 1] = [record]
+            if mended:
+                with atomic_write(journal) as anew:
+                    anew.writelines(map(_line, records))
+        finally:
+            if records and journal != output:
+                write_table(output, journal, records, source.delimiter)
+    failed = sum("error" in record for record in records)
+    _log(f"{len(tasks) - failed} of {len(tasks)} answers are in {output}.")
+    if failed:
+        _log(f'Refused: {failed}. The "error" field of each says why.')
         raise typer.Exit(1)
 
 
 def is_begun(output: Path, run: RunIdentity) -> bool:
     """Whether the first answer in this file is from such a run."""
     with suppress(OSError, ValueError, TypeError):
-        if output.is_file():
-            with output.open("rb") as file:
+        if (journal := _journal_of(output)).is_file():
+            with journal.open("rb") as file:
                 stamped = dict(json.loads(file.readline())).get("run")
                 return stamped in (run.settings, run.as_typed)
     return False
+
+
+def _journal_of(output: Path) -> Path:
+    """The JSON Lines, which lie beside a table. Earlier releases wrote them under any name."""
+    if output.suffix.lower() not in CSV_SUFFIXES:
+        return output
+    if output.is_file():
+        with output.open("rb") as file:
+            if file.read(len(_RECORD_START)) == _RECORD_START:
+                return output
+    return output.with_name(f"{output.name}.jsonl")
+
+
+def _answers(
+    opened: AbstractContextManager[StreamingModel],
+    base: ChatRequest,
+    image: Image | None,
+    tasks: list[_PromptRun],
+    total: int,
+    batch_size: int,
+) -> Generator[dict[str, Any], None, None]:
+    """The record of each task, in order. A bad row is reported when its turn comes."""
+    if not tasks:
+        return
+    requests = (task.request(base, image) for task in tasks if not task.prompt.fault)
+    with opened as model, _progress() as progress:
+        bar = progress.add_task("Answering", total=total, completed=total - len(tasks))
+        with closing(answer_all(model, requests, batch_size)) as replies:
+            for task in tasks:
+                prompt = task.prompt
+                reply = InvalidRequest(prompt.fault) if prompt.fault else next(replies)
+                is_refused = isinstance(reply, InvalidRequest) and reply.param == "response_format"
+                if is_refused and prompt.json_schema is None:
+                    raise StartupError(f"--json-schema: {reply}")
+                has_schema = prompt.json_schema is not None or base.json_schema is not None
+                outcome = _outcome(reply, has_schema=has_schema)
+                if "error" in outcome and not task.repeat:
+                    _log(f"{prompt.place.capitalize()}: {outcome['error']}")
+                yield task.heading() | outcome
+                _advance(progress, bar)
 
 
 @contextmanager
@@ -137,8 +186,8 @@ def _locked(output: Path) -> Iterator[BinaryIO]:
 
 def _resume(
     file: BinaryIO, output: Path, tasks: list[_PromptRun], run: RunIdentity
-) -> tuple[int, int]:
-    """How many tasks are done, and how many of those were refused. Drops a half-written line."""
+) -> tuple[list[dict[str, Any]], list[int]]:
+    """The records so far, and which of them failed and have a new row. Drops a torn line."""
 
     def mismatch(cause: str) -> StartupError:
         return StartupError(f"{output} {cause}. Delete it, or choose another --output.")
@@ -148,9 +197,11 @@ def _resume(
     *lines, torn = data.split(b"\n")
     if not _RECORD_START.startswith(torn[: len(_RECORD_START)]):
         raise mismatch("is not a file of answers")
-    done = refused = 0
+    records: list[dict[str, Any]] = []
+    mended: list[int] = []
     version = None
     for line in filter(bytes.strip, lines):
+        done = len(records)
         try:
             record = dict(json.loads(line))
         except (ValueError, TypeError):
@@ -172,20 +223,28 @@ def _resume(
         expected = tasks[done].heading() if done < len(tasks) else {"index": "none"}
         # Compared as text, since NaN equals nothing.
         if json.dumps({key: record.get(key) for key in expected}) != json.dumps(expected):
-            raise mismatch("answers other prompts, or has another --predict-repeat")
-        done += 1
-        refused += "error" in record
-    if version == 1 and done < len(tasks):
+            in_place = all(record.get(key) == expected.get(key) for key in ("index", "repeat"))
+            if not (in_place and "error" in record):
+                raise mismatch("answers other prompts, or has another --predict-repeat")
+            mended.append(done)
+        records.append(record)
+    if version == 1 and len(records) < len(tasks):
         _log(f"{output} has format 1, which does not show whether the weights have changed since.")
     if torn:
         file.truncate(len(data) - len(torn))
-    return done, refused
+    return records, mended
 
 
-def _outcome(reply: ChatDelta | InvalidRequest) -> dict[str, Any]:
+def _outcome(reply: ChatDelta | InvalidRequest, *, has_schema: bool) -> dict[str, Any]:
     if isinstance(reply, InvalidRequest):
         return {"error": reply.message}
     outcome: dict[str, Any] = {"answer": reply.content, "finish_reason": reply.finish_reason}
+    if has_schema:
+        try:
+            outcome["parsed"] = json.loads(reply.content)
+        except (ValueError, RecursionError):
+            setting = "--max-tokens" if reply.finish_reason == "length" else "--stop"
+            outcome["error"] = f"The answer was cut off before the end of its JSON. See {setting}."
     if reply.reasoning:
         outcome["reasoning"] = reply.reasoning
     if reply.plugin_steps:
@@ -201,9 +260,13 @@ def _logprob(step: TokenLogprob) -> dict[str, Any]:
     return {"token": token, "logprob": step.logprob, "top": top}
 
 
-def _append(file: BinaryIO, output: Path, record: dict[str, Any]) -> None:
+def _line(record: dict[str, Any]) -> bytes:
     # A lone surrogate in the input goes back out as the JSON escape that it came from.
-    data = json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+    return json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+
+
+def _append(file: BinaryIO, output: Path, record: dict[str, Any]) -> None:
+    data = _line(record)
     try:
         while data:
             data = data[file.write(data) :]

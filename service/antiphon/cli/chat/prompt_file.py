@@ -1,116 +1,116 @@
 """Reads the file of `antiphon chat --predict`: a prompt a line, a table, or JSON."""
 
-import csv
-import io
 import json
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from antiphon.chat.types import JsonSchema, Message
 from antiphon.cli.chat.row_settings import generation_settings, response_schema
+from antiphon.cli.chat.row_template import RowTemplate, as_text
+from antiphon.cli.chat.table_file import CSV_SUFFIXES, Row, Table, find_table, read_csv
 from antiphon.errors import StartupError
 from antiphon_kernels.files import read_text
 
 _PROMPT_KEYS = ("prompt", "text", "input", "question", "instruction")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xls", ".xlsx", ".ods", ".parquet")
+_BINARY_SUFFIXES = (".xls", ".xlsx", ".ods", ".parquet")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_MOST_TITLE_LINES = 10
 
 
 @dataclass(frozen=True)
 class PromptRecord:
     given: Any  # the line's text or JSON value, other fields included
-    messages: tuple[Message, ...]
+    messages: tuple[Message, ...] = ()
     reference: str | None = None  # the answer that the conversation ended with, held back
     settings: dict[str, Any] = field(default_factory=dict)  # the row's own, of a `Generation`
     json_schema: JsonSchema | None = None
-    model: Any = None  # that the row asks for
     is_plain: bool = True  # nothing but its messages was read from it, and all of those are asked
+    place: str = ""  # in the file
+    fault: str | None = None  # why it cannot be asked
 
 
-def read_prompt_file(path: Path) -> list[PromptRecord]:
-    """Blank lines are skipped. A line that cannot be read is a `StartupError` with its number."""
-    if path.suffix.lower() in _TABLE_SUFFIXES:  # its heading and its other columns would be asked
-        raise StartupError(
-            f"{path} is a table. Save its prompts as .txt, one a line, or as .jsonl."
-        )
-    text = read_text(path)
-    lines = {
-        f"line {n}": line.strip() for n, line in enumerate(text.split("\n"), 1) if line.strip()
-    }
-    if not lines:
+class PromptFile(NamedTuple):
+    prompts: list[PromptRecord]
+    delimiter: str  # of a table
+
+
+def read_prompt_file(
+    path: Path, template: RowTemplate | None = None, model: str | None = None
+) -> PromptFile:
+    """A bad row gets a `fault`. It is a `StartupError` if all are bad.
+
+    `model` is the run's, and the only one that a row may ask for.
+    """
+    rows, delimiter = _rows(path, template.columns if template else list(_PROMPT_KEYS))
+    if not rows:
         raise StartupError(f"{path} holds no prompts.")
+    if template and (readable := [row.value for row in rows if not row.fault]):
+        template.check(dict.fromkeys(name for value in readable for name in _columns(value)))
+    prompts = [_prompt(row, template, model) for row in rows]
+    if all(prompt.fault for prompt in prompts):
+        raise StartupError(f"{path}, {prompts[0].place}: {prompts[0].fault}.")
+    return PromptFile(prompts, delimiter)
+
+
+def _rows(path: Path, wanted: list[str]) -> Table:
+    """Blank lines are skipped. A table's heading has one of the `wanted` columns."""
+    if (suffix := path.suffix.lower()) in _BINARY_SUFFIXES:
+        raise StartupError(f"{path} is a table that is not text. Save it as CSV.")
+    text = read_text(path)
+    numbered = enumerate(map(str.strip, text.split("\n")), 1)
+    if not (lines := {number: line for number, line in numbered if line}):
+        return Table([])
+    if suffix in CSV_SUFFIXES:
+        return read_csv(path, text, wanted)
     whole = _json_or_none(text)
     first = next(iter(lines.values()))
-    values = (whole, _json_or_none(first))
-    if path.suffix.lower() not in _JSON_SUFFIXES and not any(map(_is_structured, values)):
-        if (rows := _table_rows(path, text)) is None:
-            return [PromptRecord(line, (Message("user", line),)) for line in lines.values()]
-        lines = {place: json.dumps(row) for place, row in rows.items()}
+    if suffix not in _JSON_SUFFIXES and not any(map(_is_structured, (whole, _json_or_none(first)))):
+        plain = Table([Row(f"line {number}", line) for number, line in lines.items()])
+        return find_table(path, text, wanted) or plain
 
     # A JSON file that is not in lines: one list, or one object, indented or not.
     if isinstance(whole, dict) or (isinstance(whole, list) and not _is_conversation(whole)):
         items = whole if isinstance(whole, list) else [whole]
-        lines = {f"item {n}": json.dumps(item) for n, item in enumerate(items, 1)}
-    elif whole is None and (first == "{" or (first[0] == "[" and first[-1] != "]")):
-        lines = {"": text}  # it is damaged, and only parsing it whole shows where
-    records = []
-    for place, line in lines.items():
-        try:
-            records.append(_record(json.loads(line)))
-        except json.JSONDecodeError as error:
-            cause = f"not JSON ({error.msg}, at column {error.colno})"
-            raise StartupError(f"{path}, {place or f'line {error.lineno}'}: {cause}.") from error
-        except (ValueError, RecursionError) as error:
-            raise StartupError(f"{path}, {place}: {error}.") from error
-    return records
+        return Table([Row(f"item {number}", item) for number, item in enumerate(items, 1)])
+    if whole is None and (first == "{" or (first[0] == "[" and first[-1] != "]")):
+        lines = {1: text}  # it is damaged, and only parsing it whole shows where
+    return Table([_json_row(number, line) for number, line in lines.items()])
 
 
-def _table_rows(path: Path, text: str) -> dict[str, dict[str, str]] | None:
-    """The rows of a spreadsheet saved as text, by their place. None if the text is no table."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=_delimiter(path, text))
+def _json_row(number: int, text: str) -> Row:
     try:
-        rows = {f"line {reader.line_num}": row for row in reader if "".join(row).strip()}
-    except csv.Error:
-        return None
-    heading, *body = rows.values() or [[]]
-    if not any(cell.strip().lower() in _PROMPT_KEYS for cell in heading):
-        widths = {len(row) for row in rows.values()}
-        if body and len(widths) == 1 and all(sum(map(bool, row)) > 1 for row in rows.values()):
-            raise StartupError(
-                f'{path} is a table with tabs. Give the column to ask the heading "prompt", '
-                "or save the prompts as .jsonl."
-            )
-        return None
-    if not body:
-        raise StartupError(f"{path} holds no prompts.")
-    del rows[next(iter(rows))]
-    for place, row in rows.items():
-        if "".join(row[len(heading) :]).strip():
-            raise StartupError(f"{path}, {place}: more cells than the heading has.")
-    return {place: dict(zip(heading, row, strict=False)) for place, row in rows.items()}
+        return Row(f"line {number}", json.loads(text))
+    except json.JSONDecodeError as error:
+        cause = f"not JSON ({error.msg}, at column {error.colno})"
+        return Row(f"line {number + error.lineno - 1}", text, cause)
+    except (ValueError, RecursionError) as error:
+        return Row(f"line {number}", text, str(error))
 
 
-def _delimiter(path: Path, text: str) -> str:
-    """That of the heading, if there is one. Prose has a space after its commas, and so is none."""
-    lines = ((n, line) for n, line in enumerate(text.lower().split("\n"), 1) if line.strip())
-    for lines_above, (number, line) in enumerate(islice(lines, _MOST_TITLE_LINES)):
-        for delimiter in "\t,;":
-            cells = [cell.strip('"\r') for cell in line.split(delimiter)]
-            if len(cells) < 2 or f"{delimiter} " in line or set(cells).isdisjoint(_PROMPT_KEYS):
-                continue
-            if lines_above:
-                raise StartupError(
-                    f"{path}, line {number}: this is a table's heading. Delete the lines above it."
-                )
-            return delimiter
-    return "\t"
+def _columns(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {"prompt": value}
 
 
-def _record(value: Any) -> PromptRecord:
+def _prompt(row: Row, template: RowTemplate | None, model: str | None) -> PromptRecord:
+    """With a template, columns are only data: a "temperature" may well be a patient's."""
+    try:
+        if row.fault:
+            raise ValueError(row.fault)
+        if template:
+            asked = Message("user", template.fill(_columns(row.value)))
+            return PromptRecord(row.value, (asked,), place=row.place)
+        return replace(_record(row.value, model), place=row.place)
+    except (ValueError, RecursionError) as error:
+        return PromptRecord(row.value, is_plain=False, place=row.place, fault=str(error))
+
+
+def _record(value: Any, model: str | None) -> PromptRecord:
     fields = _lower_keys(value) if isinstance(value, dict) else {}
+    if model and (fields.get("model") or model) != model:
+        raise ValueError(
+            f"the row asks for the model {fields['model']}, and this run has {model}; "
+            'name that model, or rename the "model" field'
+        )
     messages, answers = list(_messages(value)), list[str]()
     while messages and messages[-1].role == "assistant":
         answers.insert(0, messages.pop().content)
@@ -130,7 +130,6 @@ def _record(value: Any) -> PromptRecord:
         reference="\n".join(answers) if answers else None,
         settings=settings,
         json_schema=schema,
-        model=fields.get("model") or None,
         is_plain=not (answers or extended or settings) and schema is None,
     )
 
@@ -138,7 +137,7 @@ def _record(value: Any) -> PromptRecord:
 def _subjects(fields: dict[str, Any], asked: str) -> list[str]:
     """What an instruction is about: Alpaca's `input`, or Dolly's and SQuAD's `context`."""
     given = (fields[key] for key in ("input", "context") if fields.get(key) not in (None, "", []))
-    texts = [v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in given]
+    texts = map(as_text, given)
     # A "prompt" may have been made from the other fields, and then has them on lines of their own.
     return [text for text in texts if text.strip() and f"\n{text}\n" not in f"\n{asked}\n"]
 
@@ -180,13 +179,19 @@ def _messages(value: Any) -> tuple[Message, ...]:
     fields = _lower_keys(value) if isinstance(value, dict) else {}
     keys = [key for key in ("messages", *_PROMPT_KEYS) if fields.get(key) not in (None, "")]
     if not keys:
+        if empty := [key for key in _PROMPT_KEYS if key in fields]:
+            raise ValueError(f"the {empty[0]} is empty")
+        hint = f"; --row-template can make a prompt of {', '.join(fields)[:200]}" if fields else ""
         raise ValueError(
-            f"expected a string, or an object with one of messages, {', '.join(_PROMPT_KEYS)}"
+            f"expected a string, or a row with one of messages, {', '.join(_PROMPT_KEYS)}{hint}"
         )
     if "instruction" in keys and not {"messages", "prompt", "question"} & set(keys):
         keys = ["instruction"]  # Alpaca's "input" follows it, and its "text" holds the answer
     if keys[0] not in ("messages", "prompt") and len(keys) > 1:
-        raise ValueError(f'either of {" and ".join(keys)} could be the prompt; add a "prompt"')
+        raise ValueError(
+            f'either of {" and ".join(keys)} could be the prompt; add a "prompt", '
+            "or give a --row-template"
+        )
     asked = fields[keys[0]]
     if not isinstance(asked, str | list) or not asked:
         raise ValueError(f"{keys[0]} must be a string or a list of messages")

@@ -1,6 +1,7 @@
 """The settings that one row of a `--predict` file may bring, named as in a chat request."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ from antiphon.errors import InvalidRequest
 _OTHER_NAMES = {"max_completion_tokens": "max_tokens", "max_new_tokens": "max_tokens"}
 _HONOURED = {*GENERATION_RANGES, "stop", "ignore_eos"} - {"n"}
 _WHOLE = {name for name, (kind, _, _) in GENERATION_RANGES.items() if kind is int}
+_DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d\d?$)")  # before three digits, it may group thousands
 _REFUSED = (
     "tools", "functions", "tool_choice", "logit_bias", "top_logprobs", "chat_template_kwargs",
     "reasoning_effort", "adapter", "image", "images",
@@ -23,12 +25,13 @@ def generation_settings(fields: dict[str, Any]) -> dict[str, Any]:
         refused.append("n")
     if refused:
         raise ValueError(f'a row cannot set "{refused[0]}"; remove or rename that field')
-    named = {_OTHER_NAMES.get(key, key): v for key, v in fields.items() if v not in (None, "")}
+    given = {re.sub("[ -]", "_", key): v for key, v in fields.items() if v not in (None, "")}
+    named = {_OTHER_NAMES.get(key, key): value for key, value in given.items()}
     settings = {key: value for key, value in named.items() if key in _HONOURED}
     for key, value in settings.items():
         if isinstance(value, str) and key != "stop":  # a table's cell
             with suppress(ValueError):
-                settings[key] = value = json.loads(value.lower())
+                settings[key] = value = json.loads(_DECIMAL_COMMA.sub(".", value.lower()))
         if key in _WHOLE and isinstance(value, float) and value.is_integer():
             settings[key] = int(value)  # pandas writes 12.0 in a column that has gaps
     if isinstance(wanted := settings.get("logprobs"), bool):

@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import pty
@@ -68,6 +69,8 @@ def test_a_full_context_forgets_the_earliest_turns(tiny_llama):
         (["--vllm", "--lmdeploy"], "cannot go with vllm"),
         (["--url", "unused", "--adapter", "x"], "--adapter is for a model loaded here"),
         (["--batch-size", 2], "--batch-size needs --predict"),
+        (["--row-template", "{a}"], "--row-template needs --predict"),
+        (["--predict", "q.csv", "--json-schema", "missing.json"], "or a file that holds it"),
         (["--top-p", 7], "top_p must be"),
         (["--logit-bias", "x"], "42=-100"),
         (["--chat-template-kwargs", "[]"], "JSON object"),
@@ -158,6 +161,50 @@ def test_a_rows_answer_is_held_back_and_its_settings_are_honoured(tiny_llama, ne
     prompts.write_text('{"prompt": "hi", "model": "other"}')
     with pytest.raises(StartupError, match="asks for the model other"):
         run_chat(tiny_llama, *FLAGS, "--predict", prompts)
+
+
+def test_a_table_is_answered_as_a_table_and_a_mended_row_is_asked_alone(tiny_llama, tmp_path):
+    source, output = tmp_path / "q.csv", tmp_path / "q.answers.csv"
+    schema = {"properties": {"mood": {"const": "=1+1"}}, "required": ["mood"]}
+    schema |= {"type": "object", "additionalProperties": False}
+    (tmp_path / "schema.json").write_text(json.dumps({"name": "n", "schema": schema}), "utf-16")
+    flags = (tiny_llama, "--predict", source, "--row-template", "Rate {review}.", "--json-schema")
+
+    def table():
+        return list(csv.reader(output.read_text("utf-8-sig").splitlines(), delimiter=";"))
+
+    source.write_text("Review;answer\nGrüße;good\na;b;c\nDull;bad\n")
+    with pytest.raises(StartupError, match="--json-schema: The schema cannot be compiled"):
+        run_chat(*flags, '{"type": "colour"}')
+    flags += (tmp_path / "schema.json",)
+    result = run_chat(*flags)
+    assert (result.exit_code, "Line 3: more cells" in result.stderr) == (1, True)
+    heading, first, bad, last = table()
+    assert (heading.pop(2), first.pop(2), bad.pop(2), last.pop(2)) == (
+        "extra_cells",
+        "",
+        '["c"]',
+        "",
+    )
+    assert heading == ["Review", "answer", "model_answer", "answer.mood", "finish_reason", "error"]
+    assert first == ["Grüße", "good", '{"mood": "=1+1"}', "'=1+1", "stop", ""]
+    assert (bad[-1].startswith("more cells"), last[2:]) == (True, first[2:])
+
+    source.write_text(source.read_text().replace("a;b;c", '"a;b";c') + "New;good")
+    result = run_chat(*flags)
+    assert (result.exit_code, "Resuming after 2 of 4" in result.stderr) == (0, True)
+    assert [row[0] for row in table() if row[2:] == first[2:]] == ["Grüße", "a;b", "Dull", "New"]
+
+    whole = table()
+    output.write_text("my notes")
+    os.utime(output, (output.stat().st_mtime + 1,) * 2)
+    for more, cause in [((), "has changed since"), (("-o", source), "is not from this run")]:
+        with pytest.raises(StartupError, match=cause):
+            run_chat(*flags, *more)
+    output.unlink()
+    assert ("Loading" in run_chat(*flags).stderr, table()) == (False, whole)
+    cut = run_chat(*flags, "--max-tokens", 3, "-o", tmp_path / "cut.jsonl")
+    assert "Line 2: The answer was cut off" in cut.stderr
 
 
 class PseudoTerminal:
