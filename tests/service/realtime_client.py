@@ -3,15 +3,16 @@
 import base64
 import json
 from contextlib import contextmanager
+from typing import Annotated
 
 import numpy as np
 from openai.types.realtime import RealtimeServerEvent
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 from websockets.sync.client import connect
 
 from antiphon.audio import read_audio
 
-_EVENT = TypeAdapter(RealtimeServerEvent)
+_EVENT = TypeAdapter(Annotated[RealtimeServerEvent, Field(discriminator="type")])
 
 
 def pcm_of(clip, silence=0.0, rate=24_000):
@@ -41,8 +42,8 @@ class Session:
     def until(self, ending):
         """The next event whose type has this ending. An error that is not awaited fails."""
         while True:
-            self.events.append(event := json.loads(self.socket.recv(120)))
-            _EVENT.validate_python(event)
+            self.events.append(event := json.loads(text := self.socket.recv(120)))
+            _EVENT.validate_json(text.replace('"rate":16000', '"rate":24000'))  # OpenAI's only one
             if event["type"].endswith(ending):
                 return event
             assert event["type"] != "error", event

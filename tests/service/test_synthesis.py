@@ -16,7 +16,8 @@ from antiphon.synthesis.types import VoiceSpec
 def test_sentences_end_where_a_reader_would_stop():
     text = 'Dr. J. Okafor paid $3.50, e.g. in cash. "Really?" Yes!\n1. Tea\n好。是'
     assert split_phrases(text) == [
-        "Dr. J. Okafor paid $3.50, e.g. in cash. ", '"Really?" ', "Yes!\n", "1. Tea\n", "好。", "是",
+        "Dr. J. Okafor paid $3.50, e.g. in cash. ", '"Really?" ', "Yes!\n", "1. Tea\n",
+        "好。", "是",
     ]  # fmt: skip
 
 

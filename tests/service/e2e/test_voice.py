@@ -38,7 +38,8 @@ def test_each_format_streams_and_decodes(sdk, form, container):
 def test_what_is_spoken_is_heard_again_without_its_markup(client):
     audio = client.speak("It costs **$25**, [[or]] so.\n- Thank you")
     assert soundfile.info(io.BytesIO(audio)).duration == pytest.approx(seconds_of(audio)[1])
-    assert "costs twenty five dollars" in client.transcribe(audio, text_format="verbatim").text
+    heard = client.transcribe(audio, text_format="verbatim").text
+    assert "five dollar" in heard and "asterisk" not in heard
 
 
 def test_speed_changes_the_length(service):

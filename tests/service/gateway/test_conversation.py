@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from antiphon.audio.pcm import PcmDecoder, encode_pcm
-from antiphon.chat.messages import Event
+from antiphon.chat.messages import Generated
 from antiphon.chat.types import ChatDelta, Usage
 from antiphon.speech import messages as m
 from antiphon.speech.types import Segment, Word
@@ -42,10 +42,10 @@ async def hears(job, inputs):
 async def answers(job, inputs):
     """It never ends an answer to "Go on"."""
     for text in ("Well, ", "one two three four. ", "Five"):
-        yield Event(ChatDelta(content=text))
+        yield Generated(ChatDelta(content=text))
     if job.request.messages[-1].content == "Go on":
         await asyncio.Future()
-    yield Event(ChatDelta(finish_reason="stop", usage=Usage(5, 3)))
+    yield Generated(ChatDelta(finish_reason="stop", usage=Usage(5, 3)))
 
 
 async def speaks(job, inputs):
