@@ -90,6 +90,12 @@ def test_a_stop_string_frees_the_slot_before_the_last_delta_is_read():
     assert asyncio.run(running_at_the_end()) == [1, 1, 0]
 
 
+def test_thinking_is_counted_and_an_effort_that_is_a_hint_suits_any_model():
+    request = {"messages": HI, "reasoning_effort": "high", "effort_is_hint": True}
+    usage = ask(scripted("<think>abc</think>de"), request)[-1].usage
+    assert (usage.reasoning_tokens, usage.completion_tokens > 3) == (3, True)
+
+
 def test_thinking_is_kept_apart_and_the_callers_stops_spare_it():
     deltas = ask(scripted("<think>a\n\nb</think>\n\nc\n\nd"), stop=("\n\n",))
     assert texts(deltas) == ("a\n\nb", "c")
