@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not PROGRAM, reason="needs lm
 
 KEY = "key-of-the-harness"
 QUESTIONS = [  # the right answer comes first
-    ("What is the capital of France?", "Paris", "Lyon", "Berlin"),
+    ("What is the capital of France?", "Paris", "Lyon", "The capital of France is"),
     ("What do bees make?", "Honey", "Milk", "Sheets of paper"),
     ("What is seven times eight?", "56", "54", "64"),
     ("Which planet is nearest to the Sun?", "Mercury", "Venus", "The Earth."),
@@ -66,7 +66,6 @@ def test_a_multiple_choice_task_has_the_same_scores(tmp_path):
         assert "POST /tokenize 200" in server.log
     local = f"pretrained={DEFAULT_CHAT_MODEL},dtype=float32,add_bos_token=False"
     theirs = evaluate(tmp_path, "hf", local)
-    print(ours[0], max(abs(a - b) for a, b in zip(ours[1], theirs[1], strict=True)))
     assert ours[0] == theirs[0] and 0 < ours[0]["acc,none"] < 1
     assert ours[1] == pytest.approx(theirs[1], abs=1e-3) and len(ours[1]) == 3 * len(QUESTIONS)
     assert ours[2] == theirs[2] and len(set(ours[2])) == 2

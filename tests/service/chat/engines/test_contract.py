@@ -390,7 +390,8 @@ class TestVllmsFields:
         settings = {"max_tokens": 12, "stop_ids": frozenset({stop}), "logit_bias": {stop: 100}}
         *_, last = served.run(served.outputs(prompt, logprobs=1, **settings))
         assert (last.token_ids, last.stop_token[0]) == ((), stop)
-        expected = generate(reference, prompt, 5, suppress_tokens=[stop])
+        late = ENGINE == "lmdeploy"  # which prepares a step before it has counted the last
+        expected = generate(reference, prompt, 5 + late, suppress_tokens=[stop])
         assert served.ids(prompt, min_tokens=5, **settings) == expected
 
     def test_min_p_keeps_only_tokens_near_the_best(self, served, reference):

@@ -299,3 +299,20 @@ def test_a_missing_preamble_is_warned_of_once_it_matters(caplog, system, warning
         for _ in range(2):
             builder.build(ChatRequest(conversation("Q", system=system)), 100)
     assert caplog.text.count("PREAMBLE") == warnings
+
+
+def test_a_final_message_is_continued_as_by_transformers(pretrained):
+    messages = conversation("Hi", "Well, I ")
+    dicts = [{"role": message.role, "content": message.content} for message in messages]
+    expected = pretrained.apply_chat_template(dicts, continue_final_message=True, return_dict=False)
+    prompt = build(pretrained, messages, continue_final_message=True)
+    assert (list(prompt.ids), prompt.begun) == (expected, True)
+
+
+@pytest.mark.parametrize("spec", [{}, {"prompt_template": "internlm_chat"}])
+def test_a_continued_message_stays_text_and_may_be_a_thought(spec):
+    tokenizer, begun = byte_tokenizer(), "<think>Is </s> the end"
+    asked = build(tokenizer, conversation("Hi"), spec).ids
+    prompt = build(tokenizer, conversation("Hi", begun), spec, continue_final_message=True)
+    assert tokenizer.decode(prompt.ids) == tokenizer.decode(asked) + begun
+    assert EOS not in prompt.ids and prompt.opens_thinking
