@@ -198,7 +198,8 @@ class TestLlava:
 
     def test_a_schema_holds_beside_images(self, served, prompt):
         images = (picture(RED), picture(BLUE))
-        request = EngineRequest(tuple(prompt), Sampling(99), None, json.dumps(SCHEMAS[1]), images)
+        grammar = Grammar("json", json.dumps(SCHEMAS[1]))
+        request = EngineRequest(tuple(prompt), Sampling(99), None, grammar, images)
         instance(*ask(served, request), SCHEMAS[1])
 
     def test_too_few_images_are_refused(self, served, prompt):

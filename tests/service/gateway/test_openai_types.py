@@ -50,7 +50,7 @@ CHAT_REFUSALS = {
     r".*<file>": "type should be text, image_url or input_audio",
     r"response_format<json_schema>(?!.*\.schema\b)": "schema: Field required",
 }
-COMPLETION_REFUSALS = {r"echo|suffix": "is not supported"}
+COMPLETION_REFUSALS = {r"suffix": "is not supported"}
 TRANSCRIPTION_REFUSALS = {r"response_format=diarized_json": "has no speaker model"}
 SESSION_REFUSALS = {r".*<semantic_vad>": "should be 'server_vad'"}
 
