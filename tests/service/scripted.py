@@ -9,7 +9,7 @@ from contextlib import closing
 from antiphon.link import messages as m
 from antiphon.system.rank_status import RankStatus
 from antiphon.worker.assignment import WorkerSettings
-from antiphon.worker.gateway_connection import GatewayConnection
+from antiphon.worker.gateways import Gateways
 from tests.service.running import Server, wait_for
 
 SECRET = "a secret for tests"
@@ -25,7 +25,7 @@ def start_gateway(config="", *flags, **options):
 class ScriptedWorker:
     """Joins over the real link. `script(job, inputs)` is an async generator of events."""
 
-    def __init__(self, gateway, name, kind, script, *, secret=SECRET, **info):
+    def __init__(self, gateway, name, kind, script, *, secret=SECRET, settings=None, **info):
         if kind == "speech":
             info = {"sample_rate": 16_000, "languages": ("en",), "default_lm": "none"} | info
             info.setdefault("family", "CTC")
@@ -34,6 +34,7 @@ class ScriptedWorker:
         self.running = 0
         self.outcome = Future()
         self._gateway, self._script, self._secret = gateway, script, secret
+        self._settings = settings or {}
         self._host = secrets.token_hex(4)
         self._loop = asyncio.new_event_loop()
         self._task = self._loop.create_task(self._serve())
@@ -81,9 +82,10 @@ class ScriptedWorker:
         wait_for(lambda: not self.joined, what="the worker to leave")
 
     async def _serve(self):
-        settings = WorkerSettings(self._gateway.worker_address, self._secret)
-        with closing(GatewayConnection(settings, self._host)) as link:
-            self.fetch_lm, self._link = link.lms.fetch, link
+        link = {"gateway": self._gateway.worker_address, "secret": self._secret}
+        settings = WorkerSettings(**link | self._settings)
+        with closing(Gateways(settings, self._host)) as link:
+            self.fetch_lm, self._link = link.fetch_lm, link
             await link.serve(self)
 
     def _run(self):

@@ -127,6 +127,7 @@ def private_service(settings: Settings, prepare: Preparation | None = None) -> I
     settings.api_key, settings.admin_key = None, SecretStr(key)
     settings.api_keys = {"local": settings.admin_key}
     settings.log_level, settings.log_format, settings.drain_seconds = "warning", "text", 0
+    settings.unready_seconds = 0
     settings.limits.requests_per_minute = None
     settings.http.host, settings.http.port, settings.workers.listen = "127.0.0.1", 0, None
     configure_logging("antiphon", settings.log_level)

@@ -38,21 +38,22 @@ def worker(
         typer.Argument(help="Which model, if the configuration names several."),
     ] = None,
     gateway: Annotated[
-        str | None, option("ADDRESS", "The gateway to join; tcp://127.0.0.1:8001 by default.")
+        list[str] | None,
+        option("ADDRESS", "A gateway to join; tcp://127.0.0.1:8001 by default. Repeatable."),
     ] = None,
     device: Annotated[
         list[str] | None, option("cpu|cuda:N", "In place of the configured devices. Repeatable.")
     ] = None,
     **flags: Any,
 ) -> None:
-    """Run one model for a gateway that runs elsewhere.
+    """Run one model for gateways that run elsewhere.
 
     Under torchrun, each process is one rank of that model.
     """
     from antiphon.supervisor.assignments import joining_worker
     from antiphon.worker.run import run_worker
 
-    settings = settings_from(flags | {"gateway": gateway}, default_models=False)
+    settings = settings_from(flags | {"gateway": gateway or None}, default_models=False)
     try:
         with handled_by(signal.SIG_DFL, *TERMINATING):  # until it serves, it has nothing to finish
             run_worker(joining_worker(settings, name, device or ()))

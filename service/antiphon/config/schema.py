@@ -49,7 +49,13 @@ def _tcp_address(address: str) -> str:
     return address.replace("tcp://localhost:", "tcp://127.0.0.1:")
 
 
+def _tcp_addresses(addresses: str) -> str:
+    entries = addresses.replace(",", " ").split() or [addresses]
+    return ",".join(map(_tcp_address, entries))
+
+
 Address = Annotated[str, AfterValidator(_tcp_address)]
+Addresses = Annotated[str, BeforeValidator(_joined), AfterValidator(_tcp_addresses)]
 AnyCase = BeforeValidator(_folded)
 Origin = Annotated[str, AfterValidator(lambda origin: origin.lower().rstrip("/"))]
 Origins = Annotated[list[Origin], NoDecode, BeforeValidator(_items)]
@@ -81,8 +87,9 @@ class HttpSettings(_SettingsTable, env_prefix="ANTIPHON_HTTP_"):
 
 class WorkerLinkSettings(_SettingsTable, env_prefix="ANTIPHON_WORKERS_"):
     listen: Address | None = None  # where the gateway waits for workers that it did not start
-    gateway: Address = "tcp://127.0.0.1:8001"  # what `antiphon worker` dials
+    gateway: Addresses = "tcp://127.0.0.1:8001"  # what `antiphon worker` dials: one, or several
     secret: SecretStr | None = None
+    encrypt: bool = False  # on both sides
     timeout_seconds: float = Field(default=10, ge=1)  # of silence; workers beat twice a second
     retry_wait_seconds: NonNegativeFloat = 120  # for a lost worker's replacement
     health_file: Path | None = None  # a worker touches it at each beat while it is joined
@@ -176,6 +183,7 @@ class Settings(_ModelTables, env_prefix="ANTIPHON_"):
     api_keys: dict[str, SecretStr] = Field(default_factory=dict)  # by label
     admin_key: SecretStr | None = None
     allow_unauthenticated: bool = False
+    unready_seconds: NonNegativeFloat = 0  # for which a gateway serves on before it drains
     drain_seconds: NonNegativeFloat = 30
     data_dir: Path = Field(default_factory=lambda: Unix("antiphon").user_data_path)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"

@@ -81,13 +81,22 @@ class GatewayServer:
             pass
 
     def drain(self) -> None:
-        """Finish the requests in flight and stop."""
-        self._gateway.drain.begun.set()
+        """Turn unready, serve on for `unready_seconds`, finish the requests in flight and stop."""
+        drain, seconds = self._gateway.drain, self._settings.unready_seconds
+        if seconds and not drain.is_ordered:
+            log.info("unready, and stopping in %g seconds", seconds)
+            asyncio.get_running_loop().call_later(seconds, drain.begun.set)
+        elif not seconds:
+            drain.begun.set()
+        drain.is_ordered = True
 
     def stop(self) -> None:
         """Likewise, but once that has begun it does not wait for them."""
-        drain = self._gateway.drain
-        (self._impatient if drain.begun.is_set() else drain.begun).set()
+        if not self._gateway.drain.is_ordered:
+            self.drain()
+        else:
+            self._gateway.drain.begun.set()
+            self._impatient.set()
 
     async def _drained(self) -> None:
         drain, seconds = self._gateway.drain, self._settings.drain_seconds
@@ -124,6 +133,8 @@ class GatewayServer:
         listener = WorkerListener(
             gateway.catalog, self._secret, workers.timeout_seconds, gateway.lms
         )
+        if workers.encrypt:
+            listener.encrypt()
         if address:
             log.info("waiting for workers at %s", listener.listen(address))
         return listener

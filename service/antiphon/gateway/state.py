@@ -51,7 +51,7 @@ class GatewayState:
 
     @property
     def ready(self) -> bool:
-        return self.started and self.catalog.ready and not self.drain.begun.is_set()
+        return self.started and self.catalog.ready and not self.drain.is_ordered
 
     @contextmanager
     def admitting(self, kind: str) -> Iterator[None]:

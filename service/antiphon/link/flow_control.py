@@ -53,7 +53,7 @@ class SendCredits:
 class ReceiveQueue(Generic[Piece]):
     """The pieces that have arrived. Reading them sends credit back, half a window at a time."""
 
-    def __init__(self, send_credit: Callable[[int], None]) -> None:
+    def __init__(self, send_credit: Callable[[int], object]) -> None:
         self._send_credit = send_credit
         self._pieces: deque[Piece] = deque()
         self._changed = asyncio.Event()

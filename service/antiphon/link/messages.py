@@ -64,6 +64,8 @@ class Hello(LinkMessage, frozen=True):
 class Welcome(LinkMessage, frozen=True):
     """Answers `Hello`, and is repeated at every beat to show that the gateway is there."""
 
+    is_retired: bool = False  # answers `Draining`: no job comes after this
+
 
 class WorkerRefused(LinkMessage, frozen=True):
     """The gateway will not have this worker."""
@@ -81,6 +83,8 @@ class Heartbeat(LinkMessage, frozen=True):
 
 class Draining(LinkMessage, frozen=True):
     """The worker will finish what it has, and wants no more."""
+
+    seconds: float = 30  # that it allows for that
 
 
 class Goodbye(LinkMessage, frozen=True):

@@ -28,6 +28,10 @@ class SampleBuffer:
 
     def take(self, until: int) -> Samples:
         """Remove and return whatever is held before `until`."""
+        return np.concatenate(self.drop(until))
+
+    def drop(self, until: int) -> list[Samples]:
+        """Likewise, in the pieces that it came in."""
         taken = [NO_SAMPLES]
         while self._pieces and self.start < until:
             piece, wanted = self._pieces.popleft(), until - self.start
@@ -35,4 +39,4 @@ class SampleBuffer:
                 self._pieces.appendleft(piece[wanted:])
             taken.append(piece[:wanted])
             self.start += len(taken[-1])
-        return np.concatenate(taken)
+        return taken

@@ -62,4 +62,5 @@ def _worker_settings(
         log_format=settings.log_format,
         drain_seconds=settings.drain_seconds,
         health_file=str(health_file) if health_file else None,
+        encrypt=settings.workers.encrypt,
     )

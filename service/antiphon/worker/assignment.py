@@ -14,12 +14,13 @@ ASSIGNMENT_VARIABLE = "ANTIPHON_ASSIGNMENT"
 class WorkerSettings(Struct, frozen=True):
     """The settings that are the same for every model."""
 
-    gateway: str
+    gateway: str  # with commas between several
     secret: str
     log_level: str = "info"
     log_format: str = "text"
     drain_seconds: float = 30
     health_file: str | None = None
+    encrypt: bool = False
 
 
 class WorkerAssignment(Struct):

@@ -1,10 +1,11 @@
-"""A worker's connection to the gateway: it says hello, beats, and runs a task for each request."""
+"""A worker's connection to one gateway: it says hello, beats, and runs a task for each request."""
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, assert_never
@@ -16,6 +17,7 @@ import zmq.asyncio
 from antiphon.errors import AntiphonError, StartupError, Unavailable
 from antiphon.kinds import KINDS
 from antiphon.link import messages as m
+from antiphon.link.encryption import encrypt_as_worker
 from antiphon.link.flow_control import (
     LARGEST_EVENT_BYTES,
     ReceiveQueue,
@@ -23,7 +25,7 @@ from antiphon.link.flow_control import (
     open_socket,
     send_now,
 )
-from antiphon.link.service import LmHolder, WorkerService
+from antiphon.link.service import WorkerService
 from antiphon.system.callers import caller_id, job_id
 from antiphon.system.concurrency import first_of
 from antiphon.system.logs import request_id
@@ -34,7 +36,9 @@ log = logging.getLogger(__name__)
 
 _GATEWAY_SILENT_BEATS = 120
 _FIRST_WARNING_BEAT = 20
-_CLEAN_UP_SECONDS = 2
+_RETIRING_SECONDS = 2
+
+current_gateway: ContextVar["GatewayConnection"] = ContextVar("current_gateway")  # a job's
 
 
 @dataclass
@@ -45,71 +49,84 @@ class _RunningRequest:
 
 
 class GatewayConnection:
-    def __init__(self, settings: WorkerSettings, worker_id: str) -> None:
-        self._settings, self._worker_id = settings, worker_id
-        self._address = address = settings.gateway
-        self._context = zmq.asyncio.Context()
+    def __init__(
+        self,
+        context: zmq.asyncio.Context,
+        address: str,
+        settings: WorkerSettings,
+        worker_id: str,
+        on_kept_lms: Callable[["GatewayConnection"], None],
+    ) -> None:
+        self.address, self._settings, self._worker_id = address, settings, worker_id
+        self._on_kept_lms = on_kept_lms
         # With no identity of its own, a socket that reconnects is a stranger to the gateway.
         # So neither end can mistake a connection that lost messages for a whole one.
-        self._socket = open_socket(self._context, zmq.DEALER, address)
+        self._socket = open_socket(context, zmq.DEALER, address)
         self._socket.immediate = True
         self._socket.heartbeat_ivl = 5_000  # ends a connection whose other host has vanished
         self._socket.heartbeat_timeout = 30_000
-        try:
-            self._socket.connect(address)
-        except zmq.ZMQError as error:
-            self.close()
-            raise StartupError(
-                f"{address!r} is not a gateway's worker address, such as tcp://HOST:8001"
-            ) from error
+        if settings.encrypt:
+            encrypt_as_worker(self._socket, settings.secret)
         self._requests: dict[str, _RunningRequest] = {}
-        self._joined = False
+        self.is_joined = self._is_draining = False
+        self.refusal: str | None = None
         self._silent_beats = 0
-        self._draining = asyncio.Event()
+        self._is_retired = asyncio.Event()
         self.lms = LmDownloads(self._send)
 
+    @property
+    def is_silent(self) -> bool:
+        return not self.is_joined or self._silent_beats >= _FIRST_WARNING_BEAT
+
     async def serve(self, service: WorkerService) -> None:
-        """Serve until drained. Raises if the gateway refuses us or the model breaks down."""
-        reason = "it was stopped"
+        self._dial()
+        await first_of(self._beat(service), self._receive(service))
+
+    async def drain(self) -> None:
+        """Take no more requests, and wait for those in flight."""
+        self._is_draining = True
+        if self.is_joined:
+            self._send(m.Draining(self._settings.drain_seconds))
+            with suppress(TimeoutError):  # until then, requests may be on their way
+                await asyncio.wait_for(self._is_retired.wait(), _RETIRING_SECONDS)
+        while tasks := [running.task for running in self._requests.values()]:
+            await asyncio.wait(tasks)
+            await asyncio.sleep(0)  # in which they are forgotten
+
+    def close(self, reason: str) -> list[asyncio.Task[None]]:
+        """Gives the requests that it has cancelled."""
+        self._send(m.Goodbye(reason))
+        self._leave()
+        self._socket.close()
+        return [running.task for running in self._requests.values()]
+
+    def _dial(self) -> None:
         try:
-            await first_of(self._beat(service), self._receive(service), self._drained())
-        except AntiphonError as error:
-            reason = error.message
-            raise
-        finally:
-            self._send(m.Goodbye(reason))
-            self._leave()
-            await self._requests_ended(_CLEAN_UP_SECONDS)
-
-    def drain(self) -> None:
-        """Finish the requests in flight, take no more, and let `serve` return."""
-        self._draining.set()
-
-    def close(self) -> None:
-        self._context.destroy()
-
-    async def _drained(self) -> None:
-        await self._draining.wait()
-        self._send(m.Draining())
-        await asyncio.sleep(0.1)  # for requests that were already on their way
-        await self._requests_ended(self._settings.drain_seconds)
-
-    async def _requests_ended(self, seconds: float) -> None:
-        if tasks := [running.task for running in self._requests.values()]:
-            await asyncio.wait(tasks, timeout=seconds)
+            self._socket.connect(self.address)
+        except zmq.ZMQError as error:
+            raise StartupError(f"cannot connect to {self.address}: {error}") from error
 
     async def _beat(self, service: WorkerService) -> None:
         await asyncio.sleep(0.02)  # so that the first hello is likely to find a connection
         while True:
-            service.check()
-            if self._joined:
-                self._send(m.Heartbeat(service.ranks()))
-            else:
+            if self.is_joined:
+                if not self._send(m.Heartbeat(service.ranks())):
+                    self._leave()  # nobody waits for its requests any more
+            elif not self._is_draining and (
+                not self.refusal or self._silent_beats >= _FIRST_WARNING_BEAT
+            ):
                 identity = (m.PROTOCOL_VERSION, self._settings.secret, self._worker_id)
                 self._send(m.Hello(*identity, service.info, service.ranks()))
             self._silent_beats += 1
-            if self._silent_beats == _FIRST_WARNING_BEAT:
-                log.warning("no answer from the gateway at %s; still trying", self._address)
+            if self._silent_beats % _FIRST_WARNING_BEAT == 0 and not self.is_joined:
+                self._socket.disconnect(self.address)  # ZeroMQ gives up after a failed handshake
+                self._dial()
+            if self._silent_beats == _FIRST_WARNING_BEAT and not self.refusal:
+                log.warning(
+                    "no answer from the gateway at %s; still trying. If it is running, it must "
+                    "have the same workers.encrypt, and with that the same secret.",
+                    self.address,
+                )
             if self._silent_beats == _GATEWAY_SILENT_BEATS:
                 # A gateway that was only stuck would wait for ever for the dropped requests.
                 self._send(m.Goodbye("the gateway did not answer it for a minute"))
@@ -139,23 +156,30 @@ class GatewayConnection:
 
     def _handle(self, message: m.ToWorker, service: WorkerService) -> None:
         match message:
-            case m.Welcome():
-                self._joined = True
+            case m.Welcome(is_retired=is_retired):
+                if self._is_draining and not self.is_joined:  # its hello crossed with the drain
+                    self._send(m.Draining(self._settings.drain_seconds))
+                if is_retired:
+                    self._is_retired.set()
+                self.is_joined, self.refusal = True, None
                 if self._settings.health_file:
                     with suppress(OSError):  # the health check then fails, which says enough
                         Path(self._settings.health_file).touch()
             case m.WorkerRefused(reason):
-                raise StartupError(f"the gateway at {self._address} refused this worker: {reason}")
+                refusal = f"the gateway at {self.address} refused this worker: {reason}"
+                if refusal != self.refusal:
+                    log.warning("%s", refusal)
+                self.refusal = refusal
+                self._leave()
             case m.UnknownWorker():
                 self._leave()
             case m.ThreadLimit(threads):
                 service.limit_threads(threads)
             case m.StartJob():
                 self._start(message, service)
-            case m.KeptLms(digests=digests):
-                self.lms.keep(message)
-                if digests is not None and isinstance(service, LmHolder):
-                    service.keep_lms(digests)
+            case m.KeptLms():
+                self.lms.note(message)
+                self._on_kept_lms(self)
             case m.LmPiece():
                 self.lms.receive(message)
             case m.JobInput() | m.Credit() | m.AbortJob():
@@ -177,7 +201,8 @@ class GatewayConnection:
     ) -> None:
         request, failure, began = start.request, None, time.monotonic()
         request_id.set(start.log_id)
-        caller_id.set(start.caller)
+        current_gateway.set(self)
+        caller_id.set(f"{start.caller} at {self.address}")  # so gateways get fair shares too
         job_id.set(request)
         try:
             async with aclosing(events):
@@ -197,17 +222,17 @@ class GatewayConnection:
 
     def _leave(self) -> None:
         """Drop what the gateway no longer waits for. The next beat says hello again."""
-        self._joined = False
+        self.is_joined = False
         for running in self._requests.values():
             running.task.cancel()
         self.lms.interrupt(Unavailable("the connection to the gateway was lost"))
 
-    def _send(self, message: m.ToGateway) -> None:
+    def _send(self, message: m.ToGateway) -> bool:
         frame = msgspec.msgpack.encode(message)
         if len(frame) > LARGEST_EVENT_BYTES:  # the gateway would close the connection
             raise AntiphonError(f"the result is larger than {LARGEST_EVENT_BYTES >> 20} MiB")
         # With no connection this is lost, but the gateway has then failed our requests already.
-        send_now(self._socket, frame)
+        return not self._socket.closed and send_now(self._socket, frame)
 
 
 def _forward(running: _RunningRequest, message: m.JobInput[Any] | m.Credit | m.AbortJob) -> None:

@@ -20,10 +20,11 @@ log = logging.getLogger(__name__)
 
 
 class LmDownloads:
-    def __init__(self, send: Callable[[FetchLm], None]) -> None:
+    def __init__(self, send: Callable[[FetchLm], object]) -> None:
         self._send = send
         self._folder = fetched_dir()
-        self._owner = ""
+        self.owner = ""
+        self.digests: set[str] | None = set()  # that its gateway has; None if it removes nothing
         self._downloads: dict[str, asyncio.Task[Path]] = {}
         self._awaited: dict[tuple[str, int], asyncio.Future[bytes | None]] = {}
         self._removal: asyncio.Future[None] | None = None
@@ -33,19 +34,23 @@ class LmDownloads:
         """The local file with this SHA-256. Callers that ask at once share one download."""
         if not re.fullmatch(r"[0-9a-f]{64}", digest):
             raise AntiphonError(f"{digest!r} is not the hash of an LM")
+        if self.digests is not None:
+            self.digests.add(digest)
         if digest not in self._downloads:
             self._downloads[digest] = asyncio.create_task(self._checked_copy(digest))
             self._downloads[digest].add_done_callback(lambda _: self._downloads.pop(digest))
         return await asyncio.shield(self._downloads[digest])
 
-    def keep(self, kept: KeptLms) -> None:
-        self._owner = kept.owner
-        if kept.digests is not None:
-            for digest in self._downloads.keys() - kept.digests:
-                self._downloads[digest].cancel()
-            for digest in self._uncached.keys() - kept.digests:
-                self._uncached.pop(digest).close()
-            self._removal = asyncio.get_running_loop().run_in_executor(None, remove_copies, kept)
+    def note(self, kept: KeptLms) -> None:
+        self.owner, self.digests = kept.owner, None if kept.digests is None else set(kept.digests)
+
+    def remove_all_but(self, digests: frozenset[str]) -> None:
+        for digest in self._downloads.keys() - digests:
+            self._downloads[digest].cancel()
+        for digest in self._uncached.keys() - digests:
+            self._uncached.pop(digest).close()
+        kept = KeptLms(self.owner, digests)
+        self._removal = asyncio.get_running_loop().run_in_executor(None, remove_copies, kept)
 
     def receive(self, piece: LmPiece) -> None:
         awaited = self._awaited.pop((piece.digest, piece.offset), None)
@@ -74,7 +79,7 @@ class LmDownloads:
     async def _in_cache(self, digest: str) -> Path:
         path = self._folder / digest
         await asyncio.to_thread(self._folder.mkdir, parents=True, exist_ok=True)
-        await asyncio.to_thread(claim, path, self._owner)
+        await asyncio.to_thread(claim, path, self.owner)
         if await asyncio.to_thread(path.exists):
             if await asyncio.to_thread(is_intact, path, digest):
                 return path

@@ -15,13 +15,13 @@ from antiphon.system.logs import configure_logging
 from antiphon.system.model_hub import use_cache_if_offline
 from antiphon.system.signals import TERMINATING, is_ignored
 from antiphon.worker.assignment import WorkerAssignment
-from antiphon.worker.gateway_connection import GatewayConnection
+from antiphon.worker.gateways import Gateways
 
 log = logging.getLogger(__name__)
 
 
 def run_worker(assignment: WorkerAssignment) -> None:
-    """Serve until SIGINT, or SIGTERM or SIGHUP and a drain. Only rank 0 talks to the gateway."""
+    """Serve until SIGINT, or SIGTERM or SIGHUP and a drain. Only rank 0 talks to gateways."""
     rank = int(os.environ.get("RANK", "0")) if assignment.processes > 1 else 0
     process = assignment.name + (f" rank {rank}" if rank else "")
     configure_logging(process, assignment.settings.log_level, assignment.settings.log_format)
@@ -39,16 +39,16 @@ def run_worker(assignment: WorkerAssignment) -> None:
 
 async def _lead(assignment: WorkerAssignment) -> None:
     kind, spec = KINDS[assignment.kind], assignment.spec
-    with closing(GatewayConnection(assignment.settings, assignment.worker_id)) as gateway:
+    with closing(Gateways(assignment.settings, assignment.worker_id)) as gateways:
         log.info("loading %s", spec.model)
         pause_gc = not kind.starts_own_ranks(spec)  # which may fork
         with download_progress(spec.model), _frozen_afterwards(pause_gc):
             open_service = import_module(kind.service).open_service
-            service = await open_service(assignment.name, spec, gateway.lms.fetch)
-        serving = asyncio.create_task(gateway.serve(service))
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, gateway.drain)
+            service = await open_service(assignment.name, spec, gateways.fetch_lm)
+        serving = asyncio.create_task(gateways.serve(service))
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, gateways.drain)
         if not is_ignored(signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, gateway.drain)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, gateways.drain)
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, serving.cancel)
         try:
             await serving

@@ -163,7 +163,7 @@ def test_sigterm_finishes_requests_and_accepted_audio_and_gives_up_on_the_rest_w
             cut_off = json.loads(late.recv(30))["error"]
         assert refusal["error"]["code"] == cut_off["code"] == "shutting_down"
         assert completed["usage"]["seconds"] == 100
-        assert ending["error"]["message"] == "the service is shutting down"
+        assert ending["error"]["message"] == "the service is shutting down: reconnect to go on"
         assert "100.0 seconds of audio were not transcribed" in cut_off["message"]
         assert list(slow)[-1].usage
         with pytest.raises(ApiError, match="shutting down"):

@@ -103,15 +103,15 @@ def test_a_message_that_either_end_cannot_decode_fails_its_request_alone(keyed):
 
     with ScriptedWorker(keyed, "odd", "chat", script) as worker:
         assert "the gateway cannot read" in ask(seed=1).json()["error"]["message"]
-        receive = worker._link._socket.recv
+        receive = next(iter(worker._link._serving))._socket.recv
 
         async def spoiled():
             return (await receive()).replace(b"\xa4user", b"\xa4resu")
 
-        worker._link._socket.recv = spoiled
+        next(iter(worker._link._serving))._socket.recv = spoiled
         ask()  # the worker was already waiting for this one, or for a heartbeat
         assert "the worker cannot read" in ask().json()["error"]["message"]
-        worker._link._socket.recv = receive
+        next(iter(worker._link._serving))._socket.recv = receive
         assert ask(messages=[{"role": "system", "content": "Hi"}]).is_success
 
 

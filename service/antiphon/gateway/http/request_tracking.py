@@ -28,12 +28,17 @@ class DrainState:
     """The requests in flight, and the order to finish them."""
 
     def __init__(self) -> None:
+        self.is_ordered = False  # it is unready from then on, and may serve on for a while
         self.begun = asyncio.Event()
         self.in_flight = 0
 
     @staticmethod
     def refusal() -> Unavailable:
         return Unavailable("the service is shutting down", code="shutting_down")
+
+    @staticmethod
+    def order_to_reconnect() -> Unavailable:
+        return Unavailable("the service is shutting down: reconnect to go on", code="shutting_down")
 
     async def finished(self) -> None:
         while self.in_flight:  # noqa: ASYNC110
@@ -54,6 +59,10 @@ class RequestTracker:
             if message["type"].endswith(("response.start", "websocket.accept")):
                 status = message.get("status", 101)
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", name.encode())]
+                if (
+                    self._drain.is_ordered and scope["type"] == "http"
+                ):  # for the next to go elsewhere
+                    message["headers"].append((b"connection", b"close"))
             await send(message)
 
         refuse = self._drain.begun.is_set() and scope["path"] not in _POLLED

@@ -66,10 +66,13 @@ class MessageBacklog:
             self._unkept = None
         self._has_more.set()
 
-    async def get(self) -> bytes:
+    async def arrival(self) -> None:
         while not self:
             self._has_more.clear()
             await self._has_more.wait()
+
+    async def get(self) -> bytes:
+        await self.arrival()
         if self._oldest:
             message = self._oldest.popleft()
             self._account.memory.add(-_OVERHEAD - len(message))

@@ -23,6 +23,10 @@ class Inbox:
         self.progress.note_queued(frame)
         await self._backlog.put(frame)
 
+    async def arrival(self) -> None:
+        if self._returned is None:
+            await self._backlog.arrival()
+
     async def get(self) -> bytes:
         frame, self._returned = self._returned, None
         if frame is None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack
 from typing import Any, Protocol
@@ -16,6 +15,7 @@ from antiphon.gateway import metrics
 from antiphon.gateway.http.json_limits import check_lengths
 from antiphon.gateway.http.json_socket import SocketIdle
 from antiphon.gateway.realtime.events import UtteranceEvents, client_event_id, error_event, event
+from antiphon.gateway.realtime.handover import Handover
 from antiphon.gateway.realtime.inbox import Inbox
 from antiphon.gateway.realtime.session import (
     SESSION_COPIES,
@@ -31,7 +31,7 @@ from antiphon.gateway.transcription.options import decode_options, keyword_warni
 from antiphon.gateway.workers.replica import Replica
 from antiphon.link.messages import ModelInfo
 from antiphon.speech import messages as m
-from antiphon.system.concurrency import first_of
+from antiphon.speech.arrays import NO_SAMPLES
 from antiphon_client.types.realtime import Session
 
 COMMIT_EMPTY = "input_audio_buffer_commit_empty"
@@ -49,7 +49,7 @@ class EventSocket(Protocol):
 class LiveStream:
     """Messages wait in its inbox until the worker has room, so no audio is ever dropped.
 
-    A stream stays on one replica until the session calls for another model.
+    A stream stays on one replica until that stops, or the session calls for another model.
     """
 
     def __init__(
@@ -75,18 +75,21 @@ class LiveStream:
         self._message_account = self._account.another()
         self._items = UtteranceEvents()
         self._progress = inbox.progress
-        self._last_call: float | None = None  # for audio, once the gateway drains
+        self._may_leave: asyncio.Task[None] | None = None  # its worker, which is stopping
+        self._unheard = NO_SAMPLES  # what the worker that it has left made nothing of
         self._is_drained = False
         self._held_lm = ExitStack()
         self._worker_reply: asyncio.Future[m.StreamConfigured | m.InputRejected] | None = None
 
     async def run(self) -> None:
         """Ends only by an exception: the client's leaving, the worker's or the gateway's."""
+        self._draining = asyncio.create_task(self._last_call())
         try:
             await self._serve()
         except Unavailable as error:
             raise self._with_progress(error) from error
         finally:
+            self._draining.cancel()
             self._message_account.release()
 
     def _charged_for_a_message(self) -> AbstractContextManager[None]:
@@ -115,14 +118,33 @@ class LiveStream:
                     except AntiphonError as error:
                         await self._go_back(error)
                         continue
-                    self._items.restart(self._progress.sent, self._model.name)
-                    async with replica.call(m.TranscribeLive(), self._inputs()) as events:
-                        async for message in events:
-                            await self._forward(message)
-                    self._progress.note_job_finished()
-            raise self._gateway.drain.refusal()
+                    await self._run_job(replica)
+            raise self._gateway.drain.order_to_reconnect()
         finally:
             self._held_lm.close()
+
+    async def _run_job(self, replica: Replica) -> None:
+        self._items.restart(self._progress.sent, self._model.name)
+        handover = Handover(replica, self._model)
+        self._may_leave = asyncio.create_task(handover.due())
+
+        async def inputs() -> AsyncIterator[m.Input]:
+            async for piece in self._inputs():
+                handover.note_input(piece)
+                yield piece
+
+        try:
+            async with replica.call(m.TranscribeLive(), inputs()) as events:
+                async for message in events:
+                    handover.note_event(message)
+                    await self._forward(message)
+        finally:
+            self._may_leave.cancel()
+            self._may_leave = None
+        if self._previous_session is None:
+            self._unheard = handover.unheard()
+            self._progress.sent -= len(self._unheard) / (replica.info.sample_rate or 16_000)
+        self._progress.note_job_finished()
 
     async def _await_first_message(self) -> None:
         """Clients choose their model in a first update, so none is loaded before that has come."""
@@ -191,7 +213,10 @@ class LiveStream:
         except InvalidRequest as error:
             await self._go_back(error)
             return
-        self._previous_session = None
+        self._previous_session = self._announcement = None
+        unheard, self._unheard = self._unheard, NO_SAMPLES
+        for piece in self._pieces(unheard, rate):
+            yield piece
         while self._previous_session is None:
             if (frame := await self._receive()) is None:
                 break
@@ -208,20 +233,28 @@ class LiveStream:
             yield piece  # and the end of its input makes the worker finish the open utterance
 
     async def _receive(self) -> bytes | None:
-        """The next message, or None once the gateway drains and all that has come is read."""
-        try:
-            async with asyncio.timeout(self._idle_seconds):
-                frame = await first_of(self._inbox.get(), self._drained())
-        except TimeoutError:
-            raise SocketIdle(self._idle_seconds or 0) from None
-        self._is_drained = frame is None
-        return frame
+        """The next message. None if the gateway drains and all is read, or the worker is to go."""
+        ends = [self._draining, *([self._may_leave] if self._may_leave else [])]
+        if any(end.done() for end in ends[1:]):
+            return None
+        if not self._inbox:
+            arrival = asyncio.create_task(self._inbox.arrival())
+            try:
+                done, _ = await asyncio.wait(
+                    [arrival, *ends], timeout=self._idle_seconds, return_when="FIRST_COMPLETED"
+                )
+            finally:
+                arrival.cancel()
+            if not done:
+                raise SocketIdle(self._idle_seconds or 0)
+            if not self._inbox:
+                self._is_drained = self._draining.done()
+                return None
+        return await self._inbox.get()
 
-    async def _drained(self) -> bytes | None:
+    async def _last_call(self) -> None:
         await self._gateway.drain.begun.wait()
-        self._last_call = self._last_call or time.monotonic() + _IN_TRANSIT_SECONDS
-        await asyncio.sleep(self._last_call - time.monotonic())
-        return await asyncio.Future() if self._inbox else None
+        await asyncio.sleep(_IN_TRANSIT_SECONDS)
 
     async def _translate(
         self, message: dict[str, Any], decoder: PcmDecoder, rate: int

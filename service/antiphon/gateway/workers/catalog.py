@@ -214,12 +214,17 @@ class ModelCatalog:
         self, model: ServedModel, load: Load | None = None, *, live: bool = False
     ) -> Replica:
         """The least loaded replica, or the one that has waited longest among equals."""
-        model.serving_info()
-        self.check_room(model, load, live=live)
-        replica = min(
-            model.replicas,
-            key=lambda replica: (sum(each.weight for each in replica.loads), replica.last_chosen),
-        )
+        while True:
+            model.serving_info()
+            self.check_room(model, load, live=live)
+            replica = min(
+                model.replicas,
+                key=lambda each: (sum(load.weight for load in each.loads), each.last_chosen),
+            )
+            if len(model.replicas) > 1:
+                replica.probe()
+            if replica in model.replicas:
+                break
         replica.last_chosen = time.monotonic()
         return replica
 

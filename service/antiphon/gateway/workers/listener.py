@@ -16,6 +16,7 @@ from antiphon.gateway.workers.catalog import ModelCatalog
 from antiphon.gateway.workers.replica import Replica
 from antiphon.kinds import KINDS
 from antiphon.link import messages as m
+from antiphon.link.encryption import encrypt_as_gateway
 from antiphon.link.flow_control import open_socket, send_now
 from antiphon.stored_lms.registry import LmRegistry
 
@@ -41,6 +42,10 @@ class WorkerListener:
         self._decoder = m.message_decoder(m.ToGateway, {m.JobEvent: _ANY_EVENT})
         self._replicas: dict[bytes, Replica] = {}
         self._changed = asyncio.Event()
+
+    def encrypt(self) -> None:
+        """Before `listen`."""
+        encrypt_as_gateway(self._socket, self._secret)
 
     def listen(self, address: str) -> str:
         """Wait for workers at one more address. Gives the address with its real port."""
@@ -86,9 +91,9 @@ class WorkerListener:
             log.info("a replica of %s has left: %s", replica.info.name, reason)
             self._notify()
 
-    def retire(self, replica: Replica) -> None:
-        """Send it no more work. Its going is then no loss."""
-        self._catalog.remove(replica)
+    def retire(self, replica: Replica, *, lost: bool = False) -> None:
+        """Send it no more work. Its going is then no further loss."""
+        self._catalog.remove(replica, lost=lost)
 
     def limit_threads(self, replica: Replica, threads: int | None) -> None:
         if replica.gone is None and threads != replica.thread_limit:
@@ -122,8 +127,11 @@ class WorkerListener:
                 replica.report(message.ranks)
             case m.FetchLm(digest, offset):  # a slow read must not hold up others' heartbeats
                 tasks.create_task(self._send_lm_piece(replica, digest, offset))
-            case m.Draining():
+            case m.Draining(seconds):
                 self.retire(replica)
+                replica.send(m.Welcome(is_retired=True))
+                if not replica.drain_seconds.done():
+                    replica.drain_seconds.set_result(seconds)
             case m.Goodbye(reason):
                 self.drop(replica, reason)
             case _:
@@ -184,6 +192,7 @@ class WorkerListener:
             cause = "a number beyond 64 bits" if isinstance(error, OverflowError) else "broken text"
             raise InvalidRequest(f"the request holds {cause}") from error
         if not send_now(self._socket, identity, frame) and identity in self._replicas:
+            self.retire(self._replicas[identity], lost=True)
             # Not at once: the caller may be about to register a call on this replica.
             loop = asyncio.get_running_loop()
             loop.call_soon(self.drop, self._replicas[identity], "its connection closed")

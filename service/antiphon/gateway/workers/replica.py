@@ -58,6 +58,8 @@ class Replica:
         self.last_chosen = 0.0
         self.thread_limit: int | None = None  # the latest that it was sent
         self.gone: str | None = None  # why it no longer serves
+        # How long it has left, once it has said that it is stopping.
+        self.drain_seconds: asyncio.Future[float] = asyncio.Future()
         self._calls: dict[str, _RunningJob] = {}
 
     @property
@@ -88,6 +90,10 @@ class Replica:
             if feeding:
                 feeding.cancel()
                 await asyncio.wait([feeding])
+
+    def probe(self) -> None:
+        """If its connection has closed, that is found out now, and not by the next job."""
+        self.send(m.Credit("", 0))
 
     def report(self, ranks: list[RankStatus]) -> None:
         """Take in a heartbeat's figures."""

@@ -134,10 +134,10 @@ async def _clips(
     for excerpt in excerpts:
         start = round(excerpt.start * SAMPLE_RATE)
         end = min(round(excerpt.end * SAMPLE_RATE), start + _LONGEST_CLIP)
-        buffer.take(start)
+        buffer.drop(start)
         while buffer.end < end and (piece := await anext(inputs, None)):
             buffer.append(read_samples(piece.samples))
-            buffer.take(start)
+            buffer.drop(start)
         yield buffer.take(end)
 
 

@@ -110,7 +110,7 @@ class Conversation:
         while self._responses:
             await asyncio.wait(self._responses.values())
         await self._outbox.room()
-        raise self._gateway.drain.refusal()
+        raise self._gateway.drain.order_to_reconnect()
 
     async def _take(self, message: dict[str, Any], frame: bytes) -> None:
         kind = message.get("type")
