@@ -50,7 +50,9 @@ class GatewayServer:
             async with self._serving_http():
                 try:
                     starting = self._start(machine, once_started)
-                    await first_of(self._drained(), listener.run(), starting)
+                    await first_of(
+                        self._drained(), listener.run(), self._gateway.lms.watch(), starting
+                    )
                 finally:
                     if machine:
                         await machine.close()
@@ -71,9 +73,8 @@ class GatewayServer:
 
     async def load_model_for(self, fields: DecodingFields, task: Task) -> None:
         """The speech model that a request with these fields would get."""
-        async with self._gateway.catalog.serving(
-            "speech", fields.model, self._gateway.speech_route(fields, task)
-        ):
+        route = await self._gateway.speech_route(fields, task)
+        async with self._gateway.catalog.serving("speech", fields.model, route):
             pass
 
     async def load_default(self, kind: str) -> None:

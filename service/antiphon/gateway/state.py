@@ -61,8 +61,8 @@ class GatewayState:
         with self._bodies_arriving.holding(most):
             yield
 
-    def speech_route(self, fields: DecodingFields, task: Task = "transcribe") -> Route:
-        lm = self.lms.get(fields.lm) if fields.lm and fields.lm != NO_LM else None
+    async def speech_route(self, fields: DecodingFields, task: Task = "transcribe") -> Route:
+        lm = await self.lms.latest(fields.lm) if fields.lm and fields.lm != NO_LM else None
         return partial(self.router.able, lm=lm, languages=asked_languages(fields), task=task)
 
     def users_of_lm(self, name: str) -> list[str]:

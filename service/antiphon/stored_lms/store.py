@@ -1,34 +1,36 @@
-"""Uploaded LMs in the data folder.
+"""Uploaded LMs in the data folder, which any number of processes may share.
 
     lms/NAME.json             the record: the file's hash, its size and its default weights
     lms/files/NAME.SHA256     the file
     lms/incoming/             uploads that are not stored yet
+    lms/leases/               what each gateway may be using
+    lms/.owner                the name of this folder in the workers' caches
 
 A file is whole on disk before a record names it, and a record is replaced in one rename. So a
-crash at any point leaves either the old version or the new one.
+crash at any point leaves either the old version or the new one, and readers take no lock. Each
+change is made under the folder's lock. None removes a file: `LmSweeper` does that.
 """
 
 import hashlib
 import logging
 import os
-import shutil
-import tempfile
-import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import msgspec
-from filelock import BaseFileLock, FileLock
 
 from antiphon.config import LmWeights
 from antiphon.errors import InvalidRequest
 from antiphon.link.messages import ModelInfo
 from antiphon.speech.messages import LmInfo
 from antiphon.speech.types import DEFAULT_SPEECH_MODEL, STORED_NAME
+from antiphon.stored_lms.leases import names_in
 from antiphon.stored_lms.weights import takes_general_weights
+from antiphon.system.folder_lock import locked_folder
+from antiphon_kernels.errors import TextError
 from antiphon_kernels.files import atomic_write, decode_text, move_durably
 
 log = logging.getLogger(__name__)
@@ -36,7 +38,9 @@ log = logging.getLogger(__name__)
 # Version 2 binds weights to speech models. A record with no such weights is written as 1.
 FORMAT_VERSIONS = (1, 2)
 
-_ABANDONED_SECONDS = 3600
+
+class LmChanged(InvalidRequest):
+    pass
 
 
 class LmRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,99 +95,108 @@ def check_name(name: str) -> None:
         )
 
 
+def check_case(name: str, known: Iterable[str]) -> None:
+    """Some file systems would take two such names for one."""
+    taken = {each.lower(): each for each in known}.get(name.lower(), name)
+    if taken != name:
+        raise InvalidRequest(f"{name!r} differs only in case from {taken!r}", param="name")
+
+
+def lm_changed(name: str, fate: str = "replaced") -> LmChanged:
+    message = f"the LM {name!r} has been {fate} meanwhile, so no weights were stored"
+    return LmChanged(message, param="sha256", code="lm_changed")
+
+
 class LmStore:
     """Its methods block. The folder is made at the first upload."""
 
     def __init__(self, data_dir: Path) -> None:
-        self._folder = data_dir / "lms"
-        self.owner = hashlib.sha256(bytes(self._folder.resolve())).hexdigest()[:16]
+        self.folder = data_dir / "lms"
         self.unreadable: dict[str, str] = {}  # the records that were left out, and why
+        self._parsed: dict[str, tuple[bytes, LmRecord]] = {}
+
+    def owner(self) -> str:
+        """The same wherever the folder is mounted, from `fix_owner` on."""
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            return (self.folder / ".owner").read_text()
+        return hashlib.sha256(bytes(self.folder.resolve())).hexdigest()[:16]
+
+    def fix_owner(self) -> None:
+        """Under the lock."""
+        if not (path := self.folder / ".owner").exists():
+            with atomic_write(path) as file:
+                file.write(self.owner().encode())
+
+    def record(self, name: str) -> LmRecord | None:
+        """As it is now. None if there is none, or if it is `unreadable`."""
+        path = self.folder / f"{name}.json"
+        try:
+            content, known = path.read_bytes(), self._parsed.get(name)
+            record = known[1] if known and known[0] == content else _parse(content, path)
+            self._parsed[name] = content, record
+        except (FileNotFoundError, NotADirectoryError):
+            record = None
+        except (OSError, ValueError, TextError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            message = f"its record cannot be read ({cause}); upload it again"
+            if self.unreadable.get(name) != message:
+                log.error("the stored LM %s is left out: %s", path, message)
+            self.unreadable[name] = message
+            return None
+        self.unreadable.pop(name, None)
+        return record
 
     def records(self) -> dict[str, LmRecord]:
         """Every record that can be read. Others are reported and left as they are."""
-        records = {}
-        for path in sorted(self._folder.glob("*.json")):
-            try:
-                records[path.stem] = _read_record(path)
-            except (OSError, ValueError) as error:
-                cause = error.strerror if isinstance(error, OSError) else error
-                self.unreadable[path.stem] = f"its record cannot be read ({cause}); upload it again"
-                log.error("the stored LM %s is left out: %s", path, self.unreadable[path.stem])
-        return records
+        names = self._names()
+        for gone in set(self._parsed).difference(names):
+            self._parsed.pop(gone, None)
+        return {name: record for name in names if (record := self.record(name))}
 
     def path(self, name: str, sha256: str) -> Path:
-        return self._folder / "files" / f"{name}.{sha256}"
-
-    def files(self, name: str) -> list[Path]:
-        return list(self._folder.glob(f"files/{name}.{'[0-9a-f]' * 64}"))
-
-    def workspace(self) -> Path:
-        """A new folder for one upload, on the same file system as the store."""
-        incoming = self._folder / "incoming"
-        incoming.mkdir(parents=True, exist_ok=True)
-        return Path(tempfile.mkdtemp(dir=incoming))
+        return self.folder / "files" / f"{name}.{sha256}"
 
     def put(self, name: str, record: LmRecord, file: Path) -> None:
         """Move a file into the store, and write its record."""
-        (self._folder / "files").mkdir(parents=True, exist_ok=True)
-        move_durably(file, self.path(name, record.sha256))
-        with self._locked():
+        with file.open("rb") as written:
+            os.fsync(written.fileno())  # the slow part, which is better done without the lock
+        with self.locked():
+            check_case(name, self._names())
+            (self.folder / "files").mkdir(exist_ok=True)
+            move_durably(file, self.path(name, record.sha256))
             self._write(name, record)
 
     def update(self, name: str, sha256: str, change: Callable[[LmRecord], LmRecord]) -> LmRecord:
         """Change a record as it is now, unless its LM is no longer the one with this hash."""
-        with self._locked():
-            try:
-                record = _read_record(self._folder / f"{name}.json")
-            except (FileNotFoundError, ValueError):
-                record = None
+        with self.locked():
+            record = self.record(name)
             if record is None or record.sha256 != sha256:
-                fate = "replaced" if record else "deleted or damaged"
-                message = f"the LM {name!r} has been {fate} meanwhile, so no weights were stored"
-                raise InvalidRequest(message, param="sha256", code="lm_changed")
+                raise lm_changed(name, "replaced" if record else "deleted or damaged")
             self._write(name, record := change(record))
         return record
 
-    def delete(self, name: str) -> None:
-        with self._locked():
-            (self._folder / f"{name}.json").unlink(missing_ok=True)
+    def delete(self, name: str) -> LmRecord | None:
+        """Gives what it was. One that cannot be read is left as it is."""
+        with self.locked():
+            if record := self.record(name):
+                (self.folder / f"{name}.json").unlink()
+        return record
 
-    def abandon(self, file: Path) -> None:
-        """Leave a file to the next sweep, in case this process ends while a request has it."""
-        with suppress(OSError):
-            os.utime(file, (0, 0))
+    def locked(self) -> AbstractContextManager[None]:
+        return locked_folder(self.folder)
 
-    def sweep(self) -> None:
-        """Remove what a crash left behind. Recent things may be another gateway's."""
-        for path in (*self._folder.glob("incoming/*"), *self._folder.glob("files/*")):
-            with suppress(OSError):
-                newest = max(item.stat().st_mtime for item in (path, *path.glob("*")))
-                if time.time() - newest > _ABANDONED_SECONDS and not self._is_named(path):
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-    def _locked(self) -> BaseFileLock:
-        """`lm tune --save` writes records too."""
-        return FileLock(self._folder / ".lock", mode=0o666)
+    def _names(self) -> list[str]:
+        return [n.removesuffix(".json") for n in names_in(self.folder) if n.endswith(".json")]
 
     def _write(self, name: str, record: LmRecord) -> None:
         version = 2 if record.model_weights or record.weights_model else 1
         content = {"version": version, **msgspec.to_builtins(record)}
-        with atomic_write(self._folder / f"{name}.json") as written:
+        with atomic_write(self.folder / f"{name}.json") as written:
             written.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
-        self.unreadable.pop(name, None)
-
-    def _is_named(self, file: Path) -> bool:
-        name, _, sha256 = file.name.rpartition(".")
-        try:
-            return _read_record(self._folder / f"{name}.json").sha256 == sha256
-        except FileNotFoundError:
-            return False
-        except ValueError:
-            return True  # a record that we cannot read may still name it
 
 
-def _read_record(path: Path) -> LmRecord:
-    content = msgspec.json.decode(decode_text(path.read_bytes(), path), type=dict)
+def _parse(raw: bytes, path: Path) -> LmRecord:
+    content = msgspec.json.decode(decode_text(raw, path), type=dict)
     if content.get("version") not in FORMAT_VERSIONS:
         raise ValueError(f"its format is version {content.get('version')}, which is unknown")
     return msgspec.convert(content, LmRecord)

@@ -279,7 +279,7 @@ def test_a_bad_upload_is_refused_and_leaves_nothing_behind(gateway, content, que
     assert gateway.http.get("/v1/lms/refused").status_code == 404
 
 
-def test_a_version_1_record_opens_and_others_are_left_untouched(tmp_path):
+def test_a_version_1_record_opens_and_others_are_left_untouched(tmp_path, monkeypatch):
     digest = hashlib.sha256(b"lm").hexdigest()
     record = {
         "version": 1,
@@ -295,9 +295,13 @@ def test_a_version_1_record_opens_and_others_are_left_untouched(tmp_path):
     (tmp_path / "lms/future.json").write_text(json.dumps(record | {"version": 3}))
     for name in ("current", "future", "orphan"):
         (files / f"{name}.{digest}").write_bytes(b"lm")
-        os.utime(files / f"{name}.{digest}", (0, 0))
-    store = LmStore(tmp_path)
-    store.sweep()
+        os.utime(files / f"{name}.{digest}", (0, 0))  # as a backup brings it back
+    (tmp_path / "lms/incoming/tmp_of_0.1.0").mkdir(parents=True)
+    store = LmRegistry(Settings(data_dir=tmp_path)).store
+    assert len([*files.iterdir(), *tmp_path.glob("lms/incoming/*")]) == 4
+    monkeypatch.setattr("antiphon.stored_lms.sweeper._UNCLAIMED_SECONDS", -1)
+    LmRegistry(Settings(data_dir=tmp_path))
+    assert not list(tmp_path.glob("lms/incoming/*"))
     assert store.records() == {
         "current": LmRecord(sha256=digest, unit="word", order=3, ngrams=9, weight=0.5)
     }

@@ -120,7 +120,7 @@ def _storer(
             inputs.store.update(
                 name, record.sha256, lambda now: now.with_weights(changes, model, is_named=True)
             )
-            return f"Stored as the defaults of {name}. A running service needs --url, or a restart."
+            return f"Stored as the defaults of {name}."
 
         return in_data_folder
     if url is None:

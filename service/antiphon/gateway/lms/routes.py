@@ -1,5 +1,6 @@
 """`/v1/lms`: list, store, tune and delete LMs while the service runs."""
 
+from contextlib import suppress
 from functools import partial
 
 from fastapi import APIRouter, Request
@@ -10,7 +11,7 @@ from antiphon.gateway.lms.upload import LmUploadOptions, store_upload
 from antiphon.gateway.state import CurrentGateway, GatewayState
 from antiphon.link.messages import ModelInfo
 from antiphon.stored_lms.registry import LmVersion
-from antiphon.stored_lms.store import LmRecord
+from antiphon.stored_lms.store import LmChanged, LmRecord, lm_changed
 from antiphon.system.concurrency import to_the_end
 from antiphon_client.types.service import Lm, LmDefaultsChange, LmList
 
@@ -30,12 +31,13 @@ _UPLOAD = {
 
 @router.get("/v1/lms")
 async def list_lms(gateway: CurrentGateway) -> LmList:
+    await gateway.lms.refresh()
     return LmList(data=[version.describe() for version in gateway.lms])
 
 
 @router.get("/v1/lms/{name}")
 async def get_lm(name: str, gateway: CurrentGateway) -> Lm:
-    return gateway.lms.get(name).describe()
+    return (await gateway.lms.latest(name)).describe()
 
 
 @router.put("/v1/lms/{name}", openapi_extra=_UPLOAD)
@@ -49,18 +51,24 @@ async def set_lm_defaults(name: str, request: Request, gateway: CurrentGateway) 
     """Change a stored LM's default weights. A null goes back to the decoder's own."""
     defaults = await read_json(request, LmDefaultsChange, gateway.limits)
     weights = defaults.model_dump(exclude_unset=True, exclude={"model", "sha256"})
-    model = await _model_for(gateway.lms.get(name), defaults.model, gateway)
-
-    def changed(record: LmRecord) -> LmRecord:
-        return record.with_weights(weights, model, is_named=bool(defaults.model))
-
-    return (await to_the_end(gateway.lms.set_defaults(name, defaults.sha256, changed))).describe()
+    while True:
+        lm = await gateway.lms.latest(name)
+        gateway.lms.check_changeable(name)
+        if defaults.sha256 and defaults.sha256 != lm.ref.digest:
+            raise lm_changed(name)
+        model = await _model_for(lm, defaults.model, gateway)
+        change = partial(
+            LmRecord.with_weights, changes=weights, model=model, is_named=bool(defaults.model)
+        )
+        with suppress(LmChanged):  # what has taken its place may be for another model
+            changed = await to_the_end(gateway.lms.set_defaults(name, lm.ref.digest, change))
+            return changed.describe()
 
 
 @router.delete("/v1/lms/{name}")
 async def delete_lm(name: str, gateway: CurrentGateway) -> Lm:
     """Remove a stored LM, unless it is a model's default."""
-    gateway.lms.get(name)
+    await gateway.lms.latest(name)
     gateway.lms.check_changeable(name)
     if users := gateway.users_of_lm(name):
         raise InvalidRequest(

@@ -13,12 +13,14 @@ from starlette.requests import Request
 from antiphon.errors import AntiphonError, InvalidRequest, Unavailable, error_for_status
 from antiphon.gateway.http.bodies import limited, validated
 from antiphon.gateway.lms.build_messages import LmBuildRequest, LmBuildResult
+from antiphon.gateway.resources.accounts import in_thread
 from antiphon.gateway.state import GatewayState
 from antiphon.link.messages import ModelInfo
 from antiphon.link.service import LmDamaged
 from antiphon.speech.types import LmRef
 from antiphon.stored_lms.registry import LmVersion
-from antiphon.stored_lms.store import LmRecord, LmStore
+from antiphon.stored_lms.store import LmRecord
+from antiphon.stored_lms.sweeper import LmSweeper
 from antiphon.system.concurrency import to_the_end
 from antiphon.system.subprocesses import ask_process
 from antiphon.worker.lm_copies import file_digest, is_intact
@@ -52,7 +54,7 @@ async def _store(name: str, request: Request, gateway: GatewayState, held: ExitS
     if not model.needs_loading:
         model.serving_info()
     body = limited(request, gateway.limits, "lm_bytes").stream()
-    async with _workspace(gateway.lms.store) as folder:
+    async with _workspace(gateway.lms.sweeper) as folder:
         with gateway.admitting("speech"):
             await _spool(body, folder / "upload")
         info = await _model_to_build_for(options, gateway)
@@ -63,6 +65,7 @@ async def _store(name: str, request: Request, gateway: GatewayState, held: ExitS
             LmRef(name, digest, options.unit, name, is_upload=True), "upload", file
         )
         held.enter_context(gateway.lms.holding(candidate))
+        await gateway.lms.refresh()  # which leases it, so no other gateway removes its copies
         route = partial(gateway.router.able, lm=candidate)
         async with gateway.catalog.serving("speech", options.model, route) as model:
             info = model.serving_info()
@@ -78,7 +81,8 @@ async def _store(name: str, request: Request, gateway: GatewayState, held: ExitS
 
 async def _model_to_build_for(options: LmUploadOptions, gateway: GatewayState) -> ModelInfo:
     """It is loaded only if it cannot be described, so that its failure says why."""
-    route = partial(gateway.router.able, lm=gateway.lms.get(options.base) if options.base else None)
+    base = await gateway.lms.latest(options.base) if options.base else None
+    route = partial(gateway.router.able, lm=base)
     model = await gateway.catalog.route("speech", options.model, route)
     if info := await model.description():
         return info
@@ -87,16 +91,17 @@ async def _model_to_build_for(options: LmUploadOptions, gateway: GatewayState) -
 
 
 @asynccontextmanager
-async def _workspace(store: LmStore) -> AsyncIterator[Path]:
+async def _workspace(sweeper: LmSweeper) -> AsyncIterator[Path]:
     """A folder that a shell removes when our pipe to it closes, so even if we are killed."""
     try:
-        folder = store.workspace()
+        folder = sweeper.new_workspace()
         janitor = await asyncio.create_subprocess_exec(
             *("sh", "-c", 'read -r line; rm -rf -- "$0"', folder),
             stdin=asyncio.subprocess.PIPE,
             start_new_session=True,
         )
         try:
+            await in_thread(lambda: sweeper.make_workspace(folder))
             yield folder
         finally:
             await janitor.communicate(b"\n")
@@ -114,7 +119,7 @@ async def _build(
     folder: Path, name: str, options: LmUploadOptions, model: ModelInfo, gateway: GatewayState
 ) -> Path:
     """The file to store. Building takes gigabytes, so it runs in a process of its own."""
-    base = gateway.lms.get(options.base) if options.base else None
+    base = await gateway.lms.latest(options.base) if options.base else None
     order = LmBuildRequest(
         name=name,
         upload=str(folder / "upload"),

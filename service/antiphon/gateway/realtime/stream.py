@@ -176,7 +176,7 @@ class LiveStream:
     async def _find_replica(self, stack: AsyncExitStack) -> Replica:
         """`stack` keeps its model loaded."""
         fields, catalog = self._session.audio.input.transcription, self._gateway.catalog
-        route = self._gateway.speech_route(fields)
+        route = await self._gateway.speech_route(fields)
         serving = catalog.serving("speech", fields.model, route, live=True)
         self._model = await stack.enter_async_context(serving)
         return catalog.choose(self._model, live=True)
@@ -345,7 +345,7 @@ class LiveStream:
     async def _needs_another_model(self, session: Session) -> bool:
         """Raises if that model would refuse: a mistake must show before this worker is left."""
         fields = session.audio.input.transcription
-        route = self._gateway.speech_route(fields)
+        route = await self._gateway.speech_route(fields)
         model = await self._gateway.catalog.route("speech", fields.model, route)
         if model is self._model:
             return False

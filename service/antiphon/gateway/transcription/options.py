@@ -43,7 +43,7 @@ async def decode_options(
         options = replace(options, keyword_weights=merged)
     if (name := fields.lm or model.default_lm or NO_LM) == NO_LM:
         return options
-    lm = gateway.lms.get(name)
+    lm = await gateway.lms.latest(name)
     held.enter_context(gateway.lms.holding(lm))
     weights = LmWeights(options.lm_weight, options.word_bonus).over(lm.weights_for(model))
     return replace(options, lm=lm.ref, lm_weight=weights.weight, word_bonus=weights.word_bonus)

@@ -39,7 +39,7 @@ async def recognised_events(
     upload: AudioUpload, gateway: GatewayState, *, withhold: bool
 ) -> AsyncGenerator[TranscriptDelta | Recognised, None]:
     """A plain request sends nothing before its result, so its deltas may start over."""
-    route = gateway.speech_route(upload.fields, upload.task)
+    route = await gateway.speech_route(upload.fields, upload.task)
     async with gateway.catalog.serving("speech", upload.fields.model, route) as model:
         attempts = with_one_retry(
             partial(recognise, upload, model, gateway, withhold=withhold),

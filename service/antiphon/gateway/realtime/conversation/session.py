@@ -170,7 +170,7 @@ class Conversation:
             voice_name(catalog, name_of(session.audio.output.voice))
         if catalog.by_preference("speech"):
             catalog.find("speech", listening.model)
-            self._gateway.speech_route(listening)
+            await self._gateway.speech_route(listening)
         if self._listener.is_running:
             await self._listener.configure(await self._listening(session), wait=True)
         self._session = session
