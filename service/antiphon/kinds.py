@@ -13,6 +13,7 @@ from antiphon.speech.speakers.types import SpeakerSpec
 from antiphon.speech.types import SpeechSpec
 from antiphon.synthesis import messages as voice_messages
 from antiphon.synthesis.types import VoiceSpec
+from antiphon.system.checkpoints import CheckpointSize
 
 
 class ModelSpec(Protocol):
@@ -59,7 +60,9 @@ class ModelKind:
     openai_families: str = ""  # and so do names that match this, unless an earlier kind's does
     # The bytes that a replica's weights and caches are likely to take, given those of its
     # checkpoint and whether it is on a GPU.
-    memory: Callable[[Any, int, bool], int] = lambda spec, checkpoint, on_gpu: checkpoint
+    memory: Callable[[Any, CheckpointSize, bool], int] = lambda spec, size, on_gpu: size.nbytes
+    # Whether its cache takes all that a card has free, less its table's `gpu_reserve_bytes`.
+    fills_card: Callable[[Any], bool] = lambda spec: False
     adapters: Callable[[Any], Iterable[str]] = lambda spec: ()  # further names that it serves
     ranks: Callable[[Any], int] = lambda spec: 1  # of one replica
     starts_own_ranks: Callable[[Any], bool] = lambda spec: False
@@ -71,20 +74,23 @@ class ModelKind:
         return []
 
 
-def _speech_memory(spec: SpeechSpec, checkpoint: int, on_gpu: bool) -> int:
-    """Checkpoints hold 32-bit weights. On a CPU, `auto` keeps a large model's in 8 bits.
+def _speech_memory(spec: SpeechSpec, checkpoint: CheckpointSize, on_gpu: bool) -> int:
+    """On a CPU, `auto` keeps a large model's weights in 8 bits.
 
     A small one is loaded whole before its runtime makes a copy.
     """
+    in_fp32 = checkpoint.at(32, usually=32)
     if on_gpu:
-        return checkpoint // (1 if spec.runtime == "torch" else 2)
+        return in_fp32 // (1 if spec.runtime == "torch" else 2)
     share = {"torch": 1, "onnx": 1, "bf16": 2, "int16": 2}.get(spec.runtime, 3)
-    return max(checkpoint // share, min(2 * checkpoint, 800_000_000))
+    return max(in_fp32 // share, min(2 * in_fp32, 800_000_000))
 
 
-def _chat_memory(spec: ChatSpec, checkpoint: int, on_gpu: bool) -> int:
+def _chat_memory(spec: ChatSpec, checkpoint: CheckpointSize, on_gpu: bool) -> int:
     """A KV cache of no stated size fits itself into the memory that is free."""
-    return checkpoint + spec.tp * spec.pp * (spec.kv_cache_bytes or 0)
+    bits = 32 if spec.dtype == "float32" else 16
+    weights = checkpoint.at(bits, usually=16) if on_gpu else checkpoint.nbytes
+    return weights + spec.tp * spec.pp * (spec.kv_cache_bytes or 0)
 
 
 KINDS = {
@@ -125,6 +131,7 @@ KINDS = {
         model_bound_keys=("adapter", "llava", "visual_encoder", "visual_select_layer"),
         openai_families=r"(gpt|chatgpt|codex)-(?!.*tts).*|o\d+(-.*)?|(babbage|davinci)-002",
         memory=_chat_memory,
+        fills_card=lambda spec: not (spec.kv_cache_bytes or spec.gpu_memory_fraction),
         adapters=lambda spec: spec.adapters,
         ranks=lambda spec: spec.tp * spec.pp,
         starts_own_ranks=lambda spec: spec.engine != "hf",

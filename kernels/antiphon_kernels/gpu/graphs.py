@@ -68,6 +68,16 @@ class DeviceGraphs:
                 finally:
                     self._stream.synchronize()
 
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """For a model's start-up check. If it fails, no graph is left to keep its weights alive."""
+        try:
+            yield
+        except Exception:
+            with self._lock:
+                self.cache.clear()
+            raise
+
     def capture(self, work: Callable[[], object], *, raw: bool = False) -> torch.cuda.CUDAGraph:
         """Run `work` once, to compile and load what it needs, then record it. Needs `exclusive`.
 

@@ -83,6 +83,7 @@ class ChatSpec:
     adapter_dir: str | None = None  # below which an admin may load adapters while it runs
     max_loras: int = 4  # of those, how many a replica holds at once
     max_lora_rank: int = 16  # and their highest rank
+    gpu_reserve_bytes: int | None = None  # of each card, that a cache of no stated size leaves free
 
     @property
     def adapter_slots(self) -> int:

@@ -15,6 +15,7 @@ _MODEL_RANGES: dict[str, tuple[float, float]] = {
     "max_batch_size": (1, 65_536),
     "context_length": (1, 2**31 - 1),
     "kv_cache_bytes": (1, 10**14),
+    "gpu_reserve_bytes": (0, 10**14),
     "gpu_memory_fraction": (0.001, 1),
     "rope_scaling_factor": (1, 10**6),
     "visual_select_layer": (-1000, 1000),

@@ -15,6 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from torch import OutOfMemoryError
+
 from antiphon.errors import AntiphonError, Unavailable
 from antiphon.speech.arrays import Samples
 from antiphon.speech.recognizer import BatchLimits, DecodeConfig, Encoding
@@ -36,6 +38,7 @@ _WORK_SECONDS, _GIVE_WAY_SECONDS = 0.002, 0.02  # of background work, beside sho
 # A batch may have to compile kernels first, and then run a large model on a busy CPU.
 _STUCK_AFTER_SECONDS = 300.0
 _STUCK_SECONDS_PER_SECOND = 10.0
+_SHRUNK_SECONDS = 600.0  # for which batches stay smaller, after one ran out of memory
 
 
 def file_size(seconds_served: float) -> float:
@@ -125,6 +128,7 @@ class Batcher:
         self.batches = 0
         self.batch_items = 0
         self._encode, self._limits, self._rate = encode, limits, sample_rate
+        self._full_limits, self._full_size_at = limits, 0.0
         self._probe, self._thread = probe, thread
         self._failure: str | None = None  # set once the model can run nothing at all
         self._stuck_at = math.inf  # when the running batch will have taken far too long
@@ -186,6 +190,8 @@ class Batcher:
 
     async def _serve(self) -> None:
         while True:
+            if time.monotonic() >= self._full_size_at:
+                self._limits = self._full_limits
             if batch := self._take(lambda waiting: next_batch(waiting, self._limits)):
                 allowed = _STUCK_SECONDS_PER_SECOND * sum(clip.seconds for clip in batch)
                 self._stuck_at = time.monotonic() + _STUCK_AFTER_SECONDS + allowed
@@ -260,12 +266,21 @@ class Batcher:
             cause = f"the speech model failed: {str(error).strip() or type(error).__name__}"
             if len(batch) == 1:
                 logger.exception("the speech model failed on %.1f s of audio", batch[0].seconds)
+            elif isinstance(error, OutOfMemoryError):
+                self._shrink_below(batch)
         if len(batch) > 1:
             return [self._run_isolating_failures([clip])[0] for clip in batch]
         if self._still_runs():
             return [AntiphonError(cause)]
         self._failure = cause
         return [Unavailable(cause)]
+
+    def _shrink_below(self, batch: Sequence[QueuedClip]) -> None:
+        """Running out of memory drops every graph, so it must not happen at each large batch."""
+        seconds = len(batch) * max(clip.seconds for clip in batch) / 2
+        self._limits = replace(self._limits, padded_seconds=seconds)
+        self._full_size_at = time.monotonic() + _SHRUNK_SECONDS
+        logger.warning("the GPU ran out of memory, so batches hold %.0f s for a while", seconds)
 
     def _still_runs(self) -> bool:
         """False after a fault that outlasts its batch, as CUDA's do."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from antiphon.errors import Unavailable
 from antiphon.kinds import ModelKind, ModelSpec
+from antiphon.supervisor.cards import Card, workspace_bytes
+from antiphon.system.checkpoints import CheckpointSize
 from antiphon.system.memory import gigabytes
 
 HOST = "cpu"
@@ -42,15 +44,23 @@ def thread_limit(cores: int, processes: int, other_busy_models: int) -> int | No
     return max(1, cores // (1 + other_busy_models) // processes) if other_busy_models else None
 
 
-def estimate_memory(kind: ModelKind, spec: ModelSpec, checkpoint: int, has_gpu: bool) -> Memory:
-    """For all replicas of a model that has not been measured, from the bytes of its checkpoint."""
-    memory: Counter[str] = Counter()
+def model_devices(kind: ModelKind, spec: ModelSpec, has_gpu: bool) -> list[str]:
+    """The device of each rank of each replica."""
     ranks = kind.ranks(spec)
-    for replica in spec.replicas():
-        for device in _rank_devices(replica.devices, ranks, has_gpu):
-            memory[HOST] += PROCESS_BYTES
-            memory[device] += kind.memory(spec, checkpoint, device != HOST) // ranks
-            memory[device] += 0 if device == HOST else CUDA_CONTEXT_BYTES
+    return [at for each in spec.replicas() for at in _rank_devices(each.devices, ranks, has_gpu)]
+
+
+def estimate_memory(
+    kind: ModelKind, spec: ModelSpec, checkpoint: CheckpointSize, cards: Mapping[str, Card]
+) -> Memory:
+    """For all replicas of a model that has not been measured."""
+    memory: Counter[str] = Counter()
+    for device in model_devices(kind, spec, bool(cards)):
+        memory[HOST] += PROCESS_BYTES
+        memory[device] += kind.memory(spec, checkpoint, device != HOST) // kind.ranks(spec)
+        if device != HOST:
+            capacity = cards[device].capacity if device in cards else 0
+            memory[device] += CUDA_CONTEXT_BYTES + workspace_bytes(capacity)
     return dict(memory)
 
 

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import os
-from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from typing import Any
 
 from antiphon.config import Settings
 from antiphon.errors import StartupError, Unavailable
@@ -16,12 +18,14 @@ from antiphon.supervisor.budget import (
     Memory,
     ResidentModel,
     estimate_memory,
+    model_devices,
     models_to_unload,
     thread_limit,
 )
+from antiphon.supervisor.cards import Card, CardLedger, Neighbour, bytes_to_leave, claim
 from antiphon.supervisor.model_supervisor import LoadRecorder, ModelSupervisor
-from antiphon.supervisor.replica_supervisor import WorkerRegistry
-from antiphon.system.checkpoints import checkpoint_bytes
+from antiphon.supervisor.replica_supervisor import SpecAdjustment, WorkerRegistry
+from antiphon.system.checkpoints import checkpoint_size
 from antiphon.system.memory import free_gpu_memory, process_memory
 from antiphon.system.resources import usable_cores, usable_memory
 
@@ -52,7 +56,10 @@ class MachineSupervisor:
         ]
         self._reserved: dict[ModelSupervisor, Memory] = {}  # for the loads in progress
         self._measured: dict[ModelSupervisor, Memory] = {}  # at the end of each one's latest load
+        self._claims: dict[ModelSupervisor, Memory] = {}  # on cards, while each one is loaded
+        self._ledger = CardLedger()
         self._planning = asyncio.Lock()
+        self._card_turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._cores = usable_cores()
 
     def __iter__(self) -> Iterator[ModelSupervisor]:
@@ -112,27 +119,73 @@ class MachineSupervisor:
                 model.limit_threads(thread_limit(self._cores, model.cpu_ranks, others))
 
     @asynccontextmanager
-    async def _reserve_memory(self, model: ModelSupervisor) -> AsyncIterator[None]:
+    async def _reserve_memory(self, model: ModelSupervisor) -> AsyncIterator[SpecAdjustment]:
         """Make room for a load, keep that room while it runs, and measure what it took."""
-        async with self._planning:
-            await asyncio.gather(*(each.stopped() for each in self))
-            needed = await asyncio.to_thread(self._needed, model)
-            # An estimate can be wrong, so it never keeps the service from starting as it was told.
-            if model.is_default or model.spec.load == "on_demand" or model in self._measured:
-                await self._make_room(needed)
-            self._reserved[model] = needed
-        try:
-            before = await asyncio.to_thread(free_gpu_memory)
-            yield
-            self._measured[model] = await asyncio.to_thread(_taken, model, needed, before)
-        finally:
-            del self._reserved[model]
+        async with self._turn_on_cards(model):
+            async with self._planning:
+                await asyncio.gather(*(each.stopped() for each in self))
+                self._claims.pop(model, None)
+                cards = await asyncio.to_thread(self._cards)
+                needed = await asyncio.to_thread(self._needed, model, cards)
+                # An estimate can be wrong, so it never keeps the service from starting as told.
+                if model.is_default or model.spec.load == "on_demand" or model in self._measured:
+                    await self._make_room(needed)
+                cards = await asyncio.to_thread(self._cards)
+                self._reserved[model] = needed
+            try:
+                yield await self._leaving_room(model, needed, cards)
+                taken = await asyncio.to_thread(_taken, model, needed, cards)
+                self._measured[model] = taken
+                self._claims[model] = {
+                    card: claim(needed[card], size) for card, size in taken.items() if card != HOST
+                }
+            finally:
+                del self._reserved[model]
 
-    def _needed(self, model: ModelSupervisor) -> Memory:
+    @asynccontextmanager
+    async def _turn_on_cards(self, model: ModelSupervisor) -> AsyncIterator[None]:
+        """Loads on one card take turns, since each sizes its caches by what is free."""
+        async with self._planning:  # which keeps them in order
+            cards = await asyncio.to_thread(free_gpu_memory)
+        async with AsyncExitStack() as turns:
+            for card in sorted(_devices(model) & cards.keys()):
+                await turns.enter_async_context(self._card_turns[card])
+            yield
+
+    def _needed(self, model: ModelSupervisor, cards: Mapping[str, Card]) -> Memory:
         """On a card the estimate stands, since a KV cache grows into whatever room it finds."""
-        checkpoint, has_gpu = checkpoint_bytes(model.spec.model), bool(free_gpu_memory())
-        estimate = estimate_memory(KINDS[model.kind], model.spec, checkpoint, has_gpu)
+        checkpoint = checkpoint_size(model.spec.model)
+        estimate = estimate_memory(KINDS[model.kind], model.spec, checkpoint, cards)
         return {**estimate, HOST: self._measured.get(model, estimate)[HOST]}
+
+    async def _leaving_room(
+        self, model: ModelSupervisor, needed: Memory, cards: Mapping[str, Card]
+    ) -> SpecAdjustment:
+        """Tells each replica whose cache would fill a shared card how much to leave free."""
+        kind, own = KINDS[model.kind], needed.keys() & cards
+        others = [each for each in self if each is not model and _devices(each) & own]
+        if not others or not kind.fills_card(model.spec):
+            return lambda spec: spec
+        waiting = [each for each in others if not self._claim(each)]
+        needs = await asyncio.gather(*(asyncio.to_thread(self._needed, m, cards) for m in waiting))
+
+        def reserve(card: str) -> int:
+            neighbours = [
+                Neighbour(need[card], self.stays_loaded(m), KINDS[m.kind].fills_card(m.spec))
+                for m, need in zip(waiting, needs, strict=True)
+                if card in need
+            ]
+            return bytes_to_leave(cards[card], needed[card], neighbours)
+
+        def adjusted(spec: Any) -> Any:
+            shared = (
+                own & set(model_devices(kind, spec, True)) & set().union(*map(_devices, others))
+            )
+            if not shared or spec.gpu_reserve_bytes is not None:
+                return spec
+            return replace(spec, gpu_reserve_bytes=max(map(reserve, shared)))
+
+        return adjusted
 
     async def _make_room(self, needed: Memory) -> None:
         free, held = await asyncio.to_thread(self._survey)
@@ -153,20 +206,41 @@ class MachineSupervisor:
         await asyncio.gather(*(model.stopped() for model in leaving))
 
     def _survey(self) -> tuple[Memory, dict[ModelSupervisor, Memory]]:
-        """What is free on each device, and what each model holds."""
-        held = {model: self.memory(model) for model in self}
-        free = free_gpu_memory()
-        promised = sum(map(Counter, list(self._reserved.values())), Counter[str]())
-        free = {card: size - promised[card] for card, size in free.items()}
+        """What is left on each device, and what each model holds or has a claim to."""
+        held: dict[ModelSupervisor, Memory] = {
+            m: {**self.memory(m), **self._claim(m)} for m in self
+        }
+        free = {name: card.unclaimed for name, card in self._cards().items()}
         ours = process_memory([os.getpid()], with_children=False)
         free[HOST] = usable_memory() - ours - sum(each.get(HOST, 0) for each in held.values())
         return free, held
 
+    def _claim(self, model: ModelSupervisor) -> Memory:
+        """It stands while a worker is being started again, and holds nothing."""
+        return self._reserved.get(model) or (self._claims.get(model, {}) if _is_up(model) else {})
 
-def _taken(model: ModelSupervisor, needed: Memory, cards_before: Memory) -> Memory:
+    def _cards(self) -> dict[str, Card]:
+        held: Counter[str] = Counter()
+        claimed: Counter[str] = Counter()
+        for model in self:
+            claimed.update(self._claim(model))
+            if model.state == "loaded" and not model.restart_reason:
+                held.update(self._measured[model])
+        return self._ledger.cards(free_gpu_memory(), held, claimed)
+
+
+def _devices(model: ModelSupervisor) -> set[str]:
+    """On a machine that has GPUs."""
+    return set(model_devices(KINDS[model.kind], model.spec, has_gpu=True))
+
+
+def _is_up(model: ModelSupervisor) -> bool:
+    return model.state == "loaded" or bool(model.pids)
+
+
+def _taken(model: ModelSupervisor, needed: Memory, before: Mapping[str, Card]) -> Memory:
     """A container cannot see which process holds a card's memory, so that is told by its fall."""
-    cards = free_gpu_memory()
-    fallen = {
-        card: max(0, cards_before.get(card, 0) - cards[card]) for card in cards.keys() & needed
-    }
+    free = free_gpu_memory()
+    cards = free.keys() & before.keys() & needed.keys()
+    fallen = {card: max(0, before[card].free - free[card]) for card in cards}
     return {**fallen, HOST: process_memory(model.pids)}

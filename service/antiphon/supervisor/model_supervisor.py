@@ -12,7 +12,7 @@ from antiphon.errors import AntiphonError, Unavailable
 from antiphon.kinds import ModelSpec
 from antiphon.supervisor.budget import HOST, InsufficientMemory
 from antiphon.supervisor.descriptions import ModelDescriber
-from antiphon.supervisor.replica_supervisor import ReplicaSupervisor, WorkerRegistry
+from antiphon.supervisor.replica_supervisor import ReplicaSupervisor, SpecAdjustment, WorkerRegistry
 from antiphon.system.concurrency import first_of
 from antiphon.worker.assignment import WorkerAssignment
 
@@ -38,12 +38,12 @@ class ModelSupervisor:
         assignments: list[WorkerAssignment],
         registry: WorkerRegistry,
         recorder: LoadRecorder,
-        reserve_memory: Callable[["ModelSupervisor"], AbstractAsyncContextManager[None]],
+        reserve_memory: Callable[["ModelSupervisor"], AbstractAsyncContextManager[SpecAdjustment]],
         share_cores: Callable[[], None],
         *,
         is_default: bool,
     ) -> None:
-        """A load runs within `reserve_memory`, which may refuse it.
+        """A load runs within `reserve_memory`, which may refuse it, or adjust its replicas.
 
         `share_cores` is called whenever the model may have become busy or idle.
         """
@@ -152,7 +152,9 @@ class ModelSupervisor:
             self._fail(AntiphonError(f"{type(error).__name__}; the log has more"), began)
 
     async def _load(self, admitted: asyncio.Event, began: float) -> None:
-        async with self._reserve_memory(self):
+        async with self._reserve_memory(self) as adjusted:
+            for replica in self._replicas:
+                replica.adjust(adjusted)
             admitted.set()
             for replica in self._replicas:
                 await replica.has_served.wait()

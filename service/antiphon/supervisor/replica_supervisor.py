@@ -3,9 +3,13 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from antiphon.errors import StartupError
+from antiphon.kinds import ModelSpec
 from antiphon.supervisor.replica_processes import ReplicaProcesses
 from antiphon.system.concurrency import first_of
 from antiphon.worker.assignment import WorkerAssignment
@@ -15,6 +19,8 @@ log = logging.getLogger(__name__)
 _STOP_GRACE_SECONDS = 5
 _LONGEST_BACKOFF_SECONDS = 30
 _STEADY_SECONDS = 60  # a replica that served this long starts again without delay
+
+SpecAdjustment = Callable[[ModelSpec], ModelSpec]
 
 
 class WorkerRegistry(Protocol):
@@ -47,6 +53,10 @@ class ReplicaSupervisor:
         """It is about to be stopped on purpose: it gets no more work, and its going is no loss."""
         if self.joined:
             self._registry.retire(self.joined)
+
+    def adjust(self, adjusted: SpecAdjustment) -> None:
+        """Change its table, before it runs."""
+        self._assignment = replace(self._assignment, spec=adjusted(self._assignment.spec))
 
     async def run(self) -> None:
         """Run until cancelled. Only a failure of the very first start is fatal."""

@@ -1,5 +1,6 @@
-"""What can be told of a model's files, in a folder or on the hub, without opening them."""
+"""What can be told of a model's files, in a folder or on the hub, without reading its weights."""
 
+import json
 import logging
 import os
 import re
@@ -7,6 +8,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from antiphon.system.memory import gigabytes
 
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 5
 _PROGRESS_SECONDS = 3
+_BITS = {"float32": 32, "float16": 16, "bfloat16": 16}
 _OTHER_FORMATS = {".gguf": "GGUF", ".nemo": "NeMo", ".onnx": "ONNX"}
 # The usual names come first. Beside them may be Mistral's consolidated.safetensors, a copy in
 # another precision, MMS's adapters, or a trainer's optimizer.bin.
@@ -23,6 +26,15 @@ _WEIGHT_FILES = (
     r"[^/]+\.safetensors",
     r"[^/]+\.bin",
 )
+
+
+class CheckpointSize(NamedTuple):
+    nbytes: int
+    bits: int | None = None  # of a weight, if its config says
+
+    def at(self, bits: int, *, usually: int) -> int:
+        """The bytes of its weights at this precision. `usually` is that of such checkpoints."""
+        return self.nbytes * bits // (self.bits or usually)
 
 
 def local_folder(model: str) -> Path | None:
@@ -72,6 +84,15 @@ def checkpoint_bytes(model: str) -> int:
         url = hub.hf_hub_url(model, "model.safetensors")
         size = size or hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS).size or 0
     return size
+
+
+def checkpoint_size(model: str) -> CheckpointSize:
+    bits = None
+    with suppress(OSError, ValueError, AttributeError):  # loading it then fails, and says why
+        if folder := local_folder(model):
+            config = json.loads((folder / "config.json").read_bytes())
+            bits = _BITS.get(str(config.get("dtype") or config.get("torch_dtype")))
+    return CheckpointSize(checkpoint_bytes(model), bits)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 
 from antiphon.speech.batcher import Batcher, next_batch, passing_batch
 from antiphon.speech.recognizer import BatchLimits
@@ -54,6 +55,24 @@ def test_a_batch_pauses_only_for_shorter_work_and_for_no_more_than_its_own_lengt
     assert passes(Clip(15, caller="other")) and not passes(Clip(16, caller="other"))
     assert passes(Clip(2, size=2)) and not passes(Clip(2, size=200))
     assert not passes(Clip(2, size=2), flood=29) and passes(Clip(2, caller="other"), flood=29)
+
+
+def test_batches_shrink_until_they_fit_in_memory_and_no_clip_fails():
+    sizes = []
+
+    def encode(clips, configs):
+        sizes.append(len(clips))
+        if len(clips) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return clips
+
+    async def main():
+        batcher = Batcher(encode, PACKED, 1, np.ones(1), ThreadPoolExecutor(1))
+        await asyncio.gather(*(batcher.submit(np.ones(2)) for _ in range(18)))
+        await batcher.close()
+
+    asyncio.run(main())
+    assert sizes == [8, *[1] * 8, 4, *[1] * 4, 2, 2, 2]
 
 
 class Layers:

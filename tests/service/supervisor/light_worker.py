@@ -9,12 +9,17 @@ import os
 import sys
 from pathlib import Path
 
+from psutil import pid_exists
+
 from antiphon.chat.messages import Generated
 from antiphon.chat.types import ChatDelta, Usage
 from antiphon.errors import StartupError
 from antiphon.link.messages import ModelInfo
 from antiphon.system.rank_status import RankStatus
 from antiphon.worker.__main__ import main
+from antiphon_kernels.files import atomic_write
+
+WEIGHT_BYTES = 1_500_000_000  # with its CUDA context
 
 
 async def _gone(path):
@@ -46,10 +51,24 @@ class LightService:
         pass
 
 
+def _take_memory(card, name, spec):
+    """A made-up card is a folder, with the bytes that it has and that each process holds."""
+    cache = spec.kv_cache_bytes or free_on(card) - WEIGHT_BYTES - (spec.gpu_reserve_bytes or 0)
+    with atomic_write(card / f"{os.getpid()}.{name}.held") as file:
+        file.write(b"%d" % (WEIGHT_BYTES + cache))
+
+
+def free_on(card):
+    living = [file for file in card.glob("[0-9]*.held") if pid_exists(int(file.name.split(".")[0]))]
+    return int((card / "total").read_text()) - sum(int(file.read_text()) for file in living)
+
+
 async def open_service(name, spec, fetch_lm):
     await _gone(Path(spec.model, "loading"))
     if Path(spec.model, "broken").exists():  # noqa: ASYNC240
         raise StartupError("its weights are damaged")
+    if (card := Path(spec.model).with_name("card")).exists():
+        _take_memory(card, name, spec)
     return LightService(name, spec)
 
 

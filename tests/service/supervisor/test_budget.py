@@ -11,9 +11,12 @@ from antiphon.supervisor.budget import (
     estimate_memory,
     models_to_unload,
 )
+from antiphon.supervisor.cards import Card
+from antiphon.system.checkpoints import CheckpointSize
 from antiphon.system.memory import visible_cards
 
 GB = 10**9
+CARDS = {f"cuda:{index}": Card(16 * GB, 16 * GB) for index in range(4)}
 
 
 def idle(name, last_used, **memory):
@@ -35,19 +38,26 @@ def test_each_card_has_its_own_budget():
 
 
 def test_a_speech_model_is_estimated_at_its_runtimes_precision():
-    def estimate(has_gpu=False, **keys):
-        return estimate_memory(KINDS["speech"], SpeechSpec(**keys), 2_500_000_000, has_gpu)
+    def estimate(cards=None, size=(2_500_000_000, None), **keys):
+        checkpoint = CheckpointSize(*size)
+        return estimate_memory(KINDS["speech"], SpeechSpec(**keys), checkpoint, cards or {})
 
     assert 1.1 * GB < estimate()["cpu"] < 1.4 * GB < 2.5 * GB < estimate(runtime="torch")["cpu"]
     assert estimate(devices=("cpu", "cpu"))["cpu"] == 2 * estimate()["cpu"]
-    assert estimate_memory(KINDS["speech"], SpeechSpec(), 380_000_000, False)["cpu"] > GB
-    assert estimate(has_gpu=True) == {"cpu": 0.4 * GB, "cuda:0": 1.75 * GB}
+    assert estimate(size=(380_000_000, 32))["cpu"] > GB
+    assert estimate(CARDS) == {"cpu": 0.4 * GB, "cuda:0": (1.25 + 0.5 + 2) * GB}
+    for cards in (None, CARDS):
+        assert estimate(cards, size=(1_250_000_000, 16)) == estimate(cards)
 
 
-def test_a_sharded_model_is_divided_between_its_cards():
-    spec = ChatSpec(tp=2, devices=("cuda:2", "cuda:3"), kv_cache_bytes=GB)
-    memory = estimate_memory(KINDS["chat"], spec, 10 * GB, has_gpu=True)
-    assert memory == {"cpu": 0.8 * GB, "cuda:2": 6.5 * GB, "cuda:3": 6.5 * GB}
+@pytest.mark.parametrize(
+    ("bits", "dtype", "weights"), [(None, "auto", 5), (32, "auto", 2.5), (16, "float32", 10)]
+)
+def test_a_sharded_model_is_divided_between_its_cards(bits, dtype, weights):
+    spec = ChatSpec(tp=2, devices=("cuda:2", "cuda:3"), kv_cache_bytes=GB, dtype=dtype)
+    memory = estimate_memory(KINDS["chat"], spec, CheckpointSize(10 * GB, bits), CARDS)
+    each = (weights + 1 + 0.5 + 2) * GB
+    assert memory == {"cpu": 0.8 * GB, "cuda:2": each, "cuda:3": each}
 
 
 def test_a_models_own_processes_divide_the_cores(monkeypatch):

@@ -17,6 +17,7 @@ from antiphon.gateway.server import GatewayServer
 from antiphon.supervisor import machine, model_supervisor
 from antiphon_client import ApiError, Client
 from tests.service.running import wait_for
+from tests.service.supervisor.light_worker import free_on
 
 GB = 10**9
 ON_DEMAND = {"load": "on_demand"}
@@ -139,6 +140,21 @@ def test_idle_models_make_room_and_busy_or_permanent_ones_do_not(service):
     assert service.ask("new").text == "new"
     assert service.states() == {"kept": "loaded", "old": "unloaded", "new": "loaded"}
     assert 'antiphon_model_unloads_total{model="old",reason="memory"} 1' in service.metrics()
+
+
+def test_a_cache_leaves_a_card_room_for_others_batches_and_for_later_loads(service, monkeypatch):
+    total = service.file("card", "total")
+    total.write_text(str(24 * GB))
+    monkeypatch.setattr(machine, "free_gpu_memory", lambda: {"cuda:0": free_on(total.parent)})
+    small = {"kv_cache_bytes": GB // 2}  # which needs 5 GB, of which 3 are for its batches
+    service.start(first=small, filling={}, late=small | ON_DEMAND, later=small | ON_DEMAND)
+    taken = [service.status(name).memory_bytes["cuda:0"] for name in ("first", "filling")]
+    assert taken == [2 * GB, (24 - 5 - 6 - 0.5) * GB]
+    [held] = total.parent.glob("*.first.held")
+    held.write_text(str(4 * GB))  # a large batch
+    assert service.ask("late").text == "late"
+    assert service.ask("later").text == "later"
+    assert service.states()["late"] == "unloaded"  # though the card had enough free, for now
 
 
 def test_busy_models_share_the_cores_and_idle_ones_take_none(service, monkeypatch):

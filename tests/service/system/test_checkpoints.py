@@ -28,6 +28,16 @@ def test_a_checkpoint_in_two_formats_counts_once(tmp_path, read, unread):
     assert checkpoints.checkpoint_bytes(str(tmp_path)) == 50
 
 
+@pytest.mark.parametrize(
+    ("config", "bits"),
+    [('{"torch_dtype": "float16"}', 16), ('{"dtype": "float32"}', 32), ("[]", None), ("{", None)],
+)
+def test_a_checkpoints_precision_is_what_its_config_says(tmp_path, config, bits):
+    sized(tmp_path / "model.safetensors", 40)
+    (tmp_path / "config.json").write_text(config)
+    assert checkpoints.checkpoint_size(str(tmp_path)) == (40, bits)
+
+
 def test_a_download_is_logged_as_it_grows_and_an_abandoned_one_is_not(
     tmp_path, monkeypatch, caplog
 ):

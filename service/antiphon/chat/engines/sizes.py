@@ -10,6 +10,7 @@ from antiphon.errors import StartupError
 UNSTATED_LENGTH = 4096  # for models with no position limit of their own
 LENGTH_KEYS = ("max_position_embeddings", "max_seq_len", "seq_length", "model_max_length")
 _DEFAULT_NTK_FACTOR = 2.0
+_SMALL_CACHE_BYTES = 1 << 30
 
 
 def stated(config: Any, names: Iterable[str]) -> int:
@@ -49,6 +50,11 @@ def context_length(spec: ChatSpec, own_length: int, unbounded: bool = False) -> 
             "reaches: set dynamic_ntk or rope_scaling_factor"
         )
     return spec.context_length
+
+
+def cache_beside_reserve(room: int, reserve: int) -> int:
+    """A card that is too full for the reserve still gives the cache a little of its `room`."""
+    return max(room - reserve, min(room // 4, _SMALL_CACHE_BYTES))
 
 
 def check_sizes(spec: ChatSpec) -> None:

@@ -17,7 +17,7 @@ from antiphon.system.model_hub import use_cache_if_offline
 # Where and how fast a model runs.
 _PLACEMENT = {
     "tp", "pp", "devices", "threads", "python", "max_batch_size", "kv_cache_bytes",
-    "gpu_memory_fraction", "trust_remote_code",
+    "gpu_memory_fraction", "gpu_reserve_bytes", "trust_remote_code",
 }  # fmt: skip
 _REPOSITORIES = ("model", "adapter", "llava", "visual_encoder")
 _MODEL_FILES = (

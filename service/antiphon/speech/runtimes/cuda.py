@@ -152,8 +152,9 @@ class CudaRuntime:
         def attempt(precision: str, captured: bool) -> GpuModel:
             own = shallow_copy(network)  # the next attempt needs the weights unrounded
             model = GpuModel(own, width, resolve_device(device), precision, captured)
-            for found, (rows, frames) in zip(model.run(clips), expected, strict=True):
-                _check_close(found, rows[0, : int(frames)].numpy())
+            with model.graphs.on_trial():
+                for found, (rows, frames) in zip(model.run(clips), expected, strict=True):
+                    _check_close(found, rows[0, : int(frames)].numpy())
             return model
 
         attempts = {

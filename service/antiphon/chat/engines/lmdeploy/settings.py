@@ -10,6 +10,7 @@ from antiphon.chat.engines.external.startup_checks import (
     with_engine_args,
 )
 from antiphon.chat.engines.interface import Sampling
+from antiphon.chat.engines.sizes import cache_beside_reserve
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
 
@@ -150,6 +151,8 @@ def cache_share(spec: ChatSpec, memory: RankMemory) -> float:
         raise StartupError(
             f"kv_cache_bytes asks for {_gib(wanted)}, but {_gib(left)} are free beside the weights"
         )
+    if spec.gpu_reserve_bytes and not (spec.kv_cache_bytes or spec.gpu_memory_fraction):
+        wanted = min(wanted, cache_beside_reserve(left, spec.gpu_reserve_bytes))
     return min(wanted / left, _LARGEST_CACHE_SHARE)
 
 

@@ -235,13 +235,11 @@ def _cards(devices: list[str]) -> settings.Cards:
     if devices[0] == "cpu" or not current_platform.is_cuda():
         return settings.Cards()
     indices = {device: int(device.removeprefix("cuda:")) for device in devices}
-    shares = [
-        free / current_platform.get_device_total_memory(indices[device])
-        for device, free in free_gpu_memory().items()
-        if device in indices
-    ]
+    totals = {name: current_platform.get_device_total_memory(at) for name, at in indices.items()}
+    shares = [free / totals[name] for name, free in free_gpu_memory().items() if name in totals]
     capability = current_platform.get_device_capability(indices[devices[0]])
-    return settings.Cards(getattr(capability, "major", 0), min(shares, default=1), has_flashinfer())
+    generation, free_share = getattr(capability, "major", 0), min(shares, default=1)
+    return settings.Cards(generation, free_share, has_flashinfer(), min(totals.values()))
 
 
 def _keep_interrupts_from_children() -> None:

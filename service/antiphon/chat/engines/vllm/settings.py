@@ -55,6 +55,7 @@ class Cards(NamedTuple):
     generation: int = 8  # the compute capability's first number
     free_share: float = 1.0  # of the memory of the fullest
     has_nvcc: bool = True  # or FlashInfer's kernels, ready made
+    total_bytes: int = 0  # of the smallest, if that is known
 
 
 _ANY_CARDS = Cards()
@@ -119,7 +120,10 @@ def _memory_share(spec: ChatSpec, cards: Cards) -> float:
         return spec.gpu_memory_fraction
     if spec.kv_cache_bytes:
         return _NO_DEMAND
-    return max(_NO_DEMAND, min(GPU_MEMORY_FRACTION, _OF_FREE_MEMORY * cards.free_share))
+    share = min(GPU_MEMORY_FRACTION, _OF_FREE_MEMORY * cards.free_share)
+    if spec.gpu_reserve_bytes and cards.total_bytes:
+        share = min(share, cards.free_share - spec.gpu_reserve_bytes / cards.total_bytes)
+    return max(_NO_DEMAND, share)
 
 
 def _triton_kernels(spec: ChatSpec, model: "ModelInfo", cards: Cards) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from antiphon.speech.types import RuntimeName
 from antiphon.speech.whisper.backends.base import Backend, Dimensions, Suppression
 from antiphon.speech.whisper.backends.eager import EagerBackend
 from antiphon.speech.whisper.backends.network import WhisperNetwork, weight_reader
-from antiphon_kernels.gpu.graphs import resolve_device
+from antiphon_kernels.gpu.graphs import graphs_on, resolve_device
 from antiphon_kernels.gpu.startup import first_that_works
 
 logger = logging.getLogger(__name__)
@@ -140,7 +140,8 @@ class WhisperFiles:
             network = WhisperNetwork(self.dimensions, self.extractor, weights)
             biases = torch.tensor(self.biases, device=device)
             backend = CudaBackend(network, self.dimensions, biases, precision, captured)
-            return self._checked(backend, expected)
+            with graphs_on(device).on_trial():
+                return self._checked(backend, expected)
 
         attempts = {
             f"torch-{precision}" + "+graph" * captured: partial(attempt, precision, captured)

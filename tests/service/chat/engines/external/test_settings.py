@@ -117,7 +117,12 @@ def test_vllm_leaves_room_on_the_card_unless_told_otherwise(read):
 
 @pytest.mark.parametrize(
     ("fields", "cache_gib"),
-    [({}, 50), ({"gpu_memory_fraction": 0.25}, 6), ({"kv_cache_bytes": 2 * GIB}, 2)],
+    [
+        ({}, 50),
+        ({"gpu_memory_fraction": 0.25}, 6),
+        ({"kv_cache_bytes": 2 * GIB}, 2),
+        ({"gpu_reserve_bytes": 30 * GIB}, 34),
+    ],
 )
 def test_lmdeploy_gets_the_share_of_free_memory_that_gives_the_cache_asked_for(fields, cache_gib):
     share = lmdeploy.cache_share(ChatSpec(**fields), CARD)
@@ -239,11 +244,13 @@ def test_without_nvcc_vllm_gets_kernels_that_need_none(
     [
         ({"kv_cache_bytes": GIB}, 0.3, 0.01),
         ({}, 0.5, 0.45),
+        ({"gpu_reserve_bytes": 16 * GIB}, 0.5, 0.3),
         ({"gpu_memory_fraction": 0.7}, 0.5, 0.7),
     ],
 )
 def test_vllm_starts_on_a_card_that_others_use(read, fields, free, demanded):
-    arguments = vllm.engine_arguments(*read(**fields), ["cuda:0"], vllm.Cards(free_share=free))
+    cards = vllm.Cards(free_share=free, total_bytes=80 * GIB)
+    arguments = vllm.engine_arguments(*read(**fields), ["cuda:0"], cards)
     assert arguments["gpu_memory_utilization"] == pytest.approx(demanded)
 
 

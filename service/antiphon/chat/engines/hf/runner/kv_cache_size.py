@@ -7,6 +7,7 @@ import torch
 from antiphon.chat.engines.hf.layout.shard import Shard
 from antiphon.chat.engines.hf.scheduling.block_pool import blocks_for
 from antiphon.chat.engines.hf.scheduling.sharing import SCORED_TOKENS
+from antiphon.chat.engines.sizes import cache_beside_reserve
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
 from antiphon.system.resources import usable_memory
@@ -55,7 +56,7 @@ def cache_blocks(
 
 
 def gpu_cache_bytes(spec: ChatSpec, card: GpuMemory, workspace: int) -> int:
-    """With neither setting, a quarter of the card, up to 8 GiB, is left for a speech model."""
+    """With no setting, a quarter of the card, up to 8 GiB, is left for a speech model."""
     room, limit = card.free - workspace, "the card's free memory"
     if spec.gpu_memory_fraction is not None:
         room = min(room, int(spec.gpu_memory_fraction * card.total) - card.ours - workspace)
@@ -71,6 +72,8 @@ def gpu_cache_bytes(spec: ChatSpec, card: GpuMemory, workspace: int) -> int:
         return spec.kv_cache_bytes
     if spec.gpu_memory_fraction is not None:
         return room
+    if spec.gpu_reserve_bytes is not None:
+        return cache_beside_reserve(room, spec.gpu_reserve_bytes)
     return max(room - min(card.total // 4, 8 * GIB), room // 4)
 
 
