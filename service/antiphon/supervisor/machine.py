@@ -166,6 +166,7 @@ class MachineSupervisor:
         others = [each for each in self if each is not model and _devices(each) & own]
         if not others or not kind.fills_card(model.spec):
             return lambda spec: spec
+        shared = own & set().union(*map(_devices, others))
         waiting = [each for each in others if not self._claim(each)]
         needs = await asyncio.gather(*(asyncio.to_thread(self._needed, m, cards) for m in waiting))
 
@@ -178,12 +179,10 @@ class MachineSupervisor:
             return bytes_to_leave(cards[card], needed[card], neighbours)
 
         def adjusted(spec: Any) -> Any:
-            shared = (
-                own & set(model_devices(kind, spec, True)) & set().union(*map(_devices, others))
-            )
-            if not shared or spec.gpu_reserve_bytes is not None:
+            its_own = shared.intersection(model_devices(kind, spec, has_gpu=True))
+            if not its_own or spec.gpu_reserve_bytes is not None:
                 return spec
-            return replace(spec, gpu_reserve_bytes=max(map(reserve, shared)))
+            return replace(spec, gpu_reserve_bytes=max(map(reserve, its_own)))
 
         return adjusted
 
