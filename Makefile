@@ -10,7 +10,7 @@ export VLLM_NO_USAGE_STATS := 1
 # The tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo install test test-slow test-gpu test-engines test-browser test-clients fuzz lint bench
+.PHONY: run demo install test test-slow test-gpu test-engines test-browser test-clients test-deploy fuzz lint bench
 
 run: .venv/installed
 	$(BIN)/antiphon serve $(ARGS)
@@ -38,6 +38,9 @@ test-browser: install
 
 test-clients: install
 	tests/outside/run $(ARGS)
+
+test-deploy: install
+	tests/docker/run $(ARGS)
 
 fuzz: install
 	$(BIN)/python -m tests.fuzz $(ARGS)
