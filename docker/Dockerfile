@@ -1,4 +1,4 @@
-# Every image: gateway, cpu, cuda, vllm and lmdeploy. From the project's folder:
+# Every image: gateway, cpu, voice, cuda, vllm and lmdeploy. From the project's folder:
 #
 #     docker build --file docker/Dockerfile --target gateway --tag antiphon-gateway .
 #
@@ -71,13 +71,25 @@ HEALTHCHECK --interval=10s --timeout=5s --start-period=1h \
 CMD ["worker"]
 
 
-FROM worker AS cpu
+FROM worker AS cpu-packages
 # PyPI's torch for Linux brings several GB of CUDA libraries. Only torch comes from this index.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 COPY --from=requirements /requirements/torch.txt /requirements/
 RUN --mount=type=cache,target=/var/cache/pip \
     pip install --no-deps --index-url "$TORCH_INDEX" --requirement /requirements/torch.txt
 COPY --from=requirements /requirements/cpu /requirements
+RUN --mount=type=cache,target=/var/cache/pip \
+    pip install --requirement /requirements/requirements.txt
+
+
+FROM cpu-packages AS cpu
+COPY --from=package /package /opt/venv
+USER 10001:10001
+
+
+# Piper is under the GPL-3.0, whose terms bind whoever distributes this image. No other image has it.
+FROM cpu-packages AS voice
+COPY --from=requirements /requirements/voice /requirements
 RUN --mount=type=cache,target=/var/cache/pip \
     pip install --requirement /requirements/requirements.txt
 COPY --from=package /package /opt/venv

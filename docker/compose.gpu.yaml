@@ -9,6 +9,9 @@ services:
   gateway:
     environment: *config
 
+  gateway-2:
+    environment: *config
+
   speech:
     image: antiphon-speech-cuda
     pull_policy: build
@@ -38,7 +41,8 @@ services:
       - -ec
       - >-
         exec torchrun --nproc-per-node=$$((ANTIPHON_TP * ANTIPHON_PP))
-        --master-addr=127.0.0.1 --shutdown-timeout=40 --module antiphon "$$@"
+        --master-addr=127.0.0.1 --shutdown-timeout=$$(($${ANTIPHON_DRAIN_SECONDS%.*} + 10))
+        --module antiphon "$$@"
       - sh
     shm_size: 8gb # NCCL's buffers; Docker's default is 64 MB
     ulimits:

@@ -24,13 +24,14 @@ def group(pyproject: dict[str, Any], name: str) -> list[str]:
 
 def requirements(pyproject: dict[str, Any]) -> dict[str, list[str]]:
     everything: list[str] = pyproject["project"]["dependencies"]
-    engines = pyproject["project"]["optional-dependencies"]
+    extras = pyproject["project"]["optional-dependencies"]
     return {
         "gateway": group(pyproject, "gateway"),
         "cpu": [line for line in everything if package_name(line) != "triton"],  # 700 MB, for GPUs
+        "voice": extras["voice"],  # on top of "cpu"
         "cuda": everything,
-        "vllm": engines["vllm"] + group(pyproject, "command"),
-        "lmdeploy": engines["lmdeploy"] + group(pyproject, "command"),
+        "vllm": extras["vllm"] + group(pyproject, "command"),
+        "lmdeploy": extras["lmdeploy"] + group(pyproject, "command"),
     }
 
 

@@ -1,10 +1,10 @@
 global:
   scrape_interval: 10s
 
-# The gateway reports for its workers, so it is the only target.
+# Gateways report for their workers, so they are the only targets.
 scrape_configs:
   - job_name: antiphon
     authorization:
       credentials_file: /tmp/api-key # written from PROMETHEUS_API_KEY; see compose.yaml
-    static_configs:
-      - targets: ["gateway:8000"]
+    dns_sd_configs:
+      - {names: [gateway], type: A, port: 8000, refresh_interval: 10s}

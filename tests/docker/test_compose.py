@@ -11,6 +11,7 @@ import yaml
 
 from antiphon.chat.plugins.search import KEY_VARIABLE
 from antiphon.config import Settings, load_settings
+from antiphon.kinds import KINDS, model_flag
 from antiphon.parallel.watchdog import _TIMEOUT_VARIABLE
 from antiphon.supervisor.assignments import joining_worker
 from antiphon_kernels.gpu.decoder_paths import FIRST_PATH_VARIABLE
@@ -23,6 +24,29 @@ FILES = {name: yaml.safe_load(text)["services"] for name, text in TEXTS.items()}
 SECRET = r"[A-Z_]*(?:_KEY|SECRET|PASSWORD|TOKEN)\b"
 # Those that no key of the configuration file can stand in for.
 WORKERS_VARIABLES = (FIRST_PATH_VARIABLE, _TIMEOUT_VARIABLE, KEY_VARIABLE)
+MODEL_VARIABLES = {f"ANTIPHON_{model_flag(kind).upper()}" for kind in KINDS}
+GPU_VARIABLES = {"ANTIPHON_ENGINE", "ANTIPHON_TP", "ANTIPHON_PP"}  # the other two files take them
+# Addresses and folders, which the images and the volumes settle; and keys are always required.
+FIXED = {
+    "ANTIPHON_ALLOW_UNAUTHENTICATED", "ANTIPHON_CACHE_DIR", "ANTIPHON_CONFIG", "ANTIPHON_DATA_DIR",
+    "ANTIPHON_HTTP_HOST", "ANTIPHON_HTTP_PORT", "ANTIPHON_WORKERS_GATEWAY",
+    "ANTIPHON_WORKERS_HEALTH_FILE", "ANTIPHON_WORKERS_LISTEN",
+}  # fmt: skip
+
+
+def settings_variables():
+    """The variable of each key of the configuration file, but for the tables that have names."""
+    variables = set()
+    for key, field in Settings.model_fields.items():
+        if key not in (*KINDS, "lms"):
+            keys = [f"{key}_{inner}" for inner in getattr(field.annotation, "model_fields", ())]
+            variables.update(f"ANTIPHON_{name.upper()}" for name in keys or [key])
+    return variables
+
+
+def passed_on(service):
+    variables = FILES["compose.yaml"][service]["environment"]
+    return {name for name, value in variables.items() if value is None or f"${{{name}:" in value}
 
 
 @pytest.mark.parametrize("file", ["compose.yaml", "compose.gpu.yaml"])
@@ -31,6 +55,7 @@ def test_each_configured_model_has_a_worker_that_finds_its_table(file, monkeypat
     services = [FILES[file][name] for name in ("gateway", "speech", "chat")]
     (config,) = {service["environment"]["ANTIPHON_CONFIG"] for service in services}
     settings = load_settings(DOCKER / "config" / Path(config).relative_to("/etc/antiphon"))
+    assert FILES[file]["gateway-2"]["environment"] == FILES[file]["gateway"]["environment"]
     workers = {
         service["command"][1]: "profiles" in service
         for service in FILES["compose.yaml"].values()
@@ -42,26 +67,49 @@ def test_each_configured_model_has_a_worker_that_finds_its_table(file, monkeypat
     assert all(workers.values())
 
 
+def test_every_default_model_has_a_table_and_only_the_voice_has_the_image_with_piper():
+    settings = load_settings(DOCKER / "config/cpu.toml")
+    for kind, entry in KINDS.items():
+        defaults = entry.defaults[:1] if entry.comes_with else entry.defaults
+        assert [spec.model for spec in getattr(settings, kind).values()] == [
+            spec.model for spec in defaults
+        ]
+    built = [service for service in FILES["compose.yaml"].values() if "build" in service]
+    voices = [service["command"][1] for service in built if service["build"]["target"] == "voice"]
+    assert voices == list(settings.voice)
+
+
 def test_every_variable_is_one_that_the_service_reads():
-    known = {"ANTIPHON_CONFIG", "ANTIPHON_CACHE_DIR", "ANTIPHON_ENGINE"}  # not keys of the file
-    known |= {"ANTIPHON_TP", "ANTIPHON_PP", *WORKERS_VARIABLES}
-    for key, field in Settings.model_fields.items():
-        keys = [f"{key}_{inner}" for inner in getattr(field.annotation, "model_fields", ())]
-        known.update(f"ANTIPHON_{name.upper()}" for name in keys or [key])
-    assert set(re.findall(r"ANTIPHON_[A-Z_]+", DOCKERFILE + "".join(TEXTS.values()))) <= known
+    known = {*settings_variables(), *FIXED, *MODEL_VARIABLES, *GPU_VARIABLES, *WORKERS_VARIABLES}
+    templates = [path.read_text() for path in (DOCKER / "chart/templates").iterdir()]
+    text = "".join([DOCKERFILE, *TEXTS.values(), *templates])
+    assert set(re.findall(r"ANTIPHON_[A-Z_]+", text)) <= known
 
 
-@pytest.mark.parametrize("worker", ["speech", "chat"])
-def test_workers_get_the_settings_that_only_a_variable_can_give(worker):
-    passed = FILES["compose.yaml"][worker]["environment"]
-    assert [name for name in WORKERS_VARIABLES if passed.get(name, "absent") is not None] == []
+def test_the_gateways_get_every_setting():
+    assert settings_variables() - FIXED - passed_on("gateway") == set()
 
 
-def test_only_the_gateway_publishes_a_port():
-    published = [
-        (n, s["ports"]) for file in FILES.values() for n, s in file.items() if "ports" in s
-    ]
-    assert published == [("gateway", ["${PUBLISH_AT:-127.0.0.1:8000}:8000"])]
+@pytest.mark.parametrize("worker", ["speech", "chat", "voice", "speakers"])
+def test_workers_get_their_settings_and_no_key(worker):
+    shared = ("LOG_LEVEL", "LOG_FORMAT", "DRAIN_SECONDS", "WORKERS_SECRET", "WORKERS_ENCRYPT")
+    wanted = {*(f"ANTIPHON_{name}" for name in shared), *MODEL_VARIABLES, *WORKERS_VARIABLES}
+    assert wanted <= passed_on(worker)
+    assert not {"ANTIPHON_API_KEY", "ANTIPHON_API_KEYS", "ANTIPHON_ADMIN_KEY"} & passed_on(worker)
+
+
+def test_every_variable_that_the_manual_names_is_passed_on():
+    manual = "".join(page.read_text() for page in (DOCKER.parent / "docs").glob("*.md"))
+    named = re.findall(r"\b(?:ANTIPHON(?!_TEST)|HF|NCCL|GLOO|VLLM|FORWARDED)_[A-Z_]+", manual)
+    assert set(named) - FIXED - GPU_VARIABLES - passed_on("gateway") - passed_on("chat") == set()
+
+
+def test_only_the_first_gateway_and_the_proxy_publish_a_port_and_on_loopback():
+    published = {n: s["ports"] for file in FILES.values() for n, s in file.items() if "ports" in s}
+    assert published == {
+        "gateway": ["${PUBLISH_AT:-127.0.0.1:8000}:8000"],
+        "proxy": ["${PROXY_AT:-127.0.0.1:8080}:8080"],
+    }
 
 
 def test_no_secret_has_a_default():

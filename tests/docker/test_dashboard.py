@@ -43,6 +43,17 @@ def test_every_query_names_series_and_labels_that_exist():
             assert set(labels) <= series[name], query
 
 
+def test_every_query_combines_the_series_of_several_gateways():
+    for target in (target for panel in PANELS for target in panel["targets"]):
+        assert re.match(r"(histogram_quantile\([\d.]+, )?(sum|min|max)\b", target["expr"]), target
+
+
+def test_every_measure_of_a_key_is_shown_as_a_share():
+    shares = [p for p in PANELS if p["fieldConfig"]["defaults"]["unit"] == "percentunit"]
+    shown = set(re.findall(r"antiphon_\w+", json.dumps(shares)))
+    assert shown == {name for name, labels in reported_series().items() if "key" in labels}
+
+
 def test_every_panel_uses_the_provisioned_data_source():
     (source,) = yaml.safe_load((GRAFANA / "datasources/prometheus.yaml").read_text())["datasources"]
     assert {panel["datasource"]["uid"] for panel in PANELS} == {source["uid"]}

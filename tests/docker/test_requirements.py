@@ -85,6 +85,11 @@ def test_the_groups_hold_only_dependencies_of_the_project():
     assert set(map(package_name, IMAGES["gateway"])) <= set(map(package_name, IMAGES["cuda"]))
 
 
+def test_only_the_voice_image_has_the_package_that_is_under_the_gpl():
+    has_piper = [name for name, lines in IMAGES.items() if "piper-tts" in map(package_name, lines)]
+    assert has_piper == ["voice"]
+
+
 def test_every_requirement_of_every_image_has_a_tested_version():
     for image, wanted in IMAGES.items():
         pinned = set(map(package_name, SCRIPT["pins"](PROJECT / "constraints", image)))
