@@ -2,7 +2,7 @@
 
 An archive holds a copy of PEFT's files, and a manifest as its comment. It is replaced in one
 rename and every use opens it, so a change reaches the next request whichever gateway made it, and
-a request that has it open keeps its version.
+a request that has it open keeps its version. Writers take the folder's lock.
 """
 
 import hashlib
@@ -20,6 +20,7 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from antiphon.errors import InvalidRequest, NotFound, TooLarge, Unavailable
+from antiphon.system.folder_lock import locked_folder
 from antiphon_kernels.files import atomic_write
 
 FORMAT_VERSION = 1
@@ -33,6 +34,7 @@ _TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.json",
 )  # fmt: skip
 _PIECE_BYTES = 1 << 20
+_LOCK_SECONDS = 300  # another gateway may be copying gigabytes
 
 
 class UnreadableAdapter(InvalidRequest):
@@ -135,23 +137,38 @@ class AdapterStore:
             raise Unavailable(f"the adapter could not be copied: {error.strerror}") from error
         return AdapterArchive(name, manifest, file)
 
-    def put(self, archive: AdapterArchive) -> None:
+    def check_replaceable(self, name: str, in_place: bool) -> bool:
+        """Whether there is one to replace."""
+        if (is_loaded := self.has(name)) and not in_place:
+            message = f"the adapter {name!r} is loaded already; set load_inplace to replace it"
+            raise InvalidRequest(message, param="lora_name", code="adapter_exists")
+        return is_loaded
+
+    def put(self, archive: AdapterArchive, in_place: bool = True) -> bool:
+        """Whether it replaced one. Since `pack`, another gateway may have taken name or room."""
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with atomic_write(self._path(archive.name)) as file:
-                archive.file.seek(0)
-                shutil.copyfileobj(archive.file, file, _PIECE_BYTES)
+            with locked_folder(self._folder, _LOCK_SECONDS):
+                is_replaced = self.check_replaceable(archive.name, in_place)
+                members = zipfile.ZipFile(archive.file).infolist()
+                if sum(member.file_size for member in members) > self._room_for(archive.name):
+                    raise self._full()
+                with atomic_write(self._path(archive.name)) as file:
+                    archive.file.seek(0)
+                    shutil.copyfileobj(archive.file, file, _PIECE_BYTES)
         except OSError as error:
             raise Unavailable(f"the adapter could not be stored: {error.strerror}") from error
+        return is_replaced
 
     def delete(self, name: str) -> None:
-        if not self.has(name):
-            message = f"no adapter named {name[:200]!r} is loaded"
-            raise NotFound(message, param="lora_name", code="adapter_not_found")
         try:
-            self._path(name).unlink(missing_ok=True)
+            if self.has(name):
+                with locked_folder(self._folder, _LOCK_SECONDS), suppress(FileNotFoundError):
+                    self._path(name).unlink()
+                    return
         except OSError as error:
             raise Unavailable(f"the adapter could not be deleted: {error.strerror}") from error
+        message = f"no adapter named {name[:200]!r} is loaded"
+        raise NotFound(message, param="lora_name", code="adapter_not_found")
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{quote(name, safe='')}.zip"

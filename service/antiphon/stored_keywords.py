@@ -1,10 +1,10 @@
 """Keyword lists in the data folder, each as `keywords/NAME.json`.
 
-A list is replaced in one rename, and every use looks at its file. So a change reaches the next
+A list is replaced in one rename, and every use reads its file. So a change reaches the next
 request, whichever process made it.
 """
 
-import os
+import hashlib
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +14,7 @@ from cachetools import LRUCache
 
 from antiphon.errors import InvalidRequest, NotFound, Unavailable, suggestion
 from antiphon.speech.types import STORED_NAME
+from antiphon.system.folder_lock import locked_folder
 from antiphon_kernels.errors import TextError
 from antiphon_kernels.files import atomic_write, decode_text
 
@@ -31,7 +32,7 @@ class KeywordStore:
 
     def __init__(self, data_dir: Path) -> None:
         self._folder = data_dir / "keywords"
-        self._cache = LRUCache[object, Weights](_CACHED_BYTES, _size)
+        self._cache = LRUCache[bytes, Weights](_CACHED_BYTES, _size)
         self._lock = threading.Lock()
 
     def names(self) -> list[str]:
@@ -39,13 +40,13 @@ class KeywordStore:
 
     def get(self, name: str, param: str = "name") -> Weights:
         try:
-            with self._path(name, param).open("rb") as file:
-                status = os.fstat(file.fileno())
-                key = name, status.st_ino, status.st_mtime_ns, status.st_size
-                with self._lock:
-                    if key in self._cache:
-                        return self._cache[key]
-                weights = _parse(decode_text(file.read(), name))
+            content = self._path(name, param).read_bytes()
+            # A new file can get the inode of the one before last, and within one tick its time too.
+            key = hashlib.sha256(content).digest()
+            with self._lock:
+                if key in self._cache:
+                    return self._cache[key]
+            weights = _parse(decode_text(content, name))
         except FileNotFoundError:
             raise self._missing(name, param) from None
         except (OSError, ValueError, TextError) as error:
@@ -59,12 +60,10 @@ class KeywordStore:
     def put(self, name: str, weights: Weights) -> None:
         path, content = self._path(name), {"version": FORMAT_VERSION, "keywords": weights}
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with atomic_write(path) as file:
+            with locked_folder(self._folder), atomic_write(path) as file:
                 file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
         except OSError as error:
             raise Unavailable(f"the keyword list could not be stored: {error.strerror}") from error
-        self._forget()
 
     def delete(self, name: str) -> None:
         try:
@@ -73,12 +72,6 @@ class KeywordStore:
             raise self._missing(name, "name") from None
         except OSError as error:
             raise Unavailable(f"the keyword list could not be deleted: {error.strerror}") from error
-        self._forget()
-
-    def _forget(self) -> None:
-        """A new file can get the inode of the one before last, and within one tick its time too."""
-        with self._lock:
-            self._cache.clear()
 
     def _path(self, name: str, param: str = "name") -> Path:
         if not STORED_NAME.fullmatch(name) or name == NO_LIST:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from antiphon.config import Settings
-from antiphon_kernels.files import atomic_write
+from antiphon_kernels.files import atomic_write, remove_unfinished
 
 log = logging.getLogger(__name__)
 
@@ -67,16 +67,17 @@ def _salt(folder: Path, *, warn: bool) -> bytes:
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / f".{_SALT_FILE}.lock"):  # gateways may start together
                 if not path.exists():
+                    remove_unfinished([path])
                     with atomic_write(path) as file:
                         os.fchmod(file.fileno(), 0o600)
                         file.write(salt)
         return path.read_bytes()[: len(salt)]
     except OSError as error:
-        if warn:
-            log.warning(
-                "cannot keep %s (%s), so keys that are not in [api_keys] get new labels at each "
-                "start",
-                path,
-                error.strerror,
-            )
+        log.log(
+            logging.WARNING if warn else logging.INFO,
+            "cannot keep %s (%s), so keys that are not in [api_keys] get new labels at each "
+            "start, and no other gateway or later start finds a key's stored responses",
+            path,
+            error.strerror,
+        )
         return salt

@@ -29,15 +29,13 @@ async def load_lora_adapter(request: Request, gateway: CurrentGateway) -> str:
     check_name(name)
     _refuse_configured(catalog, name)
     async with catalog.changing_adapters():
-        if (is_replaced := await in_thread(lambda: store.has(name))) and not body.load_inplace:
-            message = f"the adapter {name!r} is loaded already; set load_inplace to replace it"
-            raise InvalidRequest(message, param="lora_name", code="adapter_exists")
+        await in_thread(lambda: store.check_replaceable(name, body.load_inplace))
         with TemporaryFile() as file:
             model = await in_thread(lambda: _model_for(body, catalog))
             root = catalog.adapter_dirs[model]
             archive = await in_thread(lambda: store.pack(name, model, root, body.lora_path, file))
             await _prepare(archive, catalog)
-            await in_thread(lambda: store.put(archive))
+            is_replaced = await in_thread(lambda: store.put(archive, body.load_inplace))
     metrics.ADAPTER_CHANGES.labels("replaced" if is_replaced else "loaded").inc()
     return f"Success: LoRA adapter '{name}' added successfully."
 
