@@ -54,7 +54,9 @@ RUN --mount=type=cache,target=/var/cache/pip \
 COPY --from=package /package /opt/venv
 ENV ANTIPHON_HTTP_HOST=0.0.0.0 \
     ANTIPHON_HTTP_PORT=8000 \
-    ANTIPHON_WORKERS_LISTEN=tcp://0.0.0.0:8001
+    ANTIPHON_WORKERS_LISTEN=tcp://0.0.0.0:8001 \
+    # For an LM that is a hub repository. A gateway has no volume for models.
+    HF_HOME=/cache/huggingface
 # Workers join on port 8001. It is not exposed, so that `docker run -P` cannot publish it.
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=1m \

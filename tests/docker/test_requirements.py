@@ -71,6 +71,7 @@ def test_the_command_and_the_gateway_import_nothing_outside_their_groups():
     gateway = installed_with(IMAGES["gateway"])
     assert not {"torch", "transformers", "onnxruntime"} & gateway.keys()
     assert {"pocketsphinx", "python-multipart", "websockets"} <= gateway.keys()  # never imported
+    assert "huggingface-hub" in gateway  # imported only for an LM that is a hub repository
 
     worker = "antiphon.cli.main antiphon.config antiphon.supervisor.assignments antiphon.worker.run"
     arguments = [import_names(command.values()), worker]
