@@ -149,7 +149,7 @@ def test_the_save_is_refused_if_the_lm_was_replaced_or_deleted_meanwhile(store, 
 
 
 def test_a_damaged_stored_lm_says_to_upload_it_again(store):
-    store.files("mine")[0].write_text("torn")
+    store.path("mine", store.record("mine").sha256).write_text("torn")
     with pytest.raises(AntiphonError, match="is damaged; upload it again"):
         run("score mine text.txt")
 

@@ -54,6 +54,7 @@ async def set_lm_defaults(name: str, request: Request, gateway: CurrentGateway) 
     while True:
         lm = await gateway.lms.latest(name)
         gateway.lms.check_changeable(name)
+        assert lm.ref.digest  # as every upload has
         if defaults.sha256 and defaults.sha256 != lm.ref.digest:
             raise lm_changed(name)
         model = await _model_for(lm, defaults.model, gateway)
