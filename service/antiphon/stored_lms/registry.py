@@ -18,7 +18,7 @@ from antiphon.stored_lms.leases import Lease, merged
 from antiphon.stored_lms.store import LmRecord, LmStore, check_case, check_name
 from antiphon.stored_lms.sweeper import LmSweeper, Snapshot
 from antiphon.stored_lms.weights import configured_model_weights, weights_for
-from antiphon.system.concurrency import uninterrupted
+from antiphon.system.concurrency import to_the_end
 from antiphon.system.lm_sources import find_lm_file
 from antiphon.worker.lm_copies import file_digest, remove_copies
 from antiphon_client.types.service import Lm, ModelWeights
@@ -114,7 +114,7 @@ class LmRegistry:
         """Take in what any gateway has changed, and let go of what is no longer in use."""
         async with self._refreshing:
             try:
-                await uninterrupted(self._refresh())
+                await to_the_end(self._refresh())
             except OSError as error:
                 raise Unavailable(f"the stored LMs cannot be read: {error.strerror}") from error
 

@@ -49,6 +49,7 @@ def test_anothers_deletion_is_announced_with_no_request_once_no_gateway_uses_it(
                 await lms.refresh()
                 assert lms.kept().digests == {digest(b"secret")}
             assert (busy.read(digest(b"secret"), 0), announced.qsize()) == (b"secret", 0)
+        await busy.removal_ended()
         assert await asyncio.wait_for(announced.get(), 30) == busy.kept()
         assert not busy.kept().digests
         assert not version.path.exists()
