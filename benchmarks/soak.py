@@ -60,14 +60,17 @@ class Soak:
             base_url=self.server.url, timeout=None, trust_env=False
         ) as http:
             self.http = http
-            self._answers = {word: await self._chat_plain(word) for word in WORDS}
-            assert len(set(self._answers.values())) == len(WORDS)
+            await self.learn_answers()
             self._watched = {"gateway": self.server.process.pid}
             for model in (self.speech, self.chat) if self.spare else ():
                 self._watched[model] = self.server.replicas(model)[0]["ranks"][0]["pid"]
             self._end = time.monotonic() + seconds
             users = [self._user(pause) for _ in range(clients)]
             await asyncio.gather(*users, self._kill(kill_every), self._sample(seconds / 60))
+
+    async def learn_answers(self):
+        self._answers = {word: await self._chat_plain(word) for word in WORDS}
+        assert len(set(self._answers.values())) == len(WORDS)
 
     def growth(self, name):
         """MiB and open files in the second quarter of the run, and in the last."""
@@ -138,7 +141,7 @@ class Soak:
 
     async def transcription(self):
         keywords, sentence = self._marked()
-        return _checked((await self.http.post(**self._form(keywords))).json())["text"], sentence
+        return checked((await self.http.post(**self._form(keywords))).json())["text"], sentence
 
     async def transcript_stream(self):
         keywords, sentence = self._marked()
@@ -161,7 +164,7 @@ class Soak:
 
     async def _chat_plain(self, word):
         response = await self.http.post("/v1/chat/completions", json=self._question(word))
-        return _checked(response.json())["choices"][0]["message"]["content"]
+        return checked(response.json())["choices"][0]["message"]["content"]
 
     async def chat_plain(self):
         word = self.random.choice(WORDS)
@@ -183,10 +186,10 @@ class Soak:
     async def _events(self, **request):
         async with self.http.stream("POST", **request) as response:
             if not response.is_success:
-                _checked(json.loads(await response.aread()))
+                checked(json.loads(await response.aread()))
             *events, last = [line[6:] async for line in response.aiter_lines() if line]
         assert last == "[DONE]", "the stream was cut off"
-        return [_checked(json.loads(event)) for event in events]
+        return [checked(json.loads(event)) for event in events]
 
     async def _socket(self, path, messages, ending):
         try:
@@ -198,14 +201,14 @@ class Soak:
                         await socket.send(json.dumps(message))
                 events = []
                 while not events or not events[-1]["type"].endswith(ending):
-                    events.append(_checked(json.loads(await socket.recv())))
+                    events.append(checked(json.loads(await socket.recv())))
                 return events
         except InvalidStatus as refusal:
             raise Refused(json.loads(refusal.response.body)) from None
 
 
-def _checked(body):
-    if "error" in body:
+def checked(body):
+    if body.get("error"):
         raise Refused(body)
     return body
 
