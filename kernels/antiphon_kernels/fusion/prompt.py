@@ -37,6 +37,8 @@ class PromptKeywords(NamedTuple):
 def prompt_keywords(prompt: str, model_has_case: bool = False) -> PromptKeywords:
     """A model that has both cases keeps its own for a word that prose has in lower case."""
     text = unicodedata.normalize("NFC", prompt).lstrip("\ufeff").strip()
+    if not text:  # keywords alone need no English LM
+        return PromptKeywords({}, frozenset())
     items = _items(text)
     if _is_list(items) and not (_is_short_sentence(text, items) or _is_foreign_prose(text, items)):
         return PromptKeywords(dict.fromkeys(items, DEFAULT_WEIGHT), frozenset())

@@ -6,7 +6,7 @@ import socket
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 from antiphon.errors import AntiphonError, InvalidRequest, StartupError
 from antiphon.link.service import LmFetcher
@@ -24,6 +24,7 @@ from antiphon.speech.stream import RecognitionStream
 from antiphon.speech.types import BUILTIN_LM, DecodeOptions, LmRef, SpeechSpec
 from antiphon.speech.vad import load_vad
 from antiphon.system.rank_status import RankStatus
+from antiphon_kernels import LmError
 
 
 async def open_service(name: str, spec: SpeechSpec, fetch_lm: LmFetcher) -> "SpeechService":
@@ -84,6 +85,8 @@ class SpeechService:
             options = DecodeOptions(LmRef(BUILTIN_LM), prompt="This is what Antiphon has heard.")
         config = await self._configs.build(options)
         await asyncio.to_thread(config.decoder.warm_up)
+        with suppress(LmError):  # then only the requests that have a prompt fail, with the cause
+            await asyncio.to_thread(config.decoder.compile_keywords, prompt="This loads the LM.")
         model, clip = self._recognizer, self._recognizer.probe_clip()
         is_decoded = model.decodes_on_device or model.description.is_autoregressive
         encoding = await self._batcher.submit(clip, config=config if is_decoded else None)

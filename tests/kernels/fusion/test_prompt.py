@@ -83,3 +83,8 @@ def test_a_weight_overrules_the_prompt():
     decoder = CtcDecoder(LETTERS)
     keywords = decoder.compile_keywords(weights={"risdon": -1}, prompt="Risdon, Acme")
     assert decoder.decode(say("RISD(O/E)N ACME"), keywords=keywords)[0].text == "RISDEN Acme"
+
+
+def test_no_prompt_needs_no_language_model(monkeypatch):
+    monkeypatch.delattr("antiphon_kernels.fusion.prompt._frequencies")
+    assert prompt_keywords(" ") == ({}, frozenset())
