@@ -48,7 +48,8 @@ class ModelKind:
     # A module that only workers import. Rank 0 calls its `open_service(name, spec, fetch_lm)`
     # for a `WorkerService`, and any other rank its `follow(spec)`.
     service: str
-    # A module whose `describe(name, spec)` gives a `ModelInfo` from the model's small files.
+    # A module whose `describe(name, spec)` gives a `ModelInfo` from the model's small files,
+    # and whose `forecast(spec, device)` tells `antiphon doctor` which paths it would take.
     describer: str
     # What is served if no model is named. Each stands in for those before it that cannot load.
     defaults: tuple[Any, ...] = ()

@@ -18,7 +18,7 @@ from antiphon_kernels.gpu.graphs import graphs_on
 from antiphon_kernels.gpu.loop import STEPS_PER_WAIT
 from antiphon_kernels.transducer import defaults
 from antiphon_kernels.transducer.backend import SearchOptions
-from antiphon_kernels.transducer.gpu.backend import PATHS, choose_path
+from antiphon_kernels.transducer.gpu.backend import PATHS, check_device, choose_path
 from tests.kernels.transducer.cases import RNNT, TDT, random_case, random_network
 from tests.kernels.transducer.gpu import checks
 from tests.kernels.transducer.gpu.checks import BEAM, GREEDY
@@ -56,6 +56,7 @@ def count_waits(call):
 @paths
 def test_every_path_passes_its_start_up_check(device, path, monkeypatch):
     monkeypatch.setenv(FIRST_PATH_VARIABLE, path)
+    assert check_device(device) == (path, ())
     for unit, durations in ((None, TDT), ("token", RNNT), ("word", TDT)):
         assert choose_path(*random_case(0, unit, durations, [1], 10)[:2], device) == (path, ())
 

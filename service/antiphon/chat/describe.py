@@ -7,6 +7,7 @@ from antiphon.chat.model_files.lookup import language_model, with_home_expanded
 from antiphon.chat.model_files.repository import ModelRepo
 from antiphon.chat.types import ChatSpec
 from antiphon.link.messages import ModelInfo
+from antiphon.system.rank_status import Forecast
 
 
 def describe(name: str, spec: ChatSpec) -> ModelInfo:
@@ -22,3 +23,12 @@ def describe(name: str, spec: ChatSpec) -> ModelInfo:
         context_length=spec.context_length or int(length * scaling_factor(spec)) or None,
         images=bool(spec.llava) or "vision_config" in config,
     )
+
+
+def forecast(spec: ChatSpec, device: str) -> Forecast:
+    """Loads no weights. Raises `StartupError`."""
+    if spec.engine != "hf":
+        return Forecast({"engine": spec.engine}, ("that engine chooses its own kernels",))
+    from antiphon.chat.engines.hf import forecast as hf
+
+    return hf.forecast(with_home_expanded(spec), device)

@@ -2,41 +2,54 @@
 
 import os
 import platform
-from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from importlib import import_module, metadata
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from antiphon import __version__
 from antiphon.cli.flags.chat_model import CHAT_FLAGS
-from antiphon.cli.flags.groups import takes
+from antiphon.cli.flags.groups import option, takes
 from antiphon.cli.flags.service import FILE_FLAGS, MODEL_FLAGS, ApiKey, Url, settings_from
-from antiphon.system.gpus import find_gpus
-from antiphon.system.memory import gigabytes
+from antiphon.errors import InvalidRequest, StartupError
+from antiphon.kinds import KINDS, ModelSpec
+from antiphon.system.gpus import Gpu, find_gpus, require_usable
+from antiphon.system.memory import free_gpu_memory, gigabytes
 from antiphon.system.resources import usable_cores
 from antiphon_kernels.files import cache_dir
 
 if TYPE_CHECKING:
+    from antiphon.config import Settings
     from antiphon_client.types.service import ModelStatus, Status
 
 _LIBRARIES = ("torch", "triton", "numba", "transformers", "onnxruntime", "av")
 
 
+Load = Annotated[
+    bool,
+    option("", "Download and load on-demand models too, and do not only foresee them.", "--load"),
+]
+
+
 @takes(FILE_FLAGS, MODEL_FLAGS, CHAT_FLAGS)
-def doctor(url: Url = None, api_key: ApiKey = None, **flags: Any) -> None:
+def doctor(url: Url = None, api_key: ApiKey = None, load: Load = False, **flags: Any) -> None:
     """Start the service, and say which code runs each part, and why no faster path does."""
     from antiphon.cli.private_service import connect, private_service
+    from antiphon.gateway.server import GatewayServer
 
-    if url:
-        service = connect(url, api_key)
-    else:
-        settings = settings_from(flags)
+    if url and load:
+        raise InvalidRequest(f"--load is for a service that starts here, not the one at {url}")
+    settings = None if url else settings_from(flags)
+    if settings:
         _report_machine()
         _line("data folder", settings.data_dir)
-        service = private_service(settings)
+        service = private_service(settings, GatewayServer.load_each_model if load else None)
+    else:
+        service = connect(url, api_key)
     with service as client:
         status = client.status()
-    _report_models(status)
+    _report_models(status, settings)
     if not status.ready:
         raise typer.Exit(1)
 
@@ -52,18 +65,26 @@ def _report_machine() -> None:
     why_none = "none found" if torch.version.cuda else "none: this torch is built without CUDA"
     _line("gpu", ", ".join(gpu.name for gpu in gpus) or why_none)
     for gpu in gpus:
-        _line(f"  {gpu.device}", f"not used: {gpu.fault}" if gpu.fault else _decoder(gpu.device))
+        _report_gpu(gpu)
     _line("cache", cache_dir())
 
 
-def _decoder(device: str) -> str:
-    from antiphon_kernels.ctc.gpu import check_device
+def _report_gpu(gpu: Gpu) -> None:
+    from antiphon.speech.families import FAMILIES
 
-    path, notes = check_device(device)
-    return "; ".join([f"decodes with {path}", *notes])
+    if gpu.fault:
+        _line(f"  {gpu.device}", f"not used: {gpu.fault}")
+        return
+    free = free_gpu_memory().get(gpu.device)
+    unknown = "nvidia-smi does not give its free memory, so models are not budgeted on it"
+    _line(f"  {gpu.device}", unknown if free is None else f"{gigabytes(free)} free")
+    for family in FAMILIES:
+        paths, notes = family.forecast_search(gpu.device)
+        _line("    search", "; ".join([f"{family.NAME}: {paths['decoder']}", *notes]))
 
 
-def _report_models(status: "Status") -> None:
+def _report_models(status: "Status", settings: "Settings | None") -> None:
+    """`settings` are those of a service on this machine."""
     if not status.models:
         print("No worker has joined this gateway.")
     for model in (*status.models, *status.other_models):
@@ -76,10 +97,44 @@ def _report_models(status: "Status") -> None:
             _line(f"  rank {rank.rank}", f"{rank.device} on {rank.host}, pid {rank.pid}")
             if rank.threads:
                 _line("    threads", str(rank.threads))
-            for part, value in (rank.paths | rank.shard).items():
-                _line(f"    {part}", value)
-            for note in rank.notes:
-                _line("    note", note)
+            _report_paths(rank.paths | rank.shard, rank.notes)
+        if settings and model.state == "unloaded":
+            try:
+                _report_forecast(model.kind, getattr(settings, model.kind)[model.name])
+            except StartupError as error:
+                _line("  will fail", error.message)
+
+
+def _report_forecast(kind_name: str, spec: ModelSpec) -> None:
+    from antiphon.supervisor.budget import estimate_memory, model_devices
+    from antiphon.supervisor.cards import Card
+    from antiphon.system.checkpoints import checkpoint_size
+
+    kind, gpus = KINDS[kind_name], find_gpus()
+    usable = [gpu.device for gpu in gpus if not gpu.fault]
+    devices = dict.fromkeys(model_devices(kind, spec, bool(usable)))
+    reason = "its `devices` say so"
+    if spec.devices in ((), ("auto",)):
+        reason = "the first usable GPUs are taken" if usable else "there is no usable GPU"
+        if len(devices) <= len(usable):
+            devices = dict.fromkeys(usable[: len(devices)])
+    for device in devices:
+        require_usable(device, gpus)
+        if device not in ("cpu", *usable):
+            raise StartupError(f"there is no device {device}: torch finds {len(gpus)} GPUs here")
+        _line("  will run on", f"{device}: {reason}")
+        _report_paths(*import_module(kind.describer).forecast(spec, device))
+    if (checkpoint := checkpoint_size(spec.model)).nbytes:
+        cards = {name: Card(free, free) for name, free in free_gpu_memory().items()}
+        for device, size in estimate_memory(kind, spec, checkpoint, cards).items():
+            _line("  will need", f"about {gigabytes(size)} on {device}")
+
+
+def _report_paths(paths: Mapping[str, str], notes: Iterable[str]) -> None:
+    for part, value in paths.items():
+        _line(f"    {part}", value)
+    for note in notes:
+        _line("    note", note)
 
 
 def _absence(model: "ModelStatus") -> str:

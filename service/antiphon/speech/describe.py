@@ -1,9 +1,11 @@
 """What a speech model can do, whether it is loaded or not."""
 
 from antiphon.link.messages import ModelInfo
-from antiphon.speech.families import describe_model
+from antiphon.speech.families import describe_model, forecast
 from antiphon.speech.recognizer import ModelDescription
 from antiphon.speech.types import SpeechSpec
+
+__all__ = ["describe", "forecast", "model_info"]
 
 
 def describe(name: str, spec: SpeechSpec) -> ModelInfo:

@@ -19,6 +19,7 @@ from antiphon.speech.whisper import family as whisper
 from antiphon.system.checkpoints import why_not_a_model
 from antiphon.system.gpus import find_gpus, require_usable, usable_devices
 from antiphon.system.model_hub import hub_file
+from antiphon.system.rank_status import Forecast
 from antiphon_kernels import Vocabulary
 from antiphon_kernels.files import read_text
 
@@ -37,6 +38,9 @@ class SpeechFamily(Protocol):
     def describe(self, source: str, config: Any, common: ModelDescription) -> ModelDescription:
         """Add what is particular to the family."""
 
+    def forecast_search(self, device: str) -> Forecast:
+        """Where a model on this GPU is searched, by the start-up check of a made-up one."""
+
     def load(self, spec: SpeechSpec, description: ModelDescription, device: str) -> Recognizer: ...
 
 
@@ -54,6 +58,23 @@ def load_recognizer(spec: SpeechSpec) -> Recognizer:
     description = replace(description, languages=spec.languages or description.languages)
     with _loading(spec.model):
         return _family_of(spec.model, spec.trust_remote_code)[0].load(spec, description, device)
+
+
+def forecast(spec: SpeechSpec, device: str) -> Forecast:
+    """Loads no weights. Raises `StartupError`."""
+    with _loading(spec.model):
+        family = _family_of(spec.model, spec.trust_remote_code)[0]
+    paths, notes = {"family": family.NAME, "acoustic": "torch-fp32", "decoder": "cpu"}, []
+    if spec.runtime == "torch":
+        notes.append('runtime = "torch" turns every faster path off')
+    elif device == "cpu":
+        paths["acoustic"] = spec.runtime
+        notes.append("its load takes the fastest runtime allowed that agrees with fp32")
+    else:
+        search = family.forecast_search(device)
+        paths |= {"acoustic": "torch-fp16+graph", **search.paths}
+        notes += [*search.notes, "its load checks that path against fp32 on the CPU"]
+    return Forecast(paths, tuple(notes))
 
 
 def describe_model(

@@ -1,6 +1,7 @@
-"""What a rank says about itself in `/v1/status`."""
+"""What a rank says about itself in `/v1/status`, and what can be told of one before it starts."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -16,3 +17,10 @@ class RankStatus:
     batches: int = 0  # passes through the model since it started, on rank 0
     batch_items: int = 0  # the clips or sequences in those passes, summed
     threads: int | None = None  # that a speech model runs on at present
+
+
+class Forecast(NamedTuple):
+    """The paths that a model is expected to take on a device, told without its weights."""
+
+    paths: dict[str, str]
+    notes: tuple[str, ...] = ()

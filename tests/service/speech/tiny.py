@@ -15,7 +15,7 @@ CASED_PIECES = [
     *(f"▁{letter}" for letter in "abcdehstwABHIT"),
     "<blank>",
 ]
-_CONFORMER = {
+CONFORMER = {
     "hidden_size": 32,
     "intermediate_size": 64,
     "num_hidden_layers": 2,
@@ -56,7 +56,7 @@ def tiny_parakeet():
     """A Parakeet model, with its blank last, and its extractor."""
     torch.manual_seed(0)
     config = transformers.ParakeetCTCConfig(
-        vocab_size=len(PIECES), pad_token_id=len(PIECES) - 1, encoder_config=dict(_CONFORMER)
+        vocab_size=len(PIECES), pad_token_id=len(PIECES) - 1, encoder_config=dict(CONFORMER)
     )
     model = transformers.ParakeetForCTC(config)
     return _randomised(model), transformers.ParakeetFeatureExtractor()
@@ -72,7 +72,7 @@ def tiny_transducer(kind="TDT", **encoder):
         blank_token_id=blank,
         pad_token_id=CASED_PIECES.index("<pad>"),
         decoder_hidden_size=24,
-        encoder_config=_CONFORMER | like_the_real_one | encoder,
+        encoder_config=CONFORMER | like_the_real_one | encoder,
     )
     model = _randomised(getattr(transformers, f"ParakeetFor{kind}")(config))
     for layer in model.encoder.layers:
@@ -120,15 +120,15 @@ def save_wav2vec2(folder, kind="Wav2Vec2", **settings):
 
 
 def save_parakeet(folder):
-    return _save_with_pieces(folder, tiny_parakeet(), PIECES)
+    return save_with_pieces(folder, tiny_parakeet(), PIECES)
 
 
 def save_transducer(folder, kind="TDT", **encoder):
     parts = tiny_transducer(kind, **encoder)
-    return _save_with_pieces(folder, parts, CASED_PIECES, extra_special_tokens=["<blank>"])
+    return save_with_pieces(folder, parts, CASED_PIECES, extra_special_tokens=["<blank>"])
 
 
-def _save_with_pieces(folder, parts, pieces, **special):
+def save_with_pieces(folder, parts, pieces, **special):
     import tokenizers
 
     for part in parts:

@@ -6,10 +6,14 @@ import pytest
 import torch
 
 from antiphon.chat.engines.hf.startup import _choose_device
-from antiphon.cli.doctor import _report_machine
+from antiphon.cli import doctor
+from antiphon.cli.doctor import _report_forecast, _report_machine
 from antiphon.errors import StartupError
+from antiphon.kinds import KINDS
 from antiphon.parallel import Mapping
 from antiphon.speech.families import _checked_device
+from antiphon.speech.types import SpeechSpec
+from antiphon_kernels.gpu.decoder_paths import FIRST_PATH_VARIABLE
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90a", "sm_100", "sm_120", "compute_120"]
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12040). Please update it"
@@ -67,3 +71,40 @@ def test_an_unusable_card_is_passed_over_or_refused_with_the_cause(
         _checked_device("cuda:0")
     with pytest.raises(StartupError, match=cause):
         _choose_device(("cuda:0",), Mapping())
+
+
+@pytest.mark.parametrize(
+    ("model_type", "family"),
+    [("wav2vec2", "CTC"), ("parakeet_tdt", "Parakeet transducer"), ("whisper", "Whisper")],
+)
+def test_doctor_says_where_each_family_will_run_and_why(
+    machine, monkeypatch, tmp_path, capsys, model_type, family
+):
+    def report(**keys):
+        _report_forecast("speech", SpeechSpec(str(tmp_path), **keys))
+        return " ".join(capsys.readouterr().out.split())
+
+    (tmp_path / "config.json").write_text(f'{{"model_type": "{model_type}"}}')
+    monkeypatch.setenv(FIRST_PATH_VARIABLE, "cpu")  # no kernel runs on a made-up card
+    monkeypatch.setattr(doctor, "free_gpu_memory", lambda: {"cuda:1": 8 * 10**9})
+    (tmp_path / "model.safetensors").write_bytes(bytes(8))
+    machine(70)
+    assert f"on cpu: there is no usable GPU family {family}" in report()
+    machine(70, 89)
+    assert "on cuda:1: the first usable GPUs" in (text := report())
+    assert "acoustic torch-fp16+graph decoder cpu" in text
+    assert "about 1.50 GB on cuda:1" in report(devices=("cuda:1",))
+    assert "acoustic torch-fp32" in report(runtime="torch")
+    for device, cause in (("cuda:0", "capability is 7.0"), ("cuda:2", "no device cuda:2")):
+        with pytest.raises(StartupError, match=cause):
+            report(devices=(device,))
+    _report_machine()
+    assert f"{family}: cpu" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", ["voice", "speakers"])
+def test_doctor_says_which_kinds_stay_on_the_cpu(machine, tmp_path, capsys, kind):
+    machine(89)
+    (tmp_path / "model.bin").write_bytes(bytes(8))
+    _report_forecast(kind, KINDS[kind].spec(str(tmp_path)))
+    assert "cpu: " in (text := capsys.readouterr().out) and "has no GPU path" in text

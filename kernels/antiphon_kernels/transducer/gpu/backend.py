@@ -17,8 +17,9 @@ from antiphon_kernels.gpu.decoder_paths import (
     first_path,
     warn_of_cpu,
 )
+from antiphon_kernels.gpu.graphs import resolve_device
 from antiphon_kernels.transducer.backend import RowOptions, SearchOptions, TransducerBackend
-from antiphon_kernels.transducer.gpu.check import check_backend
+from antiphon_kernels.transducer.gpu.check import check_backend, made_up_model
 from antiphon_kernels.transducer.host import open_host_backend
 from antiphon_kernels.transducer.network import TransducerNetwork
 
@@ -91,6 +92,11 @@ def choose_path(
     if owner not in choices:
         choices[owner] = first_path(paths, check)
     return choices[owner]
+
+
+def check_device(device: torch.device | str) -> PathChoice:
+    """Which path decodes on this device, and why no faster one does. Needs no model."""
+    return choose_path(*made_up_model(), resolve_device(device))
 
 
 @cache_while_alive

@@ -4,6 +4,7 @@ from typing import Any
 
 from antiphon.speech.recognizer import ModelDescription, Recognizer
 from antiphon.speech.types import SpeechSpec
+from antiphon.system.rank_status import Forecast
 from antiphon_kernels import Vocabulary
 
 NAME = "CTC"
@@ -36,6 +37,13 @@ def vocabulary(config: Any, tokenizer: Any) -> Vocabulary:
 
 def describe(source: str, config: Any, common: ModelDescription) -> ModelDescription:
     return common
+
+
+def forecast_search(device: str) -> Forecast:
+    from antiphon_kernels.ctc.gpu import check_device
+
+    path, notes = check_device(device)
+    return Forecast({"decoder": path}, notes)
 
 
 def load(spec: SpeechSpec, description: ModelDescription, device: str) -> Recognizer:

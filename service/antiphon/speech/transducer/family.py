@@ -5,6 +5,7 @@ from typing import Any
 
 from antiphon.speech.recognizer import ModelDescription, Recognizer
 from antiphon.speech.types import SpeechSpec
+from antiphon.system.rank_status import Forecast
 from antiphon_kernels import Vocabulary
 
 NAME = "Parakeet transducer"
@@ -23,6 +24,13 @@ def vocabulary(config: Any, tokenizer: Any) -> Vocabulary:
 
 def describe(source: str, config: Any, common: ModelDescription) -> ModelDescription:
     return replace(common, text_format="written")
+
+
+def forecast_search(device: str) -> Forecast:
+    from antiphon_kernels.transducer.gpu import check_device
+
+    path, notes = check_device(device)
+    return Forecast({"decoder": path}, notes)
 
 
 def load(spec: SpeechSpec, description: ModelDescription, device: str) -> Recognizer:

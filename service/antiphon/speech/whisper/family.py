@@ -7,8 +7,9 @@ from antiphon.speech.recognizer import ModelDescription, Recognizer
 from antiphon.speech.types import SpeechSpec
 from antiphon.speech.whisper import tokens
 from antiphon.speech.whisper.tokens import vocabulary
+from antiphon.system.rank_status import Forecast
 
-__all__ = ["NAME", "describe", "load", "supports", "vocabulary"]
+__all__ = ["NAME", "describe", "forecast_search", "load", "supports", "vocabulary"]
 
 NAME = "Whisper"
 
@@ -32,6 +33,10 @@ def describe(source: str, config: Any, common: ModelDescription) -> ModelDescrip
         translates=is_multilingual and config.decoder_layers >= config.encoder_layers,
         is_autoregressive=True,
     )
+
+
+def forecast_search(device: str) -> Forecast:
+    return Forecast({"decoder": "cpu"}, ("the GPU runs each step, and the CPU chooses the beam",))
 
 
 def load(spec: SpeechSpec, description: ModelDescription, device: str) -> Recognizer:
