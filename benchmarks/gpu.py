@@ -42,12 +42,14 @@ class Case(NamedTuple):
     stepwise: bool = False  # whether to time the slow paths too
 
 
-def time_calls(calls: Sequence[Callable[[], Any]], warm: bool = True) -> tuple[float, list[Any]]:
+def time_calls(
+    calls: Sequence[Callable[[], Any]], warm: bool = True, seconds: float = _SECONDS
+) -> tuple[float, list[Any]]:
     """The mean time of the calls in their median round, and what they return."""
     for call in calls * warm:
         call()
     rounds: list[float] = []
-    while sum(rounds) < _SECONDS:
+    while sum(rounds) < seconds:
         started = time.perf_counter()
         outputs = [call() for call in calls]  # each waits for the device
         rounds.append(time.perf_counter() - started)

@@ -1,8 +1,9 @@
-"""A made-up word-piece model with 1,025 labels: its vocabulary, an LM, and batches of scores."""
+"""A made-up word-piece model of any size: its vocabulary, an LM, and batches of scores."""
 
 import tempfile
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,22 +17,24 @@ _EMITTING_SHARE, _RUNNERS_UP = 0.3, 4
 _TEXT_TOKENS = 280_000  # gives a million n-grams
 
 
-def vocabulary() -> Vocabulary:
-    spellings = product("▁", "abcdefghijklmnop", "abcdefghijklmnop", "wxyz")
-    return Vocabulary(map("".join, spellings), blank=_PIECES)
+def vocabulary(pieces: int = _PIECES) -> Vocabulary:
+    """Each piece is a word, and the blank is last."""
+    letters = "abcdefghijklmnop"
+    spellings = product("▁", *[letters] * (2 if pieces <= _PIECES else 4), "wxyz")
+    return Vocabulary(map("".join, islice(spellings, pieces)), blank=pieces)
 
 
-def lm(vocab: Vocabulary) -> NGramLM:
-    """A token 6-gram of a million n-grams, built once and cached."""
-    path = cache_folder() / f"pieces-{_PIECES}-{_TEXT_TOKENS}.arpa"
+def lm(vocab: Vocabulary, unit: Literal["token", "word"] = "token") -> NGramLM:
+    """A 6-gram of about a million n-grams, built once and cached."""
+    path = cache_folder() / f"pieces-{vocab.blank}-{_TEXT_TOKENS}-{unit}.arpa"
     if not path.exists():
-        lines = _sample_text(_TEXT_TOKENS, seed=1).reshape(-1, 40)
+        lines = _sample_text(_TEXT_TOKENS, 1, vocab.blank).reshape(-1, 40)
         with tempfile.TemporaryDirectory() as folder:
             text = Path(folder) / "text.txt"
             text.write_text("\n".join(vocab.text(line) for line in lines.tolist()))
             path.parent.mkdir(parents=True, exist_ok=True)
-            build_lm(text, vocab=vocab, unit="token", order=6, normalize=False).save(path)
-    return NGramLM.load(path, vocab, "token")
+            build_lm(text, vocab=vocab, unit=unit, order=6, normalize=False).save(path)
+    return NGramLM.load(path, vocab, unit)
 
 
 def batch(seed: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
@@ -48,11 +51,11 @@ def batch(seed: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
     return logits.reshape(_ROWS, _FRAMES, -1), np.full(_ROWS, _FRAMES)
 
 
-def _sample_text(count: int, seed: int) -> NDArray[np.int64]:
+def _sample_text(count: int, seed: int, pieces: int = _PIECES) -> NDArray[np.int64]:
     """Tokens with a Zipf distribution, half of them one of a few usual followers of the last."""
-    followers = np.random.default_rng(0).integers(_PIECES, size=(_PIECES, 8))
-    rng, frequencies = np.random.default_rng(seed), 1 / np.arange(1, _PIECES + 1)
-    tokens = rng.choice(_PIECES, count, p=frequencies / frequencies.sum())
+    followers = np.random.default_rng(0).integers(pieces, size=(pieces, 8))
+    rng, frequencies = np.random.default_rng(seed), 1 / np.arange(1, pieces + 1)
+    tokens = rng.choice(pieces, count, p=frequencies / frequencies.sum())
     for index in np.flatnonzero(rng.random(count) < 0.5):
         tokens[index] = followers[tokens[index - 1], rng.integers(8)]
     return tokens
