@@ -3,6 +3,9 @@
 The models are trained here. `make test-slow` runs the same tests on the CPU.
 """
 
+import os
+import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
@@ -24,6 +27,7 @@ from tests.gpu import trained  # noqa: E402
 from tests.gpu.trained import ANSWERS, HEARD, RATE, SAID  # noqa: E402
 from tests.service.running import ANTIPHON, Process, Server, wait_for  # noqa: E402
 
+ENV = {"PYTHONPATH": os.pathsep.join(sys.path)}  # Antiphon may not be installed
 FAMILIES = ["ctc", "transducer", "whisper"]
 GPU_PATHS = {
     "ctc": {"acoustic": "torch-fp16+graph", "decoder": "triton+graph", "graph": "acoustic+decoder"},
@@ -89,7 +93,7 @@ def config(device, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(config):
-    with Server(config) as server:
+    with Server(config, env=ENV) as server:
         yield server
         print(server.log)
         assert "Traceback" not in server.log
@@ -182,8 +186,7 @@ def test_the_status_names_the_fastest_paths_and_nothing_fell_back(client, lm, de
         heard(client, NAME, name)
         wait_for(lambda: rank().batches > before)
     paths = (CPU_PATHS if device == "cpu" else GPU_PATHS)[name]
-    notes = [note for note in rank().notes if not note.startswith("the KV cache holds")]
-    assert (rank().device, rank().paths, notes) == (device, paths, [])
+    assert (rank().device, rank().paths, rank().notes) == (device, paths, [])
 
 
 def test_an_on_demand_model_fits_beside_the_chat_cache(client, device):
@@ -203,10 +206,10 @@ def test_doctor_foresees_the_paths_of_models_that_are_not_loaded(config, device,
     )
     (tmp_path / "antiphon.toml").write_text(on_demand)
     flags = ("--config", tmp_path / "antiphon.toml", "--data-dir", tmp_path / "data")
-    with Process(*ANTIPHON, "doctor", *flags) as doctor:
+    with Process(*ANTIPHON, "doctor", *flags, env=ENV) as doctor:
         assert doctor.process.wait(300) == 0, doctor.log
     print(doctor.log)
-    reports = dict(zip(GPU_PATHS, doctor.log.split("\n\n")[1:], strict=True))
+    reports = dict(zip(GPU_PATHS, re.split(r"\n\n(?=\w+ model )", doctor.log)[1:], strict=True))
     for name, report in reports.items():
         lines = [line.split() for line in report.splitlines()]
         assert f"{name}: loads at its next request" in report

@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,6 +22,7 @@ from antiphon_kernels.files import cache_dir
 
 if TYPE_CHECKING:
     from antiphon.config import Settings
+    from antiphon_client import Client
     from antiphon_client.types.service import ModelStatus, Status
 
 _LIBRARIES = ("torch", "triton", "numba", "transformers", "onnxruntime", "av")
@@ -40,6 +42,7 @@ def doctor(url: Url = None, api_key: ApiKey = None, load: Load = False, **flags:
 
     if url and load:
         raise InvalidRequest(f"--load is for a service that starts here, not the one at {url}")
+    service: AbstractContextManager[Client]
     settings = None if url else settings_from(flags)
     if settings:
         _report_machine()

@@ -98,3 +98,13 @@ def test_a_program_reruns_on_new_inputs_and_keeps_what_its_work_reads():
         assert program.run()["y"].tolist() == [2 * x, 3 * x]
     del program
     assert table() is None
+
+
+def test_only_a_failed_trial_drops_the_graphs():
+    graphs = DeviceGraphs(torch.device("cpu"))
+    with graphs.on_trial():
+        graphs.cache.get("step", lambda: SimpleNamespace(memory={}))
+    assert len(graphs.cache) == 1
+    with pytest.raises(ValueError, match="is off"), graphs.on_trial():
+        raise ValueError("its output is off")
+    assert len(graphs.cache) == 0
