@@ -107,7 +107,7 @@ async def status(gateway: CurrentGateway) -> Status:
 @router.get("/v1/models")
 async def list_models(gateway: CurrentGateway) -> ModelList:
     """Models, then their adapters and aliases."""
-    models = _models(gateway.catalog)
+    models = await _models(gateway.catalog)
     return ModelList(
         data=[model for model in models if model.kind in _FIRST_KINDS],
         voices=[model for model in models if model.kind == "voice"],
@@ -117,7 +117,7 @@ async def list_models(gateway: CurrentGateway) -> ModelList:
 @router.get("/v1/models/{name:path}")
 async def get_model(name: str, gateway: CurrentGateway) -> Model:
     """Any name that a request may give. `default` is the chat model, if there is one."""
-    listed = {model.id: model for model in reversed(_models(gateway.catalog))}
+    listed = {model.id: model for model in reversed(await _models(gateway.catalog))}
     if name in listed:
         return listed[name]
     for kind in ("chat", "speech", "voice"):
@@ -134,12 +134,14 @@ async def _memory(catalog: ModelCatalog) -> dict[ServedModel, Memory]:
     return await asyncio.to_thread(lambda: {m: machine.memory(each) for m, each in models.items()})
 
 
-def _models(catalog: ModelCatalog) -> list[Model]:
+async def _models(catalog: ModelCatalog) -> list[Model]:
+    stored = await catalog.stored_adapters()
     served = [model for model in catalog if model.is_offered]
     served.sort(key=lambda model: model.is_failed_default)  # clients often take the first
     names = [(model.name, model) for model in served]
     for model in served:
-        names += [(name, model) for name in (*catalog.adapters_of(model), *model.aliases)]
+        own = [name for name in stored if model.kind == "chat" and stored[name] == model.name]
+        names += [(name, model) for name in (*model.adapters, *own, *model.aliases)]
     taken = {name for name, _ in names}
     for kind, entry in KINDS.items():
         if (first := next(iter(catalog.by_preference(kind)), None)) and first in served:

@@ -39,9 +39,6 @@ class ChatGeneration:
         id_prefix: str,
     ) -> None:
         self._catalog, self._asked_for = catalog, body.model
-        self._model = catalog.find("chat", body.model)
-        with ChatTarget.resolve(catalog, body.model) as target:
-            adapter = target.adapter_name
         self._requests = requests
         self._prompt_tokens = self._completion_tokens = self._cached_tokens = 0
         self._deltas_of_unfinished: Counter[int] = Counter()  # by choice
@@ -53,7 +50,7 @@ class ChatGeneration:
         self.header: dict[str, Any] = {
             "id": f"{id_prefix}-{secrets.token_hex(12)}",
             "created": int(time.time()),
-            "model": adapter or self._model.name,
+            "model": body.model,  # until `deltas` has found the model
         }
 
     @property
@@ -68,7 +65,8 @@ class ChatGeneration:
     async def deltas(self) -> AsyncGenerator[ChatDelta, None]:
         """All requests start at once, and their deltas are taken as they come."""
         async with AsyncExitStack() as stack:
-            target = stack.enter_context(ChatTarget.resolve(self._catalog, self._asked_for))
+            resolving = ChatTarget.resolve(self._catalog, self._asked_for)
+            target = await stack.enter_async_context(resolving)
             requests = [replace(request, adapter=target.adapter) for request in self._requests]
             content = await current_account().run(lambda: _encoded(requests))
             n, count = max(requests[0].generation.n, 1), len(requests)

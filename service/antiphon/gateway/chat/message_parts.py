@@ -27,7 +27,7 @@ class MessageConverter:
         self.transcripts: list[Heard] = []
 
     async def messages(self) -> tuple[Message, ...]:
-        self._check(await current_account().run(self._count_parts))
+        await self._check(await current_account().run(self._count_parts))
         return tuple([await self._message(*each) for each in enumerate(self._body.messages)])
 
     def _count_parts(self) -> Counter[str]:
@@ -50,7 +50,7 @@ class MessageConverter:
                 raise _fault(number, "function_call", "this older form is not read: use tool_calls")
         return counts
 
-    def _check(self, counts: Counter[str]) -> None:
+    async def _check(self, counts: Counter[str]) -> None:
         """All else that can be refused before anything is fetched or transcribed."""
         gateway = self._gateway
         for kind, setting in (("image_url", "images"), ("input_audio", "audio_parts")):
@@ -60,7 +60,7 @@ class MessageConverter:
                     f"(limits.{setting})",
                     param="messages",
                 )
-        model = gateway.catalog.find("chat", self._body.model)
+        model = await gateway.catalog.find_chat(self._body.model)
         gateway.catalog.check_room(model)
         if counts["image_url"] and model.joined_info and not model.joined_info.images:
             cause = f"the model {model.name!r} takes no images"

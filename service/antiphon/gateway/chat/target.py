@@ -1,8 +1,8 @@
 """What a chat request's `model` means: a model, and perhaps one version of an adapter."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -27,14 +27,14 @@ class ChatTarget:
         return cls(archive.manifest.model, archive.name, archive)
 
     @classmethod
-    @contextmanager
-    def resolve(cls, catalog: ModelCatalog, name: str) -> Iterator[Self]:
+    @asynccontextmanager
+    async def resolve(cls, catalog: ModelCatalog, name: str) -> AsyncIterator[Self]:
         """Within this, replacing or unloading the adapter changes nothing."""
-        if archive := catalog.open_adapter("chat", name):
+        model, archive = await catalog.open_chat(name)
+        if archive:
             with archive:
                 yield cls.of_archive(archive)
         else:
-            model = catalog.configured("chat", name)[0]
             yield cls(name, name if name in model.adapters else None)
 
     @property

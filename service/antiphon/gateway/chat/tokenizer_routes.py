@@ -116,14 +116,16 @@ async def _ask(
     """The events of `job(adapter)`, and the model's context length."""
     catalog, memory = gateway.catalog, current_account().memory
     load, events = Load(bytes=memory.size), []
-    with ChatTarget.resolve(catalog, name) as target:
-        async with catalog.serving("chat", target.model, load=load) as model:
-            replica = catalog.choose(model, load)
-            async with target.call(replica, job(target.adapter), load) as stream:
-                async for event in stream:
-                    if isinstance(event, m.Tokenized):
-                        memory.add(_TOKEN_BYTES * len(event.ids))
-                    elif isinstance(event, m.Detokenized):
-                        memory.add(12 * len(event.text))
-                    events.append(event)
+    async with (
+        ChatTarget.resolve(catalog, name) as target,
+        catalog.serving("chat", target.model, load=load) as model,
+    ):
+        replica = catalog.choose(model, load)
+        async with target.call(replica, job(target.adapter), load) as stream:
+            async for event in stream:
+                if isinstance(event, m.Tokenized):
+                    memory.add(_TOKEN_BYTES * len(event.ids))
+                elif isinstance(event, m.Detokenized):
+                    memory.add(12 * len(event.text))
+                events.append(event)
     return events, replica.info.context_length or 0

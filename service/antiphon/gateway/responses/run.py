@@ -143,7 +143,7 @@ class ResponseRun:
     async def _deltas(self, items: list[Item]) -> AsyncGenerator[ChatDelta, None]:
         account, catalog = current_account(), self._gateway.catalog
         if self._body.generate is False:
-            self._update(model=catalog.find("chat", self._body.model).name)
+            self._update(model=(await catalog.find_chat(self._body.model)).name)
             yield ChatDelta(finish_reason="stop")
             return
         translation = await account.run(lambda: Translation(self._body, items))

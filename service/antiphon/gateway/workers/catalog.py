@@ -1,5 +1,6 @@
 """Which models there are, what each name means, and which replica gets the next request."""
 
+import asyncio
 import logging
 import re
 import time
@@ -106,14 +107,10 @@ class ModelCatalog:
         return sorted(offered, key=lambda model: model.is_failed_default)
 
     def candidates(self, kind: str, name: str) -> list[ServedModel]:
-        """The one model of this name, or all that may answer to it. Raises if there is none."""
-        if archive := self.open_adapter(kind, name):
-            with archive:
-                return [self._models[kind, archive.manifest.model]]
-        return self.configured(kind, name)
+        """The one model of this name, or all that may answer to it. Raises if there is none.
 
-    def configured(self, kind: str, name: str) -> list[ServedModel]:
-        """Likewise, but for stored adapters."""
+        A stored adapter's name is known only to `open_chat` and `find_chat`.
+        """
         if name != "default" and (named := [model for model in self if model.answers_to(name)]):
             if model := next((model for model in named if model.kind == kind), None):
                 return [model]
@@ -121,26 +118,31 @@ class ModelCatalog:
             raise InvalidRequest(message, param="model")
         if _means_default(kind, name) and (models := self.by_preference(kind)):
             return models
-        names = _listed(n for m in self if m.kind == kind for n in (m.name, *self.adapters_of(m)))
-        message = f"there is no {kind} model named {name[:200]!r}; this service has {names}"
-        raise NotFound(message, param="model", code="model_not_found")
+        raise self._not_found(kind, name)
 
-    def open_adapter(self, kind: str, name: str) -> AdapterArchive | None:
-        """The stored one that `name` means. Any gateway may have changed it, so none is cached."""
-        if not self.adapter_dirs or any(model.answers_to(name) for model in self):
-            return None
-        if archive := self.adapters.open(name):
-            if (model := archive.manifest.model) in self.adapter_dirs and (
-                kind,
-                model,
-            ) in self._models:
-                return archive
+    async def open_chat(self, name: str) -> tuple[ServedModel, AdapterArchive | None]:
+        """With the stored adapter that `name` means. Any gateway may change it: none is cached."""
+        is_known = name == "default" or any(model.answers_to(name) for model in self)
+        may_be_stored = self.adapter_dirs and not is_known
+        if may_be_stored and (archive := await asyncio.to_thread(self.adapters.open, name)):
+            if archive.manifest.model in self.adapter_dirs:
+                return self._models["chat", archive.manifest.model], archive
             archive.file.close()
-        return None
+        try:
+            return self.find("chat", name), None
+        except NotFound:
+            raise self._not_found("chat", name, await self.stored_adapters()) from None
 
-    def adapters_of(self, model: ServedModel) -> list[str]:
-        stored = self.adapters.models() if model.name in self.adapter_dirs else {}
-        return [*model.adapters, *(name for name, owner in stored.items() if owner == model.name)]
+    async def find_chat(self, name: str) -> ServedModel:
+        model, archive = await self.open_chat(name)
+        if archive:
+            archive.file.close()
+        return model
+
+    async def stored_adapters(self) -> dict[str, str]:
+        """The name of each one's model."""
+        stored = await asyncio.to_thread(self.adapters.models) if self.adapter_dirs else {}
+        return {name: model for name, model in stored.items() if model in self.adapter_dirs}
 
     @asynccontextmanager
     async def changing_adapters(self) -> AsyncIterator[None]:
@@ -242,6 +244,12 @@ class ModelCatalog:
             finally:
                 model.waiting.remove(load)
 
+    def _not_found(self, kind: str, name: str, others: Iterable[str] = ()) -> NotFound:
+        names = [n for model in self if model.kind == kind for n in (model.name, *model.adapters)]
+        listed = ", ".join(map(repr, [*names, *others])) or "none"
+        message = f"there is no {kind} model named {name[:200]!r}; this service has {listed}"
+        return NotFound(message, param="model", code="model_not_found")
+
     def _is_needed(self, model: ServedModel) -> bool:
         if self.machine and (supervisor := model.supervisor):
             may_idle = supervisor.spec.unload_after_seconds is not None
@@ -254,7 +262,3 @@ def _means_default(kind: str, name: str) -> bool:
     return name == "default" or (
         0 < len(name) <= _LONGEST_OPENAI_NAME and kind == next(owners, None)
     )
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(map(repr, names)) or "none"
