@@ -15,7 +15,7 @@ from tests.fuzz.runner import run
 
 FILES = ("arpa", "sphinx", "kenlm", "compiled")
 MODEL_OUTPUT = ("tool_calls", "calculator", "solver")
-SERVED = ("realtime", "chat_socket", "openapi")
+SERVED = ("realtime", "conversation", "chat_socket", "openapi")
 TARGETS = (*FILES, *MODEL_OUTPUT, *SERVED)
 WORK = Path(sys.prefix) / "fuzz"
 HANG_SECONDS = 300  # the first cases compile the kernels

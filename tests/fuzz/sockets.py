@@ -1,4 +1,4 @@
-"""Damaged events on both sockets. None may close the socket, hang it or cause a server error."""
+"""Damaged events on the sockets. None may close the socket, hang it or cause a server error."""
 
 import base64
 import json
@@ -62,6 +62,44 @@ CHAT_FIELDS = [
 ]
 
 
+def _item(**item):
+    return {"type": "conversation.item.create", "item": item}
+
+
+def _said(role, **part):
+    return {"type": "message", "role": role, "content": [part]}
+
+
+SAID = _said("user", type="input_text", text="Ask Ann")
+RESPOND = {"type": "response.create"}
+SPEAK = {"output_modalities": ["audio"], "instructions": "Say exactly: Yes, I do.", "input": []}
+ANSWERING = [
+    {"instructions": "Be Bo.", "temperature": 0.5, "reasoning": {"effort": "low"}},
+    {"tools": [TOOLS[0]["function"]], "tool_choice": {"type": "function", "name": "f"}},
+    {"audio": {"output": {"format": {"type": "audio/pcma"}, "voice": "ash", "speed": 1.5}}},
+]
+CONVERSATION_EVENTS = [
+    *LIVE_EVENTS,
+    _update(turn_detection={"type": "semantic_vad", "eagerness": "high"}),
+    *({"type": "session.update", "session": fields} for fields in ANSWERING),
+    *(RESPOND | {"response": fields} for fields in (*ANSWERING, SPEAK)),
+    RESPOND | {"response": {"conversation": "none", "input": [SAID], "metadata": {"a": "b"}}},
+    RESPOND | {"response": {"input": [{"type": "item_reference", "id": "i"}]}},
+    {"type": "response.cancel"},
+    _item(**SAID, id="i"),
+    _item(**_said("assistant", type="output_audio", transcript="So")) | {"previous_item_id": "i"},
+    _item(**_said("system", type="input_text", text="No")) | {"previous_item_id": "root"},
+    _item(**_said("user", type="input_audio", audio=NOISE)),
+    _item(**_said("user", type="input_image", image_url="data:image/png;base64,AAAA")),
+    _item(type="function_call", call_id="c", name="f", arguments="{}"),
+    _item(type="function_call_output", call_id="c", output="2"),
+    *(
+        {"type": f"conversation.item.{action}", "item_id": "i", "audio_end_ms": 10}
+        for action in ("retrieve", "truncate", "delete")
+    ),
+]
+
+
 def realtime(server):
     def generate(rng):
         damaged = [_frame(rng, event) for event in rng.choices(LIVE_EVENTS, k=rng.randint(1, 3))]
@@ -80,6 +118,33 @@ def realtime(server):
                 committed += event["type"] == "input_audio_buffer.committed"
                 completed += event["type"] == "conversation.item.done"
         return "transcribed" if completed else "silent"
+
+    return Target(generate, check)
+
+
+def conversation(server):
+    settings = {"output_modalities": ["text"], "max_output_tokens": 3}
+    opening = json.dumps({"type": "session.update", "session": settings})
+
+    def generate(rng):
+        damaged = rng.choices(CONVERSATION_EVENTS, k=rng.randint(1, 3))
+        valid = (*rng.choices(CONVERSATION_EVENTS, k=5), APPEND, COMMIT, RESPOND)
+        frames = [*(_frame(rng, event) for event in damaged), *map(json.dumps, valid)]
+        return rng.sample(frames, len(frames))
+
+    def check(frames):
+        address = f"{server.socket_url}/v1/realtime?model=gpt-realtime"
+        with connect(address, proxy=None, max_size=None) as socket:
+            for frame in (opening, *frames, '{"event_id": "last"}'):
+                socket.send(frame)
+            ended, created, statuses = False, 0, []
+            while not ended or len(statuses) < created:
+                event = _receive(socket)
+                ended |= event["type"] == "error" and event["error"]["event_id"] == "last"
+                created += event["type"] == "response.created"
+                if event["type"] == "response.done":
+                    statuses.append(event["response"]["status"])
+        return statuses[-1] if statuses else "silent"
 
     return Target(generate, check)
 

@@ -18,6 +18,7 @@ from antiphon.speech import messages as m
 from antiphon_client import ApiError, Client
 from tests.service.gateway.chat_scripts import DONE, QUESTION, says, stalls_after_a_word
 from tests.service.gateway.media import send_silence, sndfile, tone
+from tests.service.realtime_client import conversation
 from tests.service.running import wait_for
 from tests.service.scripted import ScriptedWorker, start_gateway
 
@@ -132,6 +133,13 @@ def test_sigterm_finishes_requests_and_accepted_audio_and_gives_up_on_the_rest_w
         samples = sum([len(piece.samples) // 4 async for piece in inputs])
         yield m.ItemCompleted(0, (), samples / 16_000)
 
+    async def ends_the_turn(job, inputs):
+        async for piece in inputs:
+            is_audio = isinstance(piece, m.Audio)
+            yield m.TurnEvent(0, "speech_started", 0) if is_audio else m.StreamConfigured()
+        yield m.TurnEvent(0, "committed", 1)
+        yield m.ItemCompleted(0, (), 1)
+
     async def falls_behind(job, inputs):
         await anext(inputs)
         yield m.StreamConfigured()
@@ -144,12 +152,16 @@ def test_sigterm_finishes_requests_and_accepted_audio_and_gives_up_on_the_rest_w
             ScriptedWorker(server, "stuck", "chat", stalls_after_a_word).__enter__(),
             ScriptedWorker(server, "ear", "speech", finishes_the_utterance).__enter__(),
             ScriptedWorker(server, "behind", "speech", falls_behind).__enter__(),
+            ScriptedWorker(server, "turns", "speech", ends_the_turn).__enter__(),
         ]
         slow, stuck = (Client(server.url).chat_stream("Hi", model=m) for m in ("slow", "stuck"))
         with (
             connect(f"{server.socket_url}/v1/realtime?model=ear", proxy=None) as live,
             connect(f"{server.socket_url}/v1/realtime?model=behind", proxy=None) as late,
+            conversation(server, audio={"input": {"transcription": {"model": "turns"}}}) as talk,
         ):
+            talk.append(bytes(9600))
+            talk.until("speech_started")
             next(slow), next(stuck)
             for stream in (live, late):
                 stream.recv(30)
@@ -161,6 +173,8 @@ def test_sigterm_finishes_requests_and_accepted_audio_and_gives_up_on_the_rest_w
             release.set()
             completed, _, ending = [json.loads(live.recv(30)) for _ in range(3)]
             cut_off = json.loads(late.recv(30))["error"]
+            talk.until("transcription.completed")
+            assert talk.until("error")["error"]["message"] == ending["error"]["message"]
         assert refusal["error"]["code"] == cut_off["code"] == "shutting_down"
         assert completed["usage"]["seconds"] == 100
         assert ending["error"]["message"] == "the service is shutting down: reconnect to go on"

@@ -15,6 +15,7 @@ from antiphon_client.types.conversation import (
     Item,
     MessageItem,
 )
+from antiphon_kernels.text.scripts import UNSPACED_LETTER
 
 _ITEM_BYTES = 1000
 _COPIES = 4  # of its text: the item's, and those of the request that is made of it
@@ -50,7 +51,7 @@ class Entry:
         for text, length in self.phrases:
             if seconds < length:
                 begun = round(len(text) * seconds / length)
-                if begun and " " in text.strip():
+                if begun and not UNSPACED_LETTER.match(text, begun - 1):
                     begun = (text + " ").index(" ", begun - 1)
                 kept.append((text[:begun], seconds))
                 break

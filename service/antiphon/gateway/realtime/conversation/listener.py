@@ -1,4 +1,4 @@
-"""A conversation's ear: a live stream whose client is the conversation."""
+"""Transcribes a conversation's audio, by a live stream whose client is the conversation."""
 
 import asyncio
 import json
@@ -47,7 +47,7 @@ class Listener:
 
     async def start(self, session: Session) -> None:
         """Raises if the stream will not take these settings."""
-        if time.monotonic() < self._retry_at:
+        if time.monotonic() < self._retry_at or self._gateway.drain.begun.is_set():
             return
         self._retry_at = time.monotonic() + _RETRY_SECONDS
         self._inbox, self._session = Inbox(self._gateway.limits.audio_bytes), None
@@ -61,10 +61,16 @@ class Listener:
             await self.close()
             raise
 
+    def allow_retry(self) -> None:
+        """The settings have changed, and may have been the cause of the last failure."""
+        self._retry_at = 0.0
+
     async def forward(self, frame: bytes) -> None:
         async with self._putting:
-            if self._inbox is not None:
-                await self._inbox.put(frame)
+            if (inbox := self._inbox) is not None:
+                await inbox.put(frame)
+                if inbox is not self._inbox:  # its stream ended while this waited for room
+                    inbox.close()
 
     async def configure(self, session: Session, *, wait: bool = False) -> None:
         """With `wait`, it raises if the stream refuses them."""
@@ -79,10 +85,14 @@ class Listener:
         if self.is_running:
             await (await self._update({}))
 
+    async def join(self) -> None:
+        if self._running:
+            await asyncio.wait([self._running])
+
     async def close(self) -> None:
         if self._running:
             self._running.cancel()
-            await asyncio.wait([self._running])
+        await self.join()
 
     async def parse(self, frame: bytes) -> dict[str, Any]:
         """For the stream. A frame has been checked before it is forwarded."""

@@ -67,6 +67,11 @@ class Response:
     def is_cancelled(self) -> bool:
         return self._stop.is_set()
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether the user can have heard or read any of it."""
+        return bool(self._seconds_sent if self._speaker else self._text)
+
     def cancel(self, reason: CancelReason) -> None:
         """No more of it is sent, and `run` soon returns."""
         if not self._stop.is_set():

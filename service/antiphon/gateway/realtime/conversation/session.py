@@ -1,12 +1,11 @@
 """One conversation: the client's events are taken in order, and its responses run beside them."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from antiphon.errors import AntiphonError, InvalidRequest, Overloaded
+from antiphon.errors import AntiphonError, InvalidRequest
 from antiphon.gateway import metrics
 from antiphon.gateway.http.bodies import validated
 from antiphon.gateway.http.json_limits import check_lengths
@@ -16,7 +15,7 @@ from antiphon.gateway.realtime.conversation.history import Entry, History, new_i
 from antiphon.gateway.realtime.conversation.items import prepare_item
 from antiphon.gateway.realtime.conversation.listener import Listener
 from antiphon.gateway.realtime.conversation.outbox import Outbox
-from antiphon.gateway.realtime.conversation.response import Response
+from antiphon.gateway.realtime.conversation.scheduler import ResponseScheduler
 from antiphon.gateway.realtime.conversation.settings import (
     response_settings,
     shown,
@@ -26,15 +25,13 @@ from antiphon.gateway.realtime.conversation.turns import UserTurns
 from antiphon.gateway.realtime.events import Event, client_event_id, error_event
 from antiphon.gateway.realtime.inbox import Inbox
 from antiphon.gateway.realtime.session import SESSION_COPIES, OtherSessionType, asks_for
-from antiphon.gateway.resources.accounts import Account, current_account, in_thread
+from antiphon.gateway.resources.accounts import current_account, in_thread
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.synthesis.speaking import voice_name
-from antiphon.system.concurrency import first_of
+from antiphon.system.concurrency import first_of, uninterrupted
 from antiphon_client.types import conversation as wire
 from antiphon_client.types.realtime import Session
 from antiphon_client.types.speech import name_of
-
-_MOST_RESPONSES = 64  # at once: one in the conversation, and the others outside it
 
 
 class Conversation:
@@ -55,9 +52,17 @@ class Conversation:
         self._outbox = Outbox()
         self._history = History(self._outbox.emit, self._history_memory, gateway.limits)
         self._turns = UserTurns(self._history, self._outbox, self._on_speech)
-        self._listener = Listener(gateway, self._outbox, self._on_heard, self._on_deaf)
-        self._responses: dict[Response, asyncio.Task[None]] = {}
+        self._listener = Listener(gateway, self._outbox, self._on_input_event, self._on_input_end)
+        self._responses = ResponseScheduler(
+            self._history,
+            self._turns,
+            self._outbox,
+            gateway,
+            on_start=socket.spend,
+            on_done=self._on_response_done,
+        )
         self._has_changed = asyncio.Event()  # since recognition last had its hints
+        self._configuring = asyncio.Lock()  # or new hints could bring old settings back
         self._is_used = False
         if not is_announced:
             self._announce("session.created")
@@ -74,9 +79,7 @@ class Conversation:
                 sending = self._outbox.send_to(self._socket)
                 await first_of(sending, self._read(), self._keep_hinting(), self._drain())
             finally:
-                for task in (tasks := list(self._responses.values())):
-                    task.cancel()
-                await asyncio.gather(self._listener.close(), *tasks, return_exceptions=True)
+                await uninterrupted(asyncio.gather(self._listener.close(), self._responses.close()))
 
     async def _read(self) -> None:
         while True:
@@ -106,9 +109,10 @@ class Conversation:
                     raise SocketIdle(seconds) from None
 
     async def _drain(self) -> None:
+        """What was said is still transcribed, so that the client can replay it elsewhere."""
         await self._gateway.drain.begun.wait()
-        while self._responses:
-            await asyncio.wait(self._responses.values())
+        await self._listener.join()
+        await self._responses.join()
         await self._outbox.room()
         raise self._gateway.drain.order_to_reconnect()
 
@@ -141,10 +145,9 @@ class Conversation:
             case "conversation.item.truncate":
                 await self._truncate(validated(wire.ItemTruncate, message))
             case "response.create":
-                given = partial(response_settings, self._session, message.get("response"))
-                await self._create_response(await current_account().run(given), message)
+                await self._create_response(message)
             case "response.cancel":
-                await self._cancel(validated(wire.ResponseCancel, message).response_id)
+                await self._responses.cancel(validated(wire.ResponseCancel, message).response_id)
             case _:
                 raise InvalidRequest(
                     f"{str(kind)[:100]!r} is not an event of a conversation over a WebSocket",
@@ -165,15 +168,17 @@ class Conversation:
         catalog, listening = self._gateway.catalog, session.audio.input.transcription
         # A service may lack a kind, and still serve a session that has no use for it.
         if catalog.by_preference("chat"):
-            catalog.find("chat", session.model)
+            await catalog.find_chat(session.model)
         if catalog.by_preference("voice"):
             voice_name(catalog, name_of(session.audio.output.voice))
         if catalog.by_preference("speech"):
             catalog.find("speech", listening.model)
             await self._gateway.speech_route(listening)
-        if self._listener.is_running:
-            await self._listener.configure(await self._listening(session), wait=True)
-        self._session = session
+        async with self._configuring:
+            if self._listener.is_running:
+                await self._listener.configure(await self._listening(session), wait=True)
+            self._session = session
+        self._listener.allow_retry()
         self._announce("session.updated")
 
     def _announce(self, kind: str) -> None:
@@ -187,10 +192,9 @@ class Conversation:
     async def _keep_hinting(self) -> None:
         while await self._has_changed.wait():
             self._has_changed.clear()
-            if self._listener.is_running:
-                listening = await self._listening(session := self._session)
-                if session is self._session:
-                    await self._listener.configure(listening)
+            async with self._configuring:
+                if self._listener.is_running:
+                    await self._listener.configure(await self._listening(self._session))
 
     def _entry(self, event: wire.ItemEvent, action: str) -> Entry:
         return self._history.get(event.item_id, f"item_{action}_invalid_item_id")
@@ -209,7 +213,7 @@ class Conversation:
     async def _truncate(self, event: wire.ItemTruncate) -> None:
         """A time past the audio's end is taken for its end: clients go by their own clocks."""
         entry = self._entry(event, "truncate")
-        await self._stop([each for each in self._responses if each.message is entry])
+        await self._responses.cancel_writer_of(entry)
         seconds = min(max(0, event.audio_end_ms / 1000), entry.seconds)
         if seconds < entry.seconds:
             entry.cut_at(seconds)
@@ -220,14 +224,10 @@ class Conversation:
             audio_end_ms=round(1000 * seconds),
         )
 
-    @property
-    def _answering(self) -> list[Response]:
-        """The response that the conversation is getting, if any."""
-        return [each for each in self._responses if each.settings.conversation == "auto"]
-
-    async def _create_response(
-        self, settings: wire.ResponseSettings, message: dict[str, Any]
-    ) -> None:
+    async def _create_response(self, message: dict[str, Any]) -> None:
+        account = current_account()
+        merge = partial(response_settings, self._session, message.get("response"))
+        settings = await account.run(merge, self._session_memory.size + account.memory.size)
         items = None
         if settings.input is not None:
             given = [each for each in settings.input if not isinstance(each, wire.ItemReference)]
@@ -238,92 +238,24 @@ class Conversation:
                 else each
                 for each in settings.input
             ]
-        await self._stop([each for each in self._answering if each.is_cancelled])
-        if settings.conversation == "auto" and self._answering:
-            raise InvalidRequest(
-                f"the conversation is still getting {self._answering[0].id}; wait or cancel it",
-                code="conversation_already_has_active_response",
-            )
-        self._start(settings, items, current_account(), client_event_id(message))
-
-    def _start(
-        self,
-        settings: wire.ResponseSettings,
-        items: Sequence[wire.Item] | None,
-        account: Account,
-        event_id: str | None = None,
-    ) -> Response:
-        """The response takes over the memory that `account` holds."""
-        if self._gateway.drain.begun.is_set():
-            raise self._gateway.drain.refusal()
-        if len(self._responses) >= _MOST_RESPONSES:
-            raise Overloaded(f"this session has {_MOST_RESPONSES} responses under way")
-        self._socket.spend()
-        response = Response(self._session, settings, self._history, self._outbox, self._gateway)
-        held = account.hand_over()
-
-        async def context() -> Sequence[wire.Item]:
-            await self._turns.settled()
-            if items is None and settings.conversation == "auto":
-                self._turns.is_unanswered = False
-            return [entry.item for entry in self._history] if items is None else items
-
-        async def run() -> None:
-            with held.charged():
-                await response.run(context, event_id)
-            del self._responses[response]
-            self._has_changed.set()
-            self._answer_if_due()
-
-        self._responses[response] = asyncio.create_task(run())
-        self._responses[response].add_done_callback(lambda _: held.release())  # it may never start
-        return response
-
-    async def _cancel(self, response_id: str | None) -> None:
-        named = [each for each in self._responses if each.id == response_id]
-        if not (responses := named if response_id else self._answering):
-            message = "Cancellation failed: no such response is under way"
-            raise InvalidRequest(message, code="response_cancel_not_active")
-        await self._stop(responses)
-
-    async def _stop(self, responses: Sequence[Response]) -> None:
-        for response in responses:
-            response.cancel("client_cancelled")
-        if responses:
-            await asyncio.wait([self._responses[response] for response in responses])
+        await self._responses.create(self._session, settings, items, client_event_id(message))
 
     def _on_speech(self) -> None:
         detection = self._session.audio.input.turn_detection
         if detection and detection.interrupt_response:
-            for response in self._answering:
-                response.cancel("turn_detected")
+            self._responses.interrupt()
 
-    def _on_heard(self, event: Event) -> None:
+    def _on_input_event(self, event: Event) -> None:
         self._turns.take(event)
-        self._answer_if_due()
+        self._responses.answer_if_due(self._session)
 
-    def _on_deaf(self, error: Exception) -> None:
+    def _on_input_end(self, error: Exception) -> None:
         """The conversation goes on, and its next audio starts another stream."""
         if not self._gateway.drain.begun.is_set():
             self._outbox.put(error_event(error))
         self._turns.give_up()
+        self._responses.answer_if_due(self._session)
 
-    def _answer_if_due(self) -> None:
-        turns, detection = self._turns, self._session.audio.input.turn_detection
-        if not (detection and detection.create_response):
-            turns.is_unanswered = False
-        elif turns.is_unanswered and turns.is_settled and not self._answering:
-            if turns.is_speaking and detection.interrupt_response:
-                return  # that turn's end answers both
-            turns.is_unanswered = False
-            try:
-                settings = response_settings(self._session, None)
-                response = self._start(settings, None, self._account.another())
-            except AntiphonError as error:
-                self._outbox.put(error_event(error))
-            else:
-                response.on_first_audio = partial(_note_first_audio, turns.ended_at)
-
-
-def _note_first_audio(turn_ended_at: float) -> None:
-    metrics.FIRST_AUDIO_SECONDS.observe(time.monotonic() - turn_ended_at)
+    def _on_response_done(self) -> None:
+        self._has_changed.set()
+        self._responses.answer_if_due(self._session)
