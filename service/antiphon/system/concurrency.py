@@ -69,6 +69,7 @@ async def uninterrupted(work: Awaitable[Result]) -> Result:
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
-        running.add_done_callback(asyncio.Future.exception)  # no one is left to report it to
+        # No one is left to report a failure to. A loop that closes cancels the work too.
+        running.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.wait([running])
         raise

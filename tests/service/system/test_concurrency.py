@@ -1,6 +1,6 @@
 import asyncio
 
-from antiphon.system.concurrency import first_of, interleave, to_the_end
+from antiphon.system.concurrency import first_of, interleave, to_the_end, uninterrupted
 
 
 def test_an_error_in_the_clean_up_of_a_task_that_loses_is_logged(caplog):
@@ -28,6 +28,16 @@ def test_an_error_in_work_whose_caller_has_left_is_logged(caplog):
 
     asyncio.run(main())
     assert "the disk is full" in caplog.text
+
+
+def test_a_loop_may_close_under_uninterrupted_work(caplog):
+    async def main():
+        task = asyncio.create_task(uninterrupted(asyncio.sleep(60)))
+        await asyncio.sleep(0)
+        return task
+
+    assert asyncio.run(main()).cancelled()
+    assert not caplog.records
 
 
 def test_a_silent_stream_holds_up_no_other():
