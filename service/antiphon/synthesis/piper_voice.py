@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from antiphon.errors import StartupError, suggestion
 from antiphon.synthesis.types import VoiceSpec
 from antiphon.system.onnx_files import find_onnx_file
+from antiphon.system.onnx_session import open_session
 from antiphon_kernels.text.english import say_money
 from antiphon_kernels.text.quantities import say_quantities
 
@@ -38,18 +38,10 @@ class Voice:
                 "speech synthesis needs Piper, which is optional since it is under the GPL: "
                 "run `make install`, or pip install 'antiphon[voice]'"
             ) from error
-        self.path = _find_file(spec)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-        options.enable_mem_pattern = False  # which is kept for each length of phrase
-        options.log_severity_level = 4  # errors are raised as well
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self.path, self.threads = _find_file(spec), threads
         try:
             config = piper.PiperConfig.from_dict(json.loads(Path(f"{self.path}.json").read_bytes()))
-            session = onnxruntime.InferenceSession(
-                str(self.path), options, providers=["CPUExecutionProvider"]
-            )
-            self._voice = piper.PiperVoice(session, config)
+            self._voice = piper.PiperVoice(open_session(self.path, threads), config)
             speaker = _speaker_id(spec.speaker, config.speaker_id_map)
             self._settings = piper.SynthesisConfig(speaker_id=speaker)
             self.sample_rate: int = config.sample_rate

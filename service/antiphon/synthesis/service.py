@@ -1,8 +1,6 @@
 """The worker's service for a voice."""
 
 import asyncio
-import os
-import socket
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
 
@@ -17,7 +15,7 @@ from antiphon.synthesis.describe import describe
 from antiphon.synthesis.piper_voice import Voice
 from antiphon.synthesis.types import VoiceSpec
 from antiphon.system.fair_share import FairThreads
-from antiphon.system.rank_status import RankStatus
+from antiphon.system.onnx_session import OnnxService
 from antiphon.system.resources import usable_cores
 
 _THREADS_FOR_A_PHRASE = 4  # more make it no faster, so further cores take other phrases
@@ -30,41 +28,23 @@ async def open_service(name: str, spec: VoiceSpec, fetch_lm: LmFetcher) -> "Voic
     return VoiceService(name, spec, await asyncio.to_thread(Voice, spec, threads), cores // threads)
 
 
-class VoiceService:
+class VoiceService(OnnxService):
     def __init__(self, name: str, spec: VoiceSpec, voice: Voice, at_once: int) -> None:
+        super().__init__("voice", voice.path, at_once * voice.threads)
         self.info = describe(name, spec)
         self._voice = voice
-        self._threads = FairThreads("voice", at_once, size_classes=(_SHORT_PHRASE,))
-        self._phrases = 0
+        self._pool = FairThreads("voice", at_once, size_classes=(_SHORT_PHRASE,))
 
     async def run(
         self, job: m.Job, inputs: AsyncIterator[m.Input]
     ) -> AsyncGenerator[m.Event, None]:
         async for phrase in inputs:
-            pcm = await self._threads.run(len(phrase.text), self._pcm, phrase.text, job)
-            self._phrases += 1
+            pcm = await self._pool.run(len(phrase.text), self._pcm, phrase.text, job)
+            self._passes += 1
             yield m.SpokenPhrase(phrase.text, pcm)
-
-    def ranks(self) -> list[RankStatus]:
-        status = RankStatus(
-            rank=0,
-            pid=os.getpid(),
-            host=socket.gethostname(),
-            device="cpu",
-            paths={"voice": f"onnx ({self._voice.path.name})"},
-            batches=self._phrases,
-            batch_items=self._phrases,
-        )
-        return [status]
 
     def limit_threads(self, threads: int | None) -> None:
         """ONNX Runtime keeps the threads that it began with. They do not spin."""
-
-    def check(self) -> None:
-        """It has no thread of its own that could have died."""
-
-    async def close(self) -> None:
-        """Nothing outlives a job."""
 
     def _pcm(self, text: str, job: m.Synthesize) -> bytes:
         samples, rate = self._voice.say(text), self._voice.sample_rate

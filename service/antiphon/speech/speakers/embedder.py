@@ -1,7 +1,6 @@
 """A speaker embedding model in WeSpeaker's and 3D-Speaker's ONNX form."""
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from antiphon.errors import StartupError
@@ -9,6 +8,7 @@ from antiphon.speech.arrays import Samples
 from antiphon.speech.speakers.features import BANDS, filter_banks
 from antiphon.speech.speakers.types import SAMPLE_RATE, SpeakerSpec
 from antiphon.system.onnx_files import find_onnx_file
+from antiphon.system.onnx_session import open_session
 
 _FEWEST_SAMPLES = SAMPLE_RATE // 4  # a network's strides and pooling need some frames
 _FORM = f"a speaker model takes [batch, frames, {BANDS}] filter banks and gives [batch, width]"
@@ -23,15 +23,9 @@ class SpeakerEmbedder:
     def __init__(self, spec: SpeakerSpec) -> None:
         """Raises `StartupError`."""
         self.path = find_onnx_file(spec.model, spec.file)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.enable_mem_pattern = False  # which is kept for each length of clip
-        options.log_severity_level = 4  # errors are raised as well
         noise = np.random.default_rng(0).standard_normal(SAMPLE_RATE, np.float32)
         try:
-            self._session = onnxruntime.InferenceSession(
-                str(self.path), options, providers=["CPUExecutionProvider"]
-            )
+            self._session = open_session(self.path, threads=1)
             self._input = self._session.get_inputs()[0].name
             shapes = {self.embed(clip).shape for clip in (noise, noise[:_FEWEST_SAMPLES])}
         except Exception as error:  # ONNX Runtime's share no base class

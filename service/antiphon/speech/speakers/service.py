@@ -1,8 +1,6 @@
 """The worker's service for a speaker model."""
 
 import asyncio
-import os
-import socket
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
@@ -22,7 +20,7 @@ from antiphon.speech.speakers.names import anonymous_names
 from antiphon.speech.speakers.types import SAMPLE_RATE, Excerpt, SpeakerSpec
 from antiphon.speech.vad import CHUNK, load_vad
 from antiphon.system.fair_share import FairSemaphore
-from antiphon.system.rank_status import RankStatus
+from antiphon.system.onnx_session import OnnxService
 from antiphon.system.resources import usable_cores
 
 _LONGEST_CLIP = 4 * SAMPLE_RATE
@@ -37,13 +35,13 @@ async def open_service(name: str, spec: SpeakerSpec, fetch_lm: LmFetcher) -> "Sp
     return SpeakerService(name, spec, await asyncio.to_thread(SpeakerEmbedder, spec))
 
 
-class SpeakerService:
+class SpeakerService(OnnxService):
     def __init__(self, name: str, spec: SpeakerSpec, embedder: SpeakerEmbedder) -> None:
         self.info = describe(name, spec)
         self._embedder, self._threshold = embedder, spec.threshold
-        self._most_threads = self._threads = spec.threads or usable_cores()
+        self._most_threads = spec.threads or usable_cores()
         self._cores = FairSemaphore(self._most_threads)
-        self._embedded = 0
+        super().__init__("embedder", embedder.path, self._most_threads)
 
     async def run(
         self, job: m.Job, inputs: AsyncIterator[m.Input]
@@ -72,32 +70,13 @@ class SpeakerService:
             names = await asyncio.to_thread(self._names, job, embedded, references)
         yield m.SpeakerNames(names)
 
-    def ranks(self) -> list[RankStatus]:
-        status = RankStatus(
-            rank=0,
-            pid=os.getpid(),
-            host=socket.gethostname(),
-            device="cpu",
-            paths={"embedder": f"onnx ({self._embedder.path.name})"},
-            batches=self._embedded,
-            batch_items=self._embedded,
-            threads=self._threads,
-        )
-        return [status]
-
     def limit_threads(self, threads: int | None) -> None:
         self._threads = min(threads or self._most_threads, self._most_threads)
-
-    def check(self) -> None:
-        """It has no thread of its own that could have died."""
-
-    async def close(self) -> None:
-        """Nothing outlives a job."""
 
     async def _embed(self, clip: Samples) -> _Embedded:
         async with self._cores.hold(max(len(clip), 1), self._most_threads // self._threads):
             embedding = await asyncio.to_thread(self._embedder.embed, clip)
-        self._embedded += 1
+        self._passes += 1
         return embedding, len(clip)
 
     def _names(
