@@ -21,6 +21,13 @@ def test_sentences_end_where_a_reader_would_stop():
     ]  # fmt: skip
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_line_ends_a_phrase_unless_it_was_only_wrapped(newline):
+    phrases = ["News\n", "The train is\nlate today\n", "\nagain"]
+    phrases = [phrase.replace("\n", newline) for phrase in phrases]
+    assert split_phrases("".join(phrases)) == phrases
+
+
 def test_in_a_hurry_only_the_first_phrase_is_a_clause():
     splitter = PhraseSplitter(hurried=True)
     assert splitter.feed("About 1,000 people,") == []

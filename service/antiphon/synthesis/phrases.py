@@ -10,8 +10,9 @@ _CLOSERS = r"""["'”’»)\]*_」』]*"""
 _NOT_AN_END = (
     r"(?<!\b[A-HJ-Z])(?<!\b[DMSJ]r)(?<!\b[MS][st])(?<!\bMrs)(?<!\bProf)(?<!\bvs)(?<!\.\w)(?<!^\d)"
 )
+_LINE_END = r"\S[ \t\r]*\n(?=[ \t]*[^ \ta-zß-ÿа-я])"  # before a small letter, it was only wrapped
 _SENTENCE_END = re.compile(
-    rf"(?:{_NOT_AN_END}\.|[!?…؟।]){_CLOSERS}\s|[。！？]{_CLOSERS}|\S[ \t]*\n", re.MULTILINE
+    rf"(?:{_NOT_AN_END}\.|[!?…؟।]){_CLOSERS}\s|[。！？]{_CLOSERS}|{_LINE_END}", re.MULTILINE
 )
 _CLAUSE_END = re.compile(rf"[,;:،]{_CLOSERS}\s|\s[-–—]\s|[，、；：]")
 _SPACE = re.compile(r"\s")

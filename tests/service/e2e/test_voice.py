@@ -29,10 +29,18 @@ def seconds_of(data):
 def test_each_format_streams_and_decodes(sdk, form, container):
     create = sdk.audio.speech.with_streaming_response.create
     request = {"model": "gpt-4o-mini-tts", "voice": "ash", "instructions": "Sound glad."}
-    with create(**request, input=TEXT, response_format=form) as response:
+    with create(**request, input=TEXT, response_format=form, stream_format="audio") as response:
         pieces = list(response.iter_bytes())
     found, seconds = seconds_of(b"".join(pieces))
     assert (found, 1.2 < seconds < 4, len(pieces) > 1) == (container, True, True)
+
+
+@pytest.mark.parametrize("form", ["flac", "wav"])
+def test_a_plain_request_gives_a_file_that_libsndfile_reads(sdk, form):
+    text = "Yes. No."
+    audio = sdk.audio.speech.create(model="tts-1", voice="ash", input=text, response_format=form)
+    samples, rate = soundfile.read(io.BytesIO(audio.content))
+    assert len(samples) / rate == pytest.approx(seconds_of(audio.content)[1])
 
 
 def test_what_is_spoken_is_heard_again_without_its_markup(client):

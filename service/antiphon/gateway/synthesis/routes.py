@@ -53,7 +53,9 @@ async def _encoded(
         for phrase in phrases:
             yield phrase
 
-    is_whole = body.stream_format == "file" or len(phrases) == 1
+    # libsndfile cannot read a FLAC file whose header has no length, so that is sent only if asked.
+    is_file = body.response_format == "flac" and "stream_format" not in body.model_fields_set
+    is_whole = is_file or body.stream_format == "file" or len(phrases) == 1
     encoder = AudioEncoder(body.response_format, wire.SAMPLE_RATE, whole=is_whole)
     async with aclosing(speaker.speak(each_phrase(), len(body.input))) as spoken:
         async for phrase in spoken:
