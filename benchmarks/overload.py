@@ -104,7 +104,7 @@ class WatchedProcess:
 
 
 def ceiling(name: str, at_rest: int, limits: Limits) -> int:
-    """As docs/fair-shares.md states it."""
+    """As docs/reference/fair-shares.md states it."""
     if name == "gateway":
         bodies = limits.buffer_total + 8 * limits.json_bytes
         return 200 * MIB + bodies + limits.connections * MIB // 4 + 2 * MIB * limits.queued_requests

@@ -1,4 +1,4 @@
-# docs/kubernetes.md is the manual, and docs/configuration.md has the keys of each `config`.
+# docs/kubernetes.md is the manual; docs/reference/configuration.md has the keys of each `config`.
 
 image:
   repository: antiphon # an image is REPOSITORY-TARGET:TAG, for a target of docker/Dockerfile

@@ -1,4 +1,9 @@
-"""The kinds of model that a worker can serve. A new kind is an entry here, and its own folder."""
+"""The kinds of model that a worker can serve. A new kind is an entry here, and its own folder.
+
+Its table, its flag, loading on demand and the link follow from the entry. Its routes get a loaded
+model from `catalog.serving`. Released clients know only `speech` and `chat`, so the status lists
+other kinds under `other_models`.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

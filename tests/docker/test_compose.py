@@ -99,7 +99,7 @@ def test_workers_get_their_settings_and_no_key(worker):
 
 
 def test_every_variable_that_the_manual_names_is_passed_on():
-    manual = "".join(page.read_text() for page in (DOCKER.parent / "docs").glob("*.md"))
+    manual = "".join(page.read_text() for page in (DOCKER.parent / "docs").rglob("*.md"))
     named = re.findall(r"\b(?:ANTIPHON(?!_TEST)|HF|NCCL|GLOO|VLLM|FORWARDED)_[A-Z_]+", manual)
     assert set(named) - FIXED - GPU_VARIABLES - passed_on("gateway") - passed_on("chat") == set()
 

@@ -38,7 +38,7 @@ Output = TypeVar("Output")
 class BeamSearchDecoderCTC:
     """Decodes [frames, labels] of logits, log-probabilities or probabilities.
 
-    docs/from-pyctcdecode.md says what the arguments mean. Threads can share a decoder.
+    docs/from-pyctcdecode.md says what differs from pyctcdecode. Threads can share a decoder.
     """
 
     # transformers reads these, as well as `_alphabet` and `model_container`.

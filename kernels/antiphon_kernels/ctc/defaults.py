@@ -1,4 +1,7 @@
-"""The settings that apply when the caller gives none. docs/decoder.md says how they were chosen."""
+"""The settings that apply when the caller gives none.
+
+They were tuned with wav2vec2-base, on the sets of docs/performance.md.
+"""
 
 from antiphon_kernels.fusion.options import FusionOptions
 from antiphon_kernels.lm import NGramLM

@@ -1,4 +1,7 @@
-"""The settings that apply when the caller gives none. docs/decoder.md says how they were chosen."""
+"""The settings that apply when the caller gives none.
+
+They were tuned with Parakeet TDT v3 and a beam, on the sets of docs/performance.md.
+"""
 
 import math
 

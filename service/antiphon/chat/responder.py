@@ -1,4 +1,8 @@
-"""Answers chat requests with an engine. The worker and the library both come through here."""
+"""Answers chat requests with an engine. The worker and the library both come through here.
+
+A request goes through `prompts` (the template), `sampling` (the defaults), an engine, and `answers`
+(text, reasoning and calls). Every fault in it is found before the first event.
+"""
 
 import asyncio
 import sys

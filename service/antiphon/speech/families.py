@@ -1,4 +1,11 @@
-"""The table of speech model families, and loading a model through it."""
+"""The table of speech model families, and loading a model through it.
+
+A new family is a folder and an entry in `FAMILIES`. Its `family.py` says which configurations it
+`supports`, reads their `vocabulary`, and can `describe`, `load` and `forecast_search`. What it
+loads is a `Recognizer`, whose search takes keywords and LMs from `antiphon_kernels.fusion`.
+`PauseWindower` and `RedecodingPreviewer` suit any model that transcribes a clip as a whole.
+Batching, segments, written text, live streams, the routes and `lm tune` then work unchanged.
+"""
 
 import logging
 import re

@@ -1,4 +1,8 @@
-"""A semaphore and a thread pool that callers share fairly. Both serve any thread's event loop."""
+"""A semaphore and a thread pool that callers share fairly. Both serve any thread's event loop.
+
+Use `FairThreads` in place of `asyncio.to_thread`, and `FairSemaphore` in place of a lock. Both read
+the caller from a context variable. A long loop calls `pause_point()`, to be stopped or passed.
+"""
 
 import asyncio
 import contextvars

@@ -4,6 +4,10 @@ Templates, text, stop strings, tool calls and `n` live above this line, once for
 
 A grammar holds from the first new token. An answer that thinks first, or that has markers around
 its JSON, is several requests, each continuing the last.
+
+A new engine is a folder here with `open_engine(spec)`, and a name in `EngineName`. It implements
+`Engine`, or `ExternalBackend` to wrap another project's, and its `Capabilities` say what is to be
+refused. It must pass tests/service/chat/engines/test_contract.py with `ANTIPHON_TEST_ENGINE=NAME`.
 """
 
 import importlib

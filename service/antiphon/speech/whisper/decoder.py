@@ -1,4 +1,8 @@
-"""One request's settings for Whisper's search. docs/whisper.md gives the defaults' reasons."""
+"""One request's settings for Whisper's search.
+
+The defaults were tuned with whisper-base, except a token LM's. The weights are low because Whisper
+is a strong LM itself.
+"""
 
 import math
 
