@@ -1,5 +1,7 @@
 """The ASGI application."""
 
+from typing import Any
+
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
@@ -17,6 +19,7 @@ from antiphon.gateway.http.access import AccessControl
 from antiphon.gateway.http.accounting import ResourceAccounting
 from antiphon.gateway.http.disconnects import CancelOnDisconnect
 from antiphon.gateway.http.error_responses import handle_error
+from antiphon.gateway.http.examples import add_examples
 from antiphon.gateway.http.redirects import RelativeRedirects
 from antiphon.gateway.http.request_tracking import RequestTracker
 from antiphon.gateway.lms import routes as lms
@@ -30,8 +33,13 @@ from antiphon.gateway.transcription import subtitle_routes as subtitles
 from antiphon_client.types.service import ErrorBody
 
 
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        return self.openapi_schema or add_examples(super().openapi())
+
+
 def create_app(gateway: GatewayState) -> FastAPI:
-    app = FastAPI(
+    app = _App(
         title="Antiphon",
         version=__version__,
         docs_url=None,  # FastAPI's own pages load scripts from the internet
