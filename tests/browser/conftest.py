@@ -1,37 +1,50 @@
-"""Chromium, a service with real models and a key, and a keyless gateway for scripted edge cases."""
+"""A browser, a service with real models and a key, and a keyless gateway for edge cases."""
 
 import os
 import shutil
-from contextlib import ExitStack
-from functools import cache
 
-import numpy as np
 import pytest
-import soundfile
 from playwright.sync_api import expect, sync_playwright
 
 from antiphon.clips import JARGON
-from tests.browser.playground import KEY, Playground
-from tests.service.chat.models import save_tiny_llama
+from tests.browser.playground import ADMIN_KEY, KEY, Playground
+from tests.service.chat.models import save_random_lora, save_tiny_llama
 from tests.service.running import Server
 from tests.service.scripted import start_gateway
+from tests.service.speech.speaker_models import save_band_model
 
 CONFIG = """
 api_key = "{key}"
-admin_key = "for the tests' own changes"
+admin_key = "{admin_key}"
 
 [speech.english]
 
+[speech.whisper]
+model = "openai/whisper-base"
+load = "on_demand"
+
 [chat.assistant]
+context_length = 1024
 
 [chat.eyes]
 model = "HuggingFaceTB/SmolVLM-256M-Instruct"
+load = "on_demand"
 
 [chat.sharded]
 model = "{tiny}"
 pp = 2
 devices = ["cpu"]
 threads = 1
+
+[chat.tuned]
+model = "{tiny}"
+adapter_dir = "{adapters}"
+load = "on_demand"
+
+[voice.linda]
+
+[speakers.bands]
+model = "{bands}"
 """
 
 expect.set_options(timeout=60_000)
@@ -40,8 +53,13 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
     tiny = save_tiny_llama(tmp_path_factory.mktemp("tiny-llama"))
-    with Server(CONFIG.format(key=KEY, tiny=tiny)) as server:
-        server.http.headers["Authorization"] = "Bearer for the tests' own changes"
+    adapters = tmp_path_factory.mktemp("adapters")
+    (adapters / "example").mkdir()
+    save_random_lora(adapters / "example", tiny, seed=1)
+    bands = save_band_model(tmp_path_factory.mktemp("speakers") / "bands.onnx")
+    config = CONFIG.format(key=KEY, admin_key=ADMIN_KEY, tiny=tiny, adapters=adapters, bands=bands)
+    with Server(config) as server:
+        server.http.headers["Authorization"] = f"Bearer {ADMIN_KEY}"
         yield server
         assert "Traceback" not in server.log
 
@@ -54,35 +72,43 @@ def gateway():
 
 
 @pytest.fixture(scope="session")
-def chromium(tmp_path_factory):
-    """Gives a browser whose microphone says this clip once, each time that it is opened."""
+def browser():
+    """Chromium, or Firefox if ANTIPHON_TEST_FIREFOX gives its path."""
+    with sync_playwright() as playwright:
+        firefox = os.environ.get("ANTIPHON_TEST_FIREFOX")
+        with _firefox(playwright, firefox) if firefox else _chromium(playwright) as launched:
+            yield launched
+
+
+def _chromium(playwright):
     program = os.environ.get("ANTIPHON_TEST_CHROMIUM") or next(
         filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
     )
     if not program:
         pytest.fail("Install Chromium, or set ANTIPHON_TEST_CHROMIUM to its path.", pytrace=False)
+    flags = [
+        "--use-fake-device-for-media-stream",
+        "--no-proxy-server",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",  # no internet
+    ]
+    return playwright.chromium.launch(executable_path=program, args=flags)
 
-    with sync_playwright() as playwright, ExitStack() as browsers:
 
-        @cache
-        def launch(clip):
-            samples, rate = soundfile.read(clip.path)
-            speech = tmp_path_factory.mktemp("microphone") / "speech.wav"
-            soundfile.write(speech, np.pad(samples, rate // 2), rate)
-            flags = [
-                "--use-fake-device-for-media-stream",
-                f"--use-file-for-fake-audio-capture={speech}%noloop",
-                "--no-proxy-server",
-                "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",  # no internet
-            ]
-            browser = playwright.chromium.launch(executable_path=program, args=flags)
-            return browsers.enter_context(browser)
-
-        yield launch
+def _firefox(playwright, program):
+    preferences = {
+        "media.navigator.streams.fake": True,
+        "media.navigator.permission.disabled": True,
+        "media.autoplay.default": 0,
+        "network.proxy.type": 0,
+        "network.dns.forceResolve": "127.0.0.1",  # no internet
+    }
+    return playwright.firefox.launch(
+        channel="moz-firefox", executable_path=program, firefox_user_prefs=preferences
+    )
 
 
 @pytest.fixture
-def visit(chromium):
+def visit(browser):
     """Opens the playground, and afterwards checks that it kept to its server and its policy."""
     opened = []
 
@@ -91,7 +117,7 @@ def visit(chromium):
             "permissions": ["microphone"],
             "viewport": {"width": 1280, "height": 800},
         } | options
-        opened.append(Playground(chromium(says).new_context(**options), url, key))
+        opened.append(Playground(browser.new_context(**options), url, key, says))
         return opened[-1]
 
     yield open_page

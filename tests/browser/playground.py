@@ -5,25 +5,36 @@ import json
 import re
 from pathlib import Path
 
+import soundfile
 from playwright.sync_api import expect
 
 KEY = "k3y/in+base64=="  # no subprotocol's name can hold it as it is
+ADMIN_KEY = "for-changes"
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 
 _FINISHED = re.compile(r"^\d+ words?")
 
 
+def _in_base64(clip):
+    return base64.b64encode(clip.path.read_bytes()).decode()
+
+
 class Playground:
-    def __init__(self, context, url, key):
+    def __init__(self, context, url, key, says):
         self.page = page = context.new_page()
-        self.urls, self.faults = [], []
+        self.urls, self.faults, self.dialogs = [], [], []
+        self.agrees = True
         self._root = url.partition("#")[0].removesuffix("docs")
         context.on("request", lambda request: self.urls.append(request.url))
         page.on("websocket", lambda socket: self.urls.append(socket.url.replace("ws", "http", 1)))
         page.on("pageerror", lambda error: self.faults.append(str(error)))
         page.on("console", self._note)
+        page.on("dialog", self._confirm)
         if key:
             page.add_init_script(f"sessionStorage.setItem('antiphon.key', {json.dumps(key)})")
+        page.add_init_script(path=Path(__file__).with_name("microphone.js"))
+        if says:  # each time that the microphone is opened
+            page.add_init_script(f"window.firstWords = '{_in_base64(says)}'")
         page.goto(url)
 
         self.state = page.locator("#speech-state")
@@ -38,6 +49,10 @@ class Playground:
         refusal = message.text.startswith(("Failed to load resource", "WebSocket connection"))
         if message.type == "error" and not refusal:
             self.faults.append(message.text)
+
+    def _confirm(self, dialog):
+        self.dialogs.append(dialog.message or dialog.type)
+        dialog.accept() if self.agrees else dialog.dismiss()
 
     def check_conduct(self):
         assert self.urls
@@ -59,6 +74,47 @@ class Playground:
     def tab(self, name):
         self.page.get_by_role("tab", name=name).click()
         return self
+
+    def recent(self):
+        """The open panel's earlier work, newest first."""
+        return self.page.locator(".recent .opener :first-child").filter(visible=True)
+
+    def reload(self):
+        """Once nothing is waiting to be stored, which the page tells by no longer objecting."""
+        objects = "!dispatchEvent(new Event('beforeunload', { cancelable: true }))"
+        self.wait(lambda: not self.page.evaluate(objects), "the work to be stored")
+        self.page.reload()
+        return self
+
+    def open_chat(self, most_tokens=24):
+        self.ready().tab("Chat")
+        self.field("Temperature").fill("0")
+        self.field("Token limit").fill(str(most_tokens))
+        return self
+
+    def sent(self, act):
+        """The messages of the chat request that `act` causes."""
+        with self.page.expect_request("**/chat/completions") as request:
+            act()
+        return request.value.post_data_json["messages"]
+
+    def watch_sockets(self):
+        """A list that fills with the events that the page sends."""
+        events = []
+
+        def watch(socket):
+            socket.on("framesent", lambda frame: events.append(json.loads(frame)))
+
+        self.page.on("websocket", watch)
+        return events
+
+    def microphone_says(self, clip):
+        self.page.evaluate("audio => say(audio)", _in_base64(clip))
+
+    def speak_for(self, clip):
+        """The fake microphone plays in real time, after half a second of silence."""
+        expect(self.button("Hold to talk")).to_have_attribute("aria-pressed", "true")
+        self.page.wait_for_timeout(1000 * soundfile.info(clip.path).duration + 1500)
 
     def choose(self, button, file):
         with self.page.expect_file_chooser() as chooser:
@@ -89,9 +145,11 @@ class Playground:
     def download(self, kind):
         with self.page.expect_download() as download:
             self.button(f"Download {kind}").click()
-        return download.value.suggested_filename, Path(download.value.path()).read_text()
+        data = Path(download.value.path()).read_bytes()
+        return download.value.suggested_filename, data if kind == "Audio" else data.decode()
 
     def say(self, text):
+        self.field("Message").click()  # which waits until it is no longer inert
         self.field("Message").fill(text)
         self.field("Message").press("Enter")
 

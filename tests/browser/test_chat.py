@@ -1,7 +1,6 @@
 """The Chat panel."""
 
 import pytest
-import soundfile
 from playwright.sync_api import expect
 
 from antiphon.clips import NAME, QUESTION
@@ -15,31 +14,11 @@ from tests.service.scripted import ScriptedWorker
 pytestmark = pytest.mark.browser
 
 
-def open_chat(ui, most_tokens=24):
-    ui.ready().tab("Chat")
-    ui.field("Temperature").fill("0")
-    ui.field("Token limit").fill(str(most_tokens))
-    return ui
-
-
-def sent(ui, act):
-    """The messages of the request that `act` causes."""
-    with ui.page.expect_request("**/chat/completions") as request:
-        act()
-    return request.value.post_data_json["messages"]
-
-
-def speak_for(ui, clip):
-    """The fake microphone plays in real time, after half a second of silence."""
-    expect(ui.button("Hold to talk")).to_have_attribute("aria-pressed", "true")
-    ui.page.wait_for_timeout(1000 * soundfile.info(clip.path).duration + 1500)
-
-
 def test_a_conversation_keeps_its_history_until_a_new_one_begins(ui):
-    open_chat(ui).field("System prompt").fill("Be brief.")
+    ui.open_chat().field("System prompt").fill("Be brief.")
     ui.say("What is the capital of France?")
     assert "Paris" in (first := ui.answer())
-    messages = sent(ui, lambda: ui.say("And of Italy?"))
+    messages = ui.sent(lambda: ui.say("And of Italy?"))
     assert [message["content"] for message in messages] == [
         "Be brief.",
         "What is the capital of France?",
@@ -48,23 +27,23 @@ def test_a_conversation_keeps_its_history_until_a_new_one_begins(ui):
     ]
     assert "Rome" in ui.answer(1)
     ui.button("New conversation").click()
-    assert len(sent(ui, lambda: ui.say("Hello"))) == 2
+    assert len(ui.sent(lambda: ui.say("Hello"))) == 2
     expect(ui.questions).to_have_text(["Hello"])
 
 
 def test_stop_keeps_what_had_streamed(ui):
-    open_chat(ui, 2000).say("Write a very long story about a lighthouse keeper.")
+    ui.open_chat(2000).say("Write a very long story about a lighthouse keeper.")
     ui.wait(lambda: len(ui.answers.text_content().split()) > 3, "some words")
     ui.button("Stop").click()
     begun = ui.answer()
     expect(ui.page.locator(".answer .hint")).to_have_text("Stopped")
-    assert sent(ui, lambda: ui.say("Go on"))[1] == {"role": "assistant", "content": begun}
+    assert ui.sent(lambda: ui.say("Go on"))[1] == {"role": "assistant", "content": begun}
     expect(ui.alert).to_have_count(0)
 
 
 def test_escape_ends_the_workers_job(visit, gateway):
     with ScriptedWorker(gateway, "endless", "chat", stalls_after_a_word) as worker:
-        ui = open_chat(visit(gateway.url))
+        ui = visit(gateway.url).open_chat()
         ui.say("Hi")
         expect(ui.answers).to_have_text("Well")
         assert worker.running == 1
@@ -73,20 +52,20 @@ def test_escape_ends_the_workers_job(visit, gateway):
 
 
 def test_holding_the_button_asks_by_voice(visit, service):
-    ui = open_chat(visit(service.url, key=KEY, says=QUESTION))
+    ui = visit(service.url, key=KEY, says=QUESTION).open_chat()
     ui.button("Hold to talk").hover()
     ui.page.mouse.down()
-    speak_for(ui, QUESTION)
+    ui.speak_for(QUESTION)
     ui.page.mouse.up()
     assert "Paris" in ui.answer()
     expect(ui.questions).to_have_text("What is the capital of france")
-    assert sent(ui, lambda: ui.say("Thanks"))[0]["content"] == "What is the capital of france"
+    assert ui.sent(lambda: ui.say("Thanks"))[0]["content"] == "What is the capital of france"
 
 
 def test_speech_that_ends_during_an_answer_is_not_lost(visit, service):
-    ui = open_chat(visit(service.url, key=KEY, says=QUESTION), 2000)
+    ui = visit(service.url, key=KEY, says=QUESTION).open_chat(2000)
     ui.button("Hold to talk").dispatch_event("click")  # as a screen reader does
-    speak_for(ui, QUESTION)
+    ui.speak_for(QUESTION)
     ui.say("Write a very long story about a lighthouse keeper.")
     expect(ui.answers).not_to_be_empty()
     ui.button("Hold to talk").dispatch_event("click")
@@ -94,20 +73,20 @@ def test_speech_that_ends_during_an_answer_is_not_lost(visit, service):
 
 
 def test_holding_the_space_bar_does_too_and_hears_a_name_from_the_conversation(visit, service):
-    ui = open_chat(visit(service.url, key=KEY, says=NAME))
+    ui = visit(service.url, key=KEY, says=NAME).open_chat()
     ui.field("System prompt").fill("The rota says that Doctor Okafor arrives on Tuesday.")
     ui.button("Hold to talk").focus()
     ui.page.keyboard.down("Space")
-    speak_for(ui, NAME)
+    ui.speak_for(NAME)
     ui.page.keyboard.up("Space")
     expect(ui.questions).to_contain_text("Okafor")
     expect(ui.button("Hold to talk")).to_have_attribute("aria-pressed", "false")
 
 
 def test_on_a_phone_one_tap_starts_and_another_sends(visit, service):
-    ui = open_chat(visit(service.url, key=KEY, says=QUESTION, **PHONE))
+    ui = visit(service.url, key=KEY, says=QUESTION, **PHONE).open_chat()
     ui.button("Hold to talk").tap()
-    speak_for(ui, QUESTION)
+    ui.speak_for(QUESTION)
     expect(ui.page.get_by_text("Tap again to send.")).to_be_visible()
     ui.button("Hold to talk").tap()
     assert "Paris" in ui.answer()
@@ -115,7 +94,7 @@ def test_on_a_phone_one_tap_starts_and_another_sends(visit, service):
 
 
 def test_an_image_reaches_a_model_that_sees(ui):
-    open_chat(ui, 8).drop("red.png", RED, "image/png")
+    ui.open_chat(8).drop("red.png", RED, "image/png")
     expect(ui.alert).to_contain_text("The model assistant takes no images")
     ui.field("Chat model").select_option("eyes")
     ui.drop("red.png", RED, "image/png")
@@ -128,32 +107,34 @@ def test_an_image_reaches_a_model_that_sees(ui):
     expect(ui.page.locator(".question img")).to_have_count(1)
 
 
-def test_a_refused_message_comes_back_to_be_mended(ui):
-    open_chat(ui).field("Chat model").select_option("eyes")
+def test_a_refused_message_can_be_taken_back_and_mended(ui):
+    ui.open_chat().field("Chat model").select_option("eyes")
     ui.drop("broken.png", b"not a picture", "image/png")
     expect(ui.button("Remove broken.png")).to_be_visible()
     ui.say("What is this?")
     expect(ui.alert).to_contain_text("image")
+    assert "essages[" not in ui.alert.text_content()
+    ui.button("Edit").click()
     expect(ui.field("Message")).to_have_value("What is this?")
     expect(ui.questions).to_have_count(0)
     ui.button("Remove broken.png").click()
-    assert sent(ui, ui.button("Send").click) == [{"role": "user", "content": "What is this?"}]
+    assert ui.sent(ui.button("Send").click) == [{"role": "user", "content": "What is this?"}]
 
 
 def test_an_answer_that_breaks_off_says_so(visit, gateway):
     with ScriptedWorker(gateway, "frail", "chat", stalls_after_a_word):
-        ui = open_chat(visit(gateway.url))
+        ui = visit(gateway.url).open_chat()
         ui.say("Hi")
         expect(ui.answers).to_have_text("Well")
     assert ui.answer() == "Well"
     expect(ui.page.locator(".answer .hint")).to_have_text("Cut off")
-    expect(ui.alert).to_contain_text("worker")
+    expect(ui.alert).to_contain_text("The model stopped in the middle")
 
 
 def test_a_gateway_that_dies_in_mid_answer_is_not_taken_for_its_end(visit, gateway):
     worker = ScriptedWorker(gateway, "frail", "chat", stalls_after_a_word)
     try:
-        ui = open_chat(visit(gateway.url))
+        ui = visit(gateway.url).open_chat()
         ui.say("Hi")
         expect(ui.answers).to_have_text("Well")
         gateway.process.kill()

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -20,6 +21,10 @@ pytestmark = pytest.mark.browser
 def from_the_api(service, clip, form="verbose_json", **fields):
     files, data = {"file": clip.path.read_bytes()}, {"response_format": form, **fields}
     return service.http.post("/v1/audio/transcriptions", files=files, data=data).raise_for_status()
+
+
+def effects(ui):
+    return ui.page.get_by_role("group", name="What the keywords changed").locator("> *")
 
 
 def phrase(*words):
@@ -50,6 +55,8 @@ def test_a_sample_shows_what_its_keywords_change(ui, service):
     assert {*MEDICINES_KEYWORDS} & {*ui.changed("steered")}
     assert not {"takes", "morning"} & {*ui.changed("steered"), *ui.changed("plain")}
     expect(ui.state).to_contain_text(f"{len(ui.changed('steered'))} changed")
+    effects(ui).filter(has_text="→").first.click()
+    ui.wait(lambda: ui.page.locator("audio").evaluate("a => a.played.length"), "the keyword")
 
 
 def test_typed_keywords_cost_one_more_pass_and_mend_a_dropped_file(ui):
@@ -59,13 +66,12 @@ def test_typed_keywords_cost_one_more_pass_and_mend_a_dropped_file(ui):
     ui.field("Keywords").press("Enter")
     assert ui.transcript() == "When does doctor Okafor arrive"
     assert "Okafor" in ui.changed("steered") and ui.changed("plain")
-    expect(ui.page.get_by_text("The model cannot spell these keywords: 東京.")).to_be_visible()
+    expect(ui.page.get_by_text("The model cannot spell: 東京")).to_be_visible()
     assert sum(url.endswith("/transcriptions") for url in ui.urls) == 3
 
 
 def test_an_uploaded_lm_can_be_picked_and_none_leaves_nothing_to_compare(ui, service):
     service.http.put("/v1/lms/clinic", content=JARGON.text).raise_for_status()
-    ui.page.reload()
     ui.choose("Choose a file", JARGON.path)
     before = ui.transcript()
     ui.field("Language model").select_option("clinic")
@@ -106,7 +112,7 @@ def test_bad_files_get_words_and_the_next_one_works(ui):
     expect(ui.alert).to_have_count(0)
     ui.field("Keywords").fill("x" * 201)
     ui.drop("walk.flac", WALK.path.read_bytes())
-    expect(ui.alert).to_contain_text("limits.keyword_length")
+    expect(ui.alert).to_contain_text("A keyword is longer than 200 characters. Shorten it")
     ui.field("Keywords").clear()
     ui.button("Apply").click()
     assert "river" in ui.transcript()
@@ -126,16 +132,19 @@ def test_words_arrive_before_the_end_and_stay_after_a_stop_or_a_failure(visit, g
         ui.drop("long.wav", sndfile(tone(4)))
         expect(ui.steered).to_have_text(["So", "far"])
         expect(ui.page.get_by_role("progressbar")).to_have_attribute("value", "0.25")
+        expect(ui.page.get_by_text("Partial")).to_be_visible()
+        assert ui.download("Text") == ("long.partial.txt", "So far\n")
         ui.button("Stop").click()
         expect(ui.state).to_have_text("Stopped after 2 words")
         wait_for(lambda: worker.running == 0)
         expect(ui.alert).to_have_count(0)
 
-        ui.button("Apply").click()
-        expect(ui.steered).to_have_count(2)
+        ui.button("Transcribe it all").click()
+        wait_for(lambda: worker.running == 1)
         failing.set()
-        expect(ui.alert).to_have_text("The card fell out.")
-        assert "So far" in ui.download("SRT")[1]
+        expect(ui.alert).to_contain_text("The card fell out. Try again")
+        name, subtitles = ui.download("SRT")
+        assert name == "long.partial.srt" and "So far" in subtitles
 
 
 def test_only_words_that_differ_at_the_same_time_count_as_changed(visit, gateway):
@@ -157,9 +166,42 @@ def test_only_words_that_differ_at_the_same_time_count_as_changed(visit, gateway
 
     with ScriptedWorker(gateway, "twins", "speech", two_versions):
         ui = visit(gateway.url).ready()
-        ui.field("Keywords").fill("Le Havre, SAP")
+        ui.field("Keywords").fill("Le Havre, SAP, Oslo")
         ui.drop("a.wav", sndfile(tone(5)))
         expect(ui.state).to_have_text("7 words, 3 changed")
+    expect(effects(ui)).to_have_text(["s p → SAP", "Already right: Le Havre", "Not found: Oslo"])
     assert ui.changed("steered") == ["by", "SAP", "by"]
     assert ui.changed("plain") == ["buy", "s", "p", "the"]
     expect(ui.page.locator("#rows .plain")).to_have_text(["to le havre buy s p", "the the end."])
+
+
+def test_an_hours_transcript_is_laid_out_only_where_it_is_seen_and_never_rebuilt(visit, gateway):
+    resumed = threading.Event()
+
+    async def an_hour(job, inputs):
+        name = "Okafor" if job.options.keywords else "Akafer"
+        for line in range(1000):
+            words = [name if n == 5 and line % 100 == 99 else f"word{line}" for n in range(10)]
+            timed = ((word, 3.6 * line + 0.35 * n) for n, word in enumerate(words))
+            yield m.FinalSegments((phrase(*timed),), 3.6 * line)
+            while line == 1 and not resumed.is_set():  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+        yield m.FileSummary()
+
+    with ScriptedWorker(gateway, "lecturer", "speech", an_hour):
+        ui = visit(gateway.url).ready()
+        ui.field("Keywords").fill("Okafor")
+        ui.drop("hour.wav", sndfile(np.zeros(3600 * 8000, np.float32), rate=8000, format="FLAC"))
+        ui.steered.first.focus()
+        resumed.set()
+        expect(ui.state).to_have_text("10,000 words, 10 changed")
+    expect(ui.steered.first).to_be_focused()
+    is_laid_out = "word => word.checkVisibility({ contentVisibilityAuto: true })"
+    assert [word.evaluate(is_laid_out) for word in (ui.steered.first, ui.steered.last)] == [
+        True,
+        False,
+    ]
+    expect(effects(ui)).to_have_text("Akafer → Okafor ×10")
+    ui.page.locator(".effect").click()
+    expect(ui.page.locator(".steered .changed").first).to_be_in_viewport()
+    expect(ui.reload().state).to_have_text("10,000 words, 10 changed")

@@ -46,14 +46,18 @@ def test_words_come_while_speaking_and_can_be_heard_saved_and_steered_again(visi
 
 def test_keywords_reach_a_stream_that_has_begun_and_not_its_plain_twin(visit, service):
     ui = visit(service.url, key=KEY, says=WALK).ready()
+    heading = ui.page.locator("#steered-with")
+    ui.button("Speak").click()
+    expect(heading).to_have_text("en-us LM, no keywords")
     ui.field("Keywords").fill("x" * 201)
-    ui.button("Speak").click()
-    expect(ui.alert).to_contain_text("limits.keyword_length")
-    ui.field("Keywords").clear()
-    ui.button("Speak").click()
-    expect(ui.button("Finish")).to_be_visible()
-    ui.field("Keywords").fill("WEATHER")
     ui.button("Apply").click()
+    expect(ui.alert).to_contain_text("A keyword is longer than 200 characters")
+    expect(heading).to_have_text("en-us LM, no keywords")
+    ui.field("Keywords").fill("WEATHER, Okafor")
+    ui.button("Apply").click()
+    expect(heading).to_have_text("en-us LM, 2 keywords")
+    expect(ui.alert).to_have_count(0)
+    expect(ui.page.locator("#effects")).to_contain_text("Not found so far: Okafor")
     expect(ui.steered.last).to_have_text("WEATHER")
     expect(ui.plain.last).to_have_text("weather")
 
@@ -68,12 +72,15 @@ def test_a_keyword_mends_a_spoken_name(visit, service):
     assert "Okafor" in ui.changed("steered")
 
 
-def test_finishing_in_mid_sentence_keeps_what_was_said(visit, service):
+@pytest.mark.parametrize("button", ["Finish", "Stop"])
+def test_a_double_click_in_mid_sentence_keeps_what_was_said(visit, service, button):
     ui = visit(service.url, key=KEY, says=WALK).ready()
     ui.button("Speak").click()
     expect(ui.page.locator("#time")).to_have_text(re.compile(r"0:(?!0[01])"))
-    ui.button("Finish").click()
+    ui.button(button).dblclick()
     assert ui.transcript().startswith("The morning")
+    expect(ui.button("Speak")).to_be_visible()
+    expect(ui.recent()).to_have_text(["Microphone"])
 
 
 def test_unfinished_text_shows_and_a_broken_stream_leaves_the_recording(visit, gateway):
@@ -91,8 +98,9 @@ def test_unfinished_text_shows_and_a_broken_stream_leaves_the_recording(visit, g
         ui.button("Speak").click()
         expect(ui.page.locator("#tentative")).to_have_text("so <b>far</b>")
         expect(ui.page.locator("#time")).not_to_have_text("0:00")
-    expect(ui.alert).to_contain_text("worker")
-    expect(ui.button("Speak")).to_be_visible()
+    expect(ui.alert).to_contain_text("Try again")
+    expect(ui.state).to_have_text("Still recording, with no words…")
+    ui.button("Finish").click()
     ui.wait(lambda: ui.page.locator("audio").evaluate("a => a.duration >= 1"), "the recording")
 
 
@@ -102,15 +110,19 @@ def test_a_refused_microphone_is_explained(visit, service):
     expect(ui.alert).to_contain_text("may not use the microphone")
 
 
-def test_a_refused_socket_is_explained_and_the_recording_ended(visit, gateway):
+def test_a_refused_socket_is_explained_and_can_be_tried_again(visit, gateway):
     ui = visit(gateway.url)
     ui.button("Speak").click()
-    expect(ui.alert).to_have_text("This service has no speech model.")
+    expect(ui.alert).to_contain_text("This service has no speech model. Ask")
     with (
         ScriptedWorker(gateway, "busy", "speech", never_answers) as worker,
-        connect(f"{gateway.socket_url}/v1/realtime", proxy=None),
+        connect(f"{gateway.socket_url}/v1/realtime", proxy=None) as other,
     ):
         wait_for(lambda: worker.running == 1)
         ui.button("Speak").click()
-        expect(ui.alert).to_contain_text("limits.live_streams")
-        expect(ui.button("Speak")).to_be_visible()
+        expect(ui.alert).to_contain_text("The live connection was refused")
+        other.close()
+        wait_for(lambda: worker.running == 0)
+        ui.button("Try again").click()
+        wait_for(lambda: worker.running == 1)
+        expect(ui.state).to_have_text("Listening…")

@@ -10,7 +10,7 @@ from antiphon.errors import InvalidRequest
 from antiphon.speech import messages as m
 from antiphon.speech.types import Segment, Word
 from tests.browser.playground import KEY, PHONE
-from tests.browser.proxy import under_prefix
+from tests.browser.proxy import Proxy
 from tests.service.gateway.chat_scripts import DONE
 from tests.service.gateway.media import sndfile, tone
 from tests.service.running import Server
@@ -29,7 +29,9 @@ def give_key(ui, key):
 def test_it_asks_for_a_key_until_it_has_the_right_one_and_can_forget_it(visit, service):
     ui = visit(service.url)
     give_key(ui, "wrong")
-    expect(ui.alert).to_have_text("The service did not accept that key.")
+    expect(ui.page.get_by_role("dialog").get_by_role("alert")).to_contain_text(
+        "The service did not accept that key."
+    )
     give_key(ui, f" {KEY} ")
     ui.ready().page.reload()
     ui.ready()
@@ -37,6 +39,15 @@ def test_it_asks_for_a_key_until_it_has_the_right_one_and_can_forget_it(visit, s
     ui.button("API key").click()
     ui.button("Forget the key").click()
     expect(ui.page.locator("#health")).to_have_text("Needs a key")
+
+
+def test_a_wrong_key_does_not_replace_a_good_one(ui):
+    ui.button("API key").click()
+    give_key(ui, "wrong")
+    expect(ui.page.get_by_role("dialog")).to_contain_text("did not accept that key")
+    ui.button("Cancel").click()
+    ui.button("An unusual name").click()
+    assert "Okafor" in ui.transcript()
 
 
 def test_work_that_needs_the_key_asks_again_and_then_goes_on(visit, service):
@@ -74,10 +85,13 @@ def test_a_model_loads_when_it_is_picked_and_one_that_fails_says_why(visit):
         ui = visit(server.url).ready()
         ui.choose("Choose a file", WALK.path)
         expect(ui.alert).to_contain_text("no such folder")
-        models = ui.page.locator("#speech-model")
-        expect(models.locator("option")).to_have_text(["absent (failed)", "spare (not loaded)"])
+        models = ui.field("Speech model")
+        labels = ["Automatic", "absent (failed)", "spare (not loaded)"]
+        expect(models.locator("option")).to_have_text(labels)
         models.select_option("spare")
+        expect(ui.page.locator("#loading")).to_contain_text("Loading spare")
         assert "river" in ui.transcript()
+        expect(ui.page.locator("#loading")).to_have_text("")
         ui.tab("Status")
         expect(ui.page.get_by_role("article", name="absent")).to_contain_text("no such folder")
         expect(ui.page.get_by_role("article", name="spare")).to_contain_text("Memory: ")
@@ -183,15 +197,17 @@ def test_the_theme_is_the_systems_until_the_button_changes_it(visit, service, sc
 
 
 def test_both_pages_work_under_a_proxys_prefix(visit, service):
-    with under_prefix(service.url, "/team/speech") as url:
-        ui = visit(url, key=KEY, says=WALK).ready()
+    with Proxy(service.url, "/team/speech") as proxy:
+        ui = visit(proxy.url, key=KEY, says=WALK).ready()
         ui.button("An unusual name").click()
         assert "Okafor" in ui.transcript()
         ui.button("Speak").click()
         expect(ui.steered.get_by_text("morning")).to_be_visible()
 
-        page = ui.page
-        page.get_by_role("link", name="API").click()
+        with ui.page.context.expect_page() as opened:
+            ui.page.get_by_role("link", name="API").click()
+        expect(ui.button("Finish")).to_be_visible()
+        page = ui.page = opened.value
         expect(page.get_by_text("OAS 3.1")).to_be_visible()
         ui.button("Authorize").click()
         page.locator(".modal-ux input").fill(KEY)
@@ -201,11 +217,3 @@ def test_both_pages_work_under_a_proxys_prefix(visit, service):
         ui.button("Try it out").click()
         ui.button("Execute").click()
         expect(page.locator(".live-responses-table")).to_contain_text("wav2vec2")
-
-
-def test_the_api_page_shows_every_route_and_its_fields(visit, service):
-    page = visit(f"{service.url}/docs").page
-    paths = service.http.get("/openapi.json").json()["paths"]
-    expect(page.locator(".opblock")).to_have_count(sum(map(len, paths.values())))
-    page.locator('[data-path="/v1/audio/transcriptions"]').click()
-    expect(page.locator(".opblock.is-open")).to_contain_text("keyword_weights")

@@ -3,28 +3,41 @@
 import { askForKey, currentKey } from "./key.js";
 
 export class ApiError extends Error {
-  /** @param {number} status  0 if the service did not answer with one. */
-  constructor(message, status = 0) {
+  /** From the API's error object. The status is 0 if the service did not answer with one. */
+  constructor({ message, code, param, event_id: eventId }, status = 0) {
     super(message);
-    this.status = status;
+    Object.assign(this, { code, param, eventId, status });
+  }
+
+  /** One that the page has found itself. advice.js has its words. */
+  static of(code) {
+    return new ApiError({ message: code, code });
   }
 }
 
 /**
+ * @typedef {object} RequestOptions
+ * @property {FormData | Blob | object} [body]
+ * @property {string} [method]
+ * @property {string} [key]  In place of the page's own.
+ * @property {AbortSignal} [signal]
+ * @property {boolean} [quiet]
+ */
+
+/**
  * A response that succeeded. If a key is needed it asks for one and tries again, unless `quiet`.
  * @param {string} path
- * @param {{body?: FormData | object, signal?: AbortSignal, quiet?: boolean}} options
+ * @param {RequestOptions} options
  */
-export async function request(path, { body, signal, quiet = false } = {}) {
+export async function request(path, options = {}) {
   while (true) {
-    const key = currentKey();
-    const response = await send(path, body, key, signal);
+    const key = options.key ?? currentKey();
+    const response = await send(path, { ...options, key });
     if (response.ok) return response;
-    if (response.status !== 401) throw await refusal(response, signal);
+    const error = await refusal(response, options.signal);
+    if (response.status !== 401 || options.key) throw error;
     if (key !== currentKey()) continue;
-    if (quiet || !(await askForKey({ refused: Boolean(key) }))) {
-      throw new ApiError("this service needs a valid API key. Give one with the key button", 401);
-    }
+    if (options.quiet || !(await askForKey({ refused: Boolean(key) }))) throw error;
   }
 }
 
@@ -38,7 +51,7 @@ export async function* events(path, options) {
   while (true) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
     options.signal?.throwIfAborted();
-    if (done) throw new ApiError("the connection to the service broke before it had finished");
+    if (done) throw ApiError.of("connection_lost");
     const lines = value.split("\n");
     lines[0] = unfinished + lines[0];
     unfinished = lines.pop();
@@ -46,7 +59,7 @@ export async function* events(path, options) {
       const data = line.slice("data:".length).trim();
       if (data === "[DONE]") return;
       const event = JSON.parse(data);
-      if (event.error) throw new ApiError(event.error.message);
+      if (event.error) throw new ApiError(event.error, event.status);
       yield event;
     }
   }
@@ -60,18 +73,25 @@ export function openSocket(path) {
   return new WebSocket(url, key ? ["realtime", `openai-insecure-api-key.${key}`] : ["realtime"]);
 }
 
-async function send(path, body, key, signal) {
+async function send(path, { body, method = body ? "POST" : "GET", key, signal }) {
   const headers = key ? { Authorization: `Bearer ${key}` } : {};
-  if (body && !(body instanceof FormData)) {
+  const file = body instanceof FormData ? body.get("file") : body instanceof Blob && body;
+  if (body && !file) {
     headers["Content-Type"] = "application/json";
     body = JSON.stringify(body);
   }
   try {
-    return await fetch(path, { method: body ? "POST" : "GET", headers, body, signal });
+    return await fetch(path, { method, headers, body, signal });
   } catch {
     signal?.throwIfAborted();
-    const causes = body instanceof FormData ? ", or the file can no longer be read" : "";
-    throw new ApiError(`the service cannot be reached${causes}`);
+    // A file that has been moved or changed fails in the same way as a service that is down.
+    const isReadable =
+      !file ||
+      (await file
+        .slice(0, 1)
+        .arrayBuffer()
+        .catch(() => false));
+    throw ApiError.of(isReadable ? "unreachable" : "unreadable_file");
   }
 }
 
@@ -80,5 +100,5 @@ async function refusal(response, signal) {
   const body = await response.json().catch(() => null);
   signal?.throwIfAborted();
   const status = `${response.status} ${response.statusText}`.trim();
-  return new ApiError(body?.error?.message ?? `the server answered ${status}`, response.status);
+  return new ApiError(body?.error ?? { message: `the server answered ${status}` }, response.status);
 }

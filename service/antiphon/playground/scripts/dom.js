@@ -28,17 +28,14 @@ export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
-/**
- * Replaces a list's choices, and keeps the chosen one if it is still there.
- * @param {HTMLSelectElement} select
- * @param {[value: string, label: string][]} choices
- */
-export function setChoices(select, choices) {
-  const present = [...select.options].map((option) => [option.value, option.text]);
-  if (JSON.stringify(present) === JSON.stringify(choices)) return;
-  const chosen = select.value;
-  select.replaceChildren(...choices.map(([value, label]) => new Option(label, value)));
-  if (choices.some(([value]) => value === chosen)) select.value = chosen;
+/** A button's first click often puts another in its place, which the second must not press. */
+export function ignoreDoubleClicks() {
+  const ignore = (event) => {
+    if (event.detail < 2 || !event.target.closest("button:not(.effect)")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  addEventListener("click", ignore, { capture: true });
 }
 
 /** Enter submits the text area's form, and Shift+Enter starts a line. */

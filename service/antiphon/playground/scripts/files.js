@@ -41,7 +41,7 @@ export function readAsDataUrl(blob) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
     reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(new Error(`the file cannot be read: ${reader.error.message}`));
+    reader.onerror = () => reject(new Error("the file cannot be read. Choose it again"));
     reader.readAsDataURL(blob);
   });
 }

@@ -8,6 +8,24 @@ export function clock(time) {
   return `${hours ? `${hours}:${padded(minutes)}` : minutes}:${padded(whole % 60)}`;
 }
 
+/** The time of day, or the date if it was not today. */
+export function moment(time) {
+  const date = new Date(time);
+  return date.toDateString() === new Date().toDateString()
+    ? date.toLocaleTimeString([], { timeStyle: "short" })
+    : date.toLocaleDateString([], { day: "numeric", month: "short" });
+}
+
+const LANGUAGES = new Intl.DisplayNames("en", { type: "language" });
+
+export function languageName(code) {
+  try {
+    return LANGUAGES.of(code);
+  } catch {
+    return code; // a model may have codes of its own
+  }
+}
+
 export const count = (number, noun) =>
   `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 

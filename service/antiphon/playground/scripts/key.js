@@ -1,7 +1,10 @@
-// The API key, and the dialog that asks for it.
+// The API key, and the dialog that asks for it. Only a key that the service accepts is stored.
 
-import { byId } from "./dom.js";
+import { byId, setText } from "./dom.js";
 import { stored } from "./stored.js";
+
+const REFUSED = "The service did not accept that key. Check it, and try again.";
+const UNCHECKED = "The key cannot be checked: the service cannot be reached. Try again once it is.";
 
 const key = stored("sessionStorage", "key");
 
@@ -23,22 +26,38 @@ export function startKey(onChange) {
     key.set("");
     dialog.close();
   });
+  byId("key-form").addEventListener("submit", async (event) => {
+    event.preventDefault();
+    const given = byId("key").value.trim();
+    setText(byId("key-error"), "");
+    const problem = await problemWith(given);
+    if (!dialog.open) return;
+    setText(byId("key-error"), problem);
+    if (problem) return byId("key").select();
+    key.set(given);
+    dialog.close("accepted");
+  });
 }
 
-/** Whether a key was given. All who ask while the dialog is open get the same answer. */
+async function problemWith(given) {
+  const headers = { Authorization: `Bearer ${given}` };
+  const response = await fetch("v1/models", { headers }).catch(() => null);
+  if (response?.ok) return "";
+  return response?.status === 401 ? REFUSED : UNCHECKED;
+}
+
+/** Whether a good key was given. All who ask while the dialog is open get the same answer. */
 export function askForKey({ refused = false } = {}) {
   asking ??= new Promise((resolve) => {
-    const [dialog, input] = [byId("key-dialog"), byId("key")];
+    const dialog = byId("key-dialog");
     byId("key-open").hidden = false;
     byId("key-forget").hidden = !key.get();
-    byId("key-error").textContent = refused ? "The service did not accept that key." : "";
+    setText(byId("key-error"), refused ? REFUSED : "");
     dialog.returnValue = "";
     dialog.onclose = () => {
-      const given = dialog.returnValue === "use";
-      if (given) key.set(input.value.trim());
-      input.value = "";
+      byId("key").value = "";
       asking = null;
-      resolve(given);
+      resolve(dialog.returnValue === "accepted");
     };
     dialog.showModal();
   });

@@ -1,4 +1,7 @@
+import { startBanners } from "./banners.js";
 import { startChat } from "./chat/panel.js";
+import { ignoreDoubleClicks } from "./dom.js";
+import { keepFields } from "./fields.js";
 import { startKey } from "./key.js";
 import { Service } from "./service.js";
 import { startSpeech } from "./speech/panel.js";
@@ -8,10 +11,13 @@ import { startTheme } from "./theme.js";
 
 const service = new Service();
 
+ignoreDoubleClicks();
+keepFields();
 startTheme();
 startTabs();
 startKey(() => service.refresh());
-startSpeech(service);
-startChat(service);
+startBanners(service);
+const chat = startChat(service);
+startSpeech(service, chat.askAbout);
 startStatus(service);
 service.watch();

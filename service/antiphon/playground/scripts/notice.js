@@ -1,7 +1,9 @@
-import { byId, setText } from "./dom.js";
-import { sentence } from "./format.js";
+import { advice } from "./advice.js";
+import { byId, element } from "./dom.js";
 
-/** A place where failures are told in words. It is hidden while it is empty. */
+/** @typedef {{label: string, act: () => void}} Remedy */
+
+/** A place where a failure is told, in view, until the next thing is tried. */
 export class Notice {
   #node;
 
@@ -9,12 +11,34 @@ export class Notice {
     this.#node = byId(id);
   }
 
-  /** @param {Error} error  Work that was cancelled has not failed, and is not shown. */
-  report = (error) => {
-    if (error.name !== "AbortError") setText(this.#node, sentence(error.message));
+  /**
+   * @param {Error} error  Work that was cancelled has not failed, and is not shown.
+   * @param {Remedy} [remedy]
+   */
+  report = (error, remedy) => {
+    if (error.name === "AbortError") return;
+    const button =
+      remedy &&
+      element(
+        "button",
+        { type: "button", className: "button small", onclick: remedy.act },
+        remedy.label,
+      );
+    this.#node.replaceChildren(element("span", {}, advice(error)), button ?? "");
+    this.#node.scrollIntoView({ block: "nearest" });
   };
 
+  /** Does something that the user asked for, in place of whatever failed before. */
+  async attempt(act) {
+    this.clear();
+    try {
+      await act();
+    } catch (error) {
+      this.report(error);
+    }
+  }
+
   clear() {
-    setText(this.#node, "");
+    this.#node.replaceChildren();
   }
 }

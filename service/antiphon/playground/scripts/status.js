@@ -1,33 +1,20 @@
-// The status panel, and the word about the service's health at the top of the page.
+// The status panel.
 
-import { byId, element, setText } from "./dom.js";
+import { byId, element } from "./dom.js";
 import { bytes, capitalised, count, sentence } from "./format.js";
-import { Notice } from "./notice.js";
 
 const SHARD_LABELS = { kv_heads: "KV heads", cache_tokens: "Cache, in tokens" };
 
 /** @param {import("./service.js").Service} service */
 export function startStatus(service) {
-  const notice = new Notice("service-error");
   let shown = "";
 
   service.addEventListener("status", () => {
-    const { status, error } = service;
-    const [state, word] = health(status, error);
-    byId("health").dataset.state = state;
-    setText(byId("health"), word);
-    if (error) notice.report(error);
-    else notice.clear();
-
+    const { status } = service;
     if (shown === JSON.stringify(status)) return; // so that text stays selected
     shown = JSON.stringify(status);
     byId("status-panel").replaceChildren(...(status ? overview(status) : []));
   });
-}
-
-function health(status, error) {
-  if (error) return ["down", error.status === 401 ? "Needs a key" : "Unreachable"];
-  return status.ready ? ["ready", "Ready"] : ["waiting", "Not ready"];
 }
 
 function overview({ version, models: listed, other_models }) {

@@ -6,6 +6,8 @@ import { drawLevels, fileLevels, recentLevels } from "./waveform.js";
 const SECONDS_BEFORE = 0.1;
 const SECONDS_AFTER = 0.12;
 
+const UNPLAYABLE = "this browser cannot play that kind of file. Open it in another player";
+
 /** Plays the transcribed audio: all of it, or one word. */
 export class Player {
   /** @type {(seconds: number | null) => void} Null unless it is playing on through the audio. */
@@ -38,10 +40,12 @@ export class Player {
     this.#audio.addEventListener("loadedmetadata", () => this.#drawFile());
   }
 
+  /** @param {File | null | undefined} file */
   load(file) {
     this.#setMonitoring(false);
     drawLevels(byId("waveform"), []);
-    this.#open(file);
+    if (file) this.#open(file);
+    else this.#audio.pause();
   }
 
   /** Shows a recording as it is made. */
@@ -74,7 +78,7 @@ export class Player {
     this.#stopAt = stopAt;
     this.#audio.play().catch((error) => {
       const unknown = error.name === "NotSupportedError";
-      this.#onError(unknown ? new Error("this browser cannot play that kind of file") : error);
+      this.#onError(unknown ? new Error(UNPLAYABLE) : error);
     });
   }
 

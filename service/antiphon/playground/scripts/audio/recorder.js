@@ -1,9 +1,10 @@
+import { unsafeToLeave } from "../leaving.js";
 import { wav } from "./wav.js";
 
 const REFUSALS = {
   NotAllowedError: "this page may not use the microphone. Allow it in the browser's site settings",
-  NotFoundError: "no microphone was found",
-  NotReadableError: "the microphone cannot be opened. Another program may be using it",
+  NotFoundError: "no microphone was found. Connect one, and try again",
+  NotReadableError: "the microphone cannot be opened. Close any program that is using it",
 };
 
 /** Records the microphone, in mono and at the device's own rate: the service resamples. */
@@ -19,14 +20,16 @@ export class Recorder {
 
   static async start() {
     if (!navigator.mediaDevices) {
-      throw new Error("browsers give the microphone only to pages on HTTPS or on localhost");
+      throw new Error("browsers give the microphone only to secure pages. Use HTTPS or localhost");
     }
     const recorder = new Recorder();
     try {
       await recorder.#open();
     } catch (error) {
       recorder.stop();
-      throw new Error(REFUSALS[error.name] ?? `the microphone failed: ${error.message}`);
+      throw new Error(
+        REFUSALS[error.name] ?? `the microphone failed (${error.message}). Try again`,
+      );
     }
     return recorder;
   }
@@ -48,6 +51,7 @@ export class Recorder {
     };
     this.#context.createMediaStreamSource(this.#stream).connect(capture);
     await this.#context.resume();
+    unsafeToLeave(this, true);
   }
 
   get rate() {
@@ -58,12 +62,14 @@ export class Recorder {
     return (this.pieces.length * (this.pieces[0]?.length ?? 0)) / this.rate;
   }
 
-  /** All that has been recorded so far. */
-  file() {
-    return new File(wav(this.pieces, this.rate), "recording.wav", { type: "audio/wav" });
+  /** All that has been recorded so far, from that second on. */
+  file(from = 0) {
+    const first = Math.floor((this.pieces.length * from) / this.seconds) || 0;
+    return wav(this.pieces.slice(first), this.rate);
   }
 
   stop() {
+    unsafeToLeave(this, false);
     this.#stream?.getTracks().forEach((track) => track.stop());
     this.#context?.close().catch(() => {}); // it may be closed already
   }

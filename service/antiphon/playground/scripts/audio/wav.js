@@ -1,22 +1,22 @@
 /**
- * The parts of a 16-bit mono WAV file.
- * @param {Int16Array[]} pieces
+ * A 16-bit mono WAV file.
+ * @param {(Int16Array | Blob)[]} pieces
  * @param {number} rate
- * @returns {BlobPart[]}
  */
 export function wav(pieces, rate) {
-  const size = pieces.reduce((sum, piece) => sum + piece.byteLength, 0);
+  const samples = new Blob(pieces);
   const [pcm, channels, frameBytes, bits] = [1, 1, 2, 16];
-  return [
+  const parts = [
     "RIFF",
-    Uint32Array.of(36 + size),
+    Uint32Array.of(36 + samples.size),
     "WAVEfmt ",
     Uint32Array.of(16),
     Uint16Array.of(pcm, channels),
     Uint32Array.of(rate, rate * frameBytes),
     Uint16Array.of(frameBytes, bits),
     "data",
-    Uint32Array.of(size),
-    ...pieces,
+    Uint32Array.of(samples.size),
+    samples,
   ];
+  return new File(parts, "recording.wav", { type: "audio/wav" });
 }

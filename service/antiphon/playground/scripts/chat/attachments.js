@@ -1,20 +1,20 @@
 import { byId, element, icon } from "../dom.js";
 import { readAsDataUrl, takeChoices, takeDrops } from "../files.js";
+import { Entry } from "../library.js";
 
 /** @typedef {{name: string, url: string}} Image  The URL is a `data:` one. */
 
 /** The images that will go with the next message: chosen, dropped or pasted. */
-export class Attachments {
+export class Attachments extends Entry {
   /** @type {Image[]} */
   #images = [];
   #refusal = "";
 
   /** @param {import("../notice.js").Notice} notice */
   constructor(notice) {
-    const add = (files) => {
-      notice.clear();
-      this.#add(files).catch(notice.report);
-    };
+    super("draft", { id: "attachments" });
+    this.load();
+    const add = (files) => notice.attempt(() => this.#add(files));
     takeChoices(byId("attach"), byId("image"), add);
     takeDrops(byId("chat-panel"), add);
     byId("attach").addEventListener("click", () => {
@@ -27,11 +27,16 @@ export class Attachments {
     });
   }
 
+  restore(parts) {
+    this.images = [...(parts.get("images") ?? []), ...this.images];
+  }
+
   get images() {
     return this.#images;
   }
 
   set images(images) {
+    if (images.length || this.#images.length) this.save("images", images);
     this.#images = images;
     byId("attachments").replaceChildren(...images.map((image) => this.#thumbnail(image)));
   }
@@ -50,7 +55,9 @@ export class Attachments {
     for (const file of files) {
       // With no type it may be anything, and the service judges it by its content.
       if (file.type && !file.type.startsWith("image/")) {
-        throw new Error(`the file ${file.name} is not an image`);
+        throw new Error(
+          `the file ${file.name} is not an image. To transcribe it, drop it on Transcribe`,
+        );
       }
       const url = await readAsDataUrl(file);
       this.images = [...this.images, { name: file.name, url }];

@@ -1,102 +1,161 @@
-// The Chat panel: the composer, the settings, and one answer at a time.
+// The Chat panel: turns what the user does into turns of the open conversation, one at a time.
 
-import { byId, setChoices, submitOnEnter } from "../dom.js";
+import { byId, submitOnEnter } from "../dom.js";
+import { fill } from "../fields.js";
 import { Notice } from "../notice.js";
-import { modelLabel } from "../service.js";
+import { Recent } from "../recent.js";
 import { Attachments } from "./attachments.js";
+import { CallButton } from "./call-button.js";
+import { complete } from "./completion.js";
 import { Conversation } from "./conversation.js";
-import { startTalk } from "./talk.js";
-import { Turn, clearTurns } from "./turn.js";
+import { Log } from "./log.js";
+import { startPushToTalk } from "./push-to-talk.js";
+import { startSettings } from "./settings.js";
+
+const FULL = "this conversation is full: the model cannot read all of it and answer too";
 
 /** @param {import("../service.js").Service} service */
 export function startChat(service) {
+  const draft = byId("draft");
   const notice = new Notice("chat-error");
   const attachments = new Attachments(notice);
-  const draft = byId("draft");
-  let conversation = new Conversation();
-  /** @type {AbortController | null} Set while an answer is coming. */
+  const settings = startSettings(service, (model) => attachments.suit(model));
+  const log = new Log({ retry, edit, discard });
+  const recent = new Recent("conversation", { mayLeave: () => true, onOpen });
+  const calling = new CallButton({ service, notice, settings, takeOver, onChange: showButtons });
+  /** @type {Conversation} */
+  let conversation;
+  /** @type {AbortController | null} Set while a written answer is coming. */
   let answering = null;
-  let sending = Promise.resolve();
-  const stop = () => answering?.abort();
+  let answered = Promise.resolve();
+
+  function onOpen(opened) {
+    if (!opened) return recent.open(new Conversation());
+    answering?.abort();
+    calling.hangUp();
+    conversation?.removeEventListener("change", onChange);
+    conversation = opened;
+    conversation.addEventListener("change", onChange);
+    notice.clear();
+    log.show(conversation);
+  }
+
+  function onChange({ detail: turn }) {
+    log.show(conversation, turn);
+    recent.show();
+  }
+
+  function stop() {
+    answering?.abort();
+    calling.call?.interrupt();
+  }
+
+  /** Ends any written answer that is coming. */
+  async function takeOver() {
+    answering?.abort();
+    await answered;
+    return conversation;
+  }
+
+  function ask(question) {
+    notice.clear();
+    if (calling.call && !question.speech) return calling.call.ask(question);
+    calling.hangUp();
+    answering?.abort();
+    const [asked, fields, controller] = [conversation, settings(), new AbortController()];
+    const turn = asked.add(question, fields.model);
+    answering = controller;
+    showButtons();
+    answered = complete(asked, turn, fields, controller.signal)
+      .catch((error) => asked === conversation && explain(error, turn))
+      .finally(() => {
+        if (answering === controller) answering = null;
+        showButtons();
+      });
+  }
+
+  function explain(error, turn) {
+    const { history, truncates } = conversation;
+    const isFull = error.code === "context_length_exceeded" && history.length && !truncates;
+    if (!isFull) return notice.report(error);
+    const act = () => {
+      conversation.allowTruncation();
+      retry(turn);
+    };
+    notice.report(new Error(FULL), { label: "Go on without the oldest turns", act });
+  }
 
   /** @param {File | null} speech */
-  async function send(speech) {
+  function send(speech) {
     const question = { text: draft.value.trim(), images: attachments.images, speech };
-    const empty = !question.text && !question.images.length && !speech;
-    if (empty) return;
-    if (!speech && !byId("chat-settings").reportValidity()) return;
-    const [asked, fields] = [conversation, settings()];
-    const turn = new Turn(question, fields.model);
-    [draft.value, attachments.images] = ["", []];
+    if (!question.text && !question.images.length && !speech) return;
+    ask(question);
+    fill(draft, "");
+    attachments.images = [];
+  }
+
+  function retry(turn) {
+    ask(turn);
+    conversation.remove(turn);
+    byId("messages").focus();
+  }
+
+  /** It returns to the composer, ahead of anything typed since. */
+  function edit(turn) {
+    fill(draft, [turn.text, draft.value].filter(Boolean).join("\n"));
+    attachments.images = [...turn.images, ...attachments.images];
+    conversation.remove(turn);
     notice.clear();
-    setAnswering(new AbortController());
-    try {
-      for await (const chunk of asked.ask(question, fields, answering.signal)) turn.add(chunk);
-      turn.end();
-    } catch (error) {
-      notice.report(error);
-      if (turn.isAnswered) turn.end(answering.signal.aborted ? "Stopped" : "Cut off");
-      else if (asked === conversation) takeBack(turn, question);
-    } finally {
-      setAnswering(null);
-    }
+    draft.focus();
   }
 
-  /** Speech cannot wait in the composer as text does, so it ends an answer that is coming. */
-  async function interrupt(speech) {
-    stop();
-    await sending;
-    sending = send(speech);
+  function discard(turn) {
+    if (confirm("Discard this recording? That cannot be undone.")) edit(turn);
   }
 
-  /** A question that got no answer returns to the composer, ahead of anything typed since. */
-  function takeBack(turn, { text, images }) {
-    turn.remove();
-    draft.value = [text, draft.value].filter(Boolean).join("\n");
-    attachments.images = [...images, ...attachments.images];
-  }
-
-  function setAnswering(controller) {
-    answering = controller;
-    const [going, coming] = (answering ? ["send", "chat-stop"] : ["chat-stop", "send"]).map(byId);
+  function showButtons() {
+    const isBusy = answering || ["thinking", "speaking"].includes(calling.call?.state);
+    const [going, coming] = (isBusy ? ["send", "chat-stop"] : ["chat-stop", "send"]).map(byId);
     const hadFocus = document.activeElement === going;
     [going.hidden, coming.hidden] = [true, false];
-    if (hadFocus) coming.focus();
+    // A second Enter on Send must not land on Stop.
+    if (hadFocus) (isBusy ? byId("messages") : coming).focus();
   }
 
-  function offerModels() {
-    const models = service.models.filter(({ kind }) => kind === "chat");
-    const choices = models.map((model) => [model.id, modelLabel(model)]);
-    setChoices(byId("chat-model"), choices.length ? choices : [["default", "None is served"]]);
-    attachments.suit(models.find(({ id }) => id === byId("chat-model").value));
+  async function begin(subject) {
+    const begun = new Conversation();
+    await recent.open(begun);
+    if (subject) begun.setSubject(subject);
+    draft.focus();
   }
 
-  service.addEventListener("catalog", offerModels);
-  byId("chat-model").addEventListener("change", offerModels);
-  byId("chat-settings").addEventListener("submit", (event) => event.preventDefault());
   submitOnEnter(draft);
   byId("composer").addEventListener("submit", (event) => {
     event.preventDefault();
-    if (!answering) sending = send(null);
+    if (!answering) send(null);
   });
   byId("chat-stop").addEventListener("click", stop);
   byId("chat-panel").addEventListener("keydown", (event) => event.key === "Escape" && stop());
-  byId("new-chat").addEventListener("click", () => {
-    stop();
-    conversation = new Conversation();
-    clearTurns();
-    notice.clear();
-    draft.focus();
+  byId("new-chat").addEventListener("click", () => begin(null));
+  startPushToTalk({
+    onStart() {
+      notice.clear();
+      stop();
+    },
+    onSpeech: send,
+    onError: notice.report,
   });
-  startTalk({ onStart: stop, onSpeech: interrupt, onError: notice.report });
-}
+  // The composer is inert until there is a conversation to add to.
+  recent.restore(Conversation).then(async () => {
+    if (!recent.current) await recent.open(new Conversation());
+    byId("composer").inert = false;
+  });
 
-function settings() {
-  const number = (id) => (byId(id).value === "" ? undefined : byId(id).valueAsNumber);
   return {
-    model: byId("chat-model").value || "default",
-    system: byId("system").value.trim(),
-    temperature: number("temperature"),
-    max_tokens: number("max-tokens"),
+    /** @param {import("./subject.js").Subject} subject */
+    askAbout(subject) {
+      byId("chat-tab").click();
+      begin(subject);
+    },
   };
 }

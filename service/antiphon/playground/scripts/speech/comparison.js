@@ -8,6 +8,9 @@
 // Two searches can place the same short word a few frames apart.
 const SLACK_SECONDS = 0.1;
 
+/** @type {Map<string, string[]>} */
+const bareForms = new Map();
+
 /**
  * A row for each phrase of `steered`, with the plain words of the same stretch of time.
  * @param {Transcript} steered
@@ -53,11 +56,14 @@ export function changedWords(one, other) {
 
 /** The keyword "Le Havre" is one word, and matches the two plain words "le havre". */
 function parts(transcript) {
-  return transcript.words.flatMap((word) => {
-    const bare = word.word.toLowerCase().replace(/[^\p{L}\p{M}\p{N}\s'’-]/gu, "");
-    return bare
-      .trim()
-      .split(/[\s-]+/)
-      .map((text) => ({ text, word }));
-  });
+  return transcript.words.flatMap((word) => bare(word.word).map((text) => ({ text, word })));
+}
+
+/** A text's words, with no case or punctuation. A long transcript asks for each many times. */
+export function bare(text) {
+  if (!bareForms.has(text)) {
+    const letters = text.toLowerCase().replace(/[^\p{L}\p{M}\p{N}\s'’-]/gu, "");
+    bareForms.set(text, letters.trim().split(/[\s-]+/));
+  }
+  return bareForms.get(text);
 }

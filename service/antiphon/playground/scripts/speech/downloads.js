@@ -1,23 +1,29 @@
 import { request } from "../api.js";
 import { save } from "../files.js";
+import { linesOf } from "./transcript.js";
 
 const LONGEST_PHRASE = 100; // in words: the most that `/v1/subtitles` takes
 
 /**
- * Saves the words that are shown. The service writes subtitles, without hearing the audio again.
- * @param {import("./transcript.js").Transcript} transcript
- * @param {string} audioName
+ * Saves the words that are shown. The service writes subtitles, with no new pass over the audio.
+ * @param {import("./recording.js").Recording} recording
  * @param {"srt" | "vtt" | "txt"} format
  */
-export async function download(transcript, audioName, format) {
-  const blob = format === "txt" ? text(transcript) : await subtitles(transcript, format);
-  save(blob, `${audioName.replace(/(?<=.)\.[^.]*$/, "")}.${format}`);
+export async function downloadWords({ file, recorder, title, result: { steered } }, format) {
+  const stem = (recorder ? "recording" : (file?.name ?? title)).replace(/(?<=.)\.[^.]*$/, "");
+  const marks = [steered.fields.translate && "en", !steered.complete && "partial"];
+  const name = [stem, ...marks, format].filter(Boolean).join(".");
+  save(format === "txt" ? text(steered) : await subtitles(steered, format), name);
+}
+
+/** @param {import("./recording.js").Recording} recording */
+export function downloadAudio({ file, recorder }) {
+  if (recorder) save(recorder.file(), "recording.partial.wav");
+  else save(file, file.name);
 }
 
 function text({ phrases }) {
-  const spaced = ({ word, joined }) => (joined ? word : ` ${word}`);
-  const lines = phrases.map((phrase) => `${phrase.map(spaced).join("").trimStart()}\n`);
-  return new Blob(lines, { type: "text/plain" });
+  return new Blob([linesOf(phrases).join("\n"), "\n"], { type: "text/plain" });
 }
 
 async function subtitles({ phrases, duration }, format) {

@@ -3,20 +3,22 @@ import { events } from "../api.js";
 /**
  * Fills `transcript` as the service works through a file.
  * @param {File} file
- * @param {import("./steering.js").Fields} fields
+ * @param {import("./options.js").Fields} fields
  * @param {import("./transcript.js").Transcript} transcript
  * @param {{signal: AbortSignal, onChange: () => void}} watcher
  */
 export async function transcribeFile(file, fields, transcript, { signal, onChange }) {
+  const { keywords, translate, ...others } = fields;
   const body = new FormData();
   body.set("response_format", "verbose_json");
   body.set("stream", "true");
-  body.set("model", fields.model);
-  if (fields.lm) body.set("lm", fields.lm);
-  for (const keyword of fields.keywords) body.append("keywords[]", keyword);
+  for (const [name, value] of Object.entries(others)) if (value) body.set(name, value);
+  for (const keyword of keywords) body.append("keywords[]", keyword);
   body.set("file", file);
 
-  for await (const event of events("v1/audio/transcriptions", { body, signal })) {
+  const path = translate ? "v1/audio/translations" : "v1/audio/transcriptions";
+  for await (const event of events(path, { body, signal })) {
+    [transcript.fields, transcript.model] = [fields, event.model];
     if (event.type === "transcript.text.delta") {
       transcript.phrases.push(...phrasesOf(event));
       transcript.progress = event.duration

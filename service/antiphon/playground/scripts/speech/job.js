@@ -2,125 +2,134 @@
 
 import { transcribeFile } from "./file.js";
 import { LiveStream } from "./live.js";
-import { isPlain, plainFields } from "./steering.js";
+import { inUse, plainFields } from "./options.js";
 import { Transcript } from "./transcript.js";
 
-/** @typedef {import("./steering.js").Fields} Fields */
+/** @typedef {import("./options.js").Options} Options */
 /** @typedef {{onChange: () => void, onError: (error: Error) => void}} Watcher */
 
-/** @type {WeakMap<File, Map<string, Transcript>>} So that new keywords cost one pass, not two. */
-const plainByModel = new WeakMap();
-
 const MOST_HELD_SECONDS = 20; // well within limits.idle_stream_seconds
+const NO_COMPARISON = "the plain transcript to compare with failed. The other one is not affected";
 
 class Job {
   steered = new Transcript();
   /** @type {Transcript | null} */
   plain = null;
   running = true;
-  /** @type {import("../audio/recorder.js").Recorder | null} Set while the microphone is on. */
-  recorder = null;
   #abort = new AbortController();
+  #comparing = null;
+  #watcher;
 
-  /** @param {Fields} fields  @param {Watcher} watcher */
-  constructor(fields, watcher) {
-    this.fields = fields;
-    this.watcher = { ...watcher, signal: this.#abort.signal };
+  /** @param {Options} options  @param {Watcher} watcher */
+  constructor(options, watcher) {
+    this.options = options;
+    this.#watcher = watcher;
   }
 
   cancel() {
     this.#abort.abort();
   }
 
-  /** The steered pass goes on if the plain one fails, but the plain one is no use alone. */
-  async follow(steered, plain) {
-    const { onChange, onError } = this.watcher;
-    await Promise.all([
-      steered.catch((error) => {
-        onError(error);
-        this.cancel();
-      }),
-      plain?.catch(onError),
-    ]);
+  /** @param {(watcher: Watcher & {signal: AbortSignal}) => Promise<void>} transcribe */
+  async run(transcribe) {
+    const { onChange, onError } = this.#watcher;
+    const onSteered = () => {
+      this.#comparing ??= this.#compare();
+      onChange();
+    };
+    try {
+      await transcribe({ onChange: onSteered, onError, signal: this.#abort.signal });
+    } catch (error) {
+      onError(error);
+      this.cancel(); // the plain transcript is no use alone
+    }
+    await this.#comparing;
     this.running = false;
     onChange();
+  }
+
+  /** The plain pass begins once the service has chosen a model, so that both use the same. */
+  #compare() {
+    const { compares, models } = this.options;
+    const fields = compares && this.steered.fields && plainFields(inUse(this.steered, models));
+    if (!fields) return null;
+    const onError = ({ name }) =>
+      name === "AbortError" || this.#watcher.onError(new Error(NO_COMPARISON));
+    this.plain = new Transcript();
+    const watcher = { ...this.#watcher, onError, signal: this.#abort.signal };
+    return this.transcribePlain(fields, watcher).catch(onError);
   }
 }
 
 export class FileJob extends Job {
-  constructor(file, fields, compares, watcher) {
-    super(fields, watcher);
-    this.file = file;
-    const steered = transcribeFile(file, fields, this.steered, this.watcher);
-    this.follow(steered, compares && !isPlain(fields) ? this.#transcribePlain() : null);
+  #file;
+  #earlier;
+
+  /** @param {Transcript | null} earlier  A plain one. With it, new keywords cost only one pass. */
+  constructor(file, earlier, options, watcher) {
+    super(options, watcher);
+    this.#file = file;
+    this.#earlier = earlier;
+    this.ended = this.run((watcher) => transcribeFile(file, options.fields, this.steered, watcher));
   }
 
-  async #transcribePlain() {
-    const known = plainByModel.get(this.file) ?? new Map();
-    plainByModel.set(this.file, known);
-    this.plain = known.get(this.fields.model) ?? new Transcript();
-    if (this.plain.complete) return;
-    await transcribeFile(this.file, plainFields(this.fields), this.plain, this.watcher);
-    known.set(this.fields.model, this.plain);
+  async transcribePlain(fields, watcher) {
+    const earlier = this.#earlier;
+    const isSame = earlier?.complete && JSON.stringify(earlier.fields) === JSON.stringify(fields);
+    if (isSame && !earlier.isLive) this.plain = earlier;
+    else await transcribeFile(this.#file, fields, this.plain, watcher);
   }
 }
 
 /** The plain transcript has a stream of its own, so the two differ only by their settings. */
 export class LiveJob extends Job {
-  /** @type {File | null} The recording, once it has ended. */
-  file = null;
-  #streams;
+  #recorder;
+  #steeredStream;
+  #plainStream = null;
+  #phrasesCompared = 0;
+  #isFinishing = false;
 
-  constructor(recorder, fields, compares, watcher) {
-    super(fields, watcher);
-    this.recorder = recorder;
-    this.plain = compares ? new Transcript() : null;
-    const open = (fields, transcript) => new LiveStream(recorder, fields, transcript, this.watcher);
-    this.#streams = [open({ ...fields, partials: true }, this.steered)];
-    if (this.plain) this.#streams.push(open(plainFields(fields), this.plain));
-
-    // The plain stream gets each utterance in one go, after the steered one has finished with it.
-    // That spares the model previews that nobody would see.
-    const [steered, plain] = this.#streams;
-    let phrasesSent = 0;
-    recorder.onPiece = () => {
-      steered.sendAudio();
-      if (this.steered.phrases.length > phrasesSent || plain?.secondsUnsent > MOST_HELD_SECONDS) {
-        phrasesSent = this.steered.phrases.length;
-        plain?.sendAudio();
-      }
-      watcher.onLevel();
-    };
-    recorder.onLost = () => {
-      watcher.onError(new Error("the microphone was disconnected"));
-      this.finish();
-    };
-    this.follow(steered.ended, plain?.ended);
+  constructor(recorder, options, watcher) {
+    super(options, watcher);
+    this.#recorder = recorder;
+    this.ended = this.run((watcher) => {
+      const previewed = { ...watcher, partials: true };
+      this.#steeredStream = new LiveStream(recorder, options.fields, this.steered, previewed);
+      return this.#steeredStream.ended;
+    });
   }
 
-  /** @param {Fields} fields */
-  steer(fields) {
-    this.fields = fields;
-    this.#streams[0].update(fields);
+  transcribePlain(fields, watcher) {
+    this.plain.isLive = true;
+    this.#plainStream = new LiveStream(this.#recorder, fields, this.plain, watcher);
+    if (this.#isFinishing) this.#plainStream.finish();
+    return this.#plainStream.ended;
   }
 
-  /** Stops recording, and waits for the last words. */
+  /**
+   * The plain stream gets each utterance in one go, after the steered one has finished with it.
+   * That spares the model previews that nobody would see.
+   */
+  sendAudio() {
+    const [plain, phrases] = [this.#plainStream, this.steered.phrases.length];
+    this.#steeredStream.sendAudio();
+    if (phrases > this.#phrasesCompared || plain?.secondsUnsent > MOST_HELD_SECONDS) {
+      this.#phrasesCompared = phrases;
+      plain?.sendAudio();
+    }
+  }
+
+  /** @param {Options} options */
+  steer(options) {
+    this.options = options;
+    this.#steeredStream.update(options.fields);
+  }
+
+  /** Waits for the last words. */
   finish() {
-    this.#stopRecording();
-    for (const stream of this.#streams) stream.finish();
-  }
-
-  cancel() {
-    this.#stopRecording();
-    super.cancel();
-  }
-
-  #stopRecording() {
-    if (!this.recorder) return;
-    this.recorder.stop();
-    this.file = this.recorder.file();
-    this.steered.duration = this.recorder.seconds;
-    this.recorder = null;
-    this.watcher.onRecorded();
+    this.#isFinishing = true;
+    this.steered.duration = this.#recorder.seconds;
+    this.#steeredStream.finish();
+    this.#plainStream?.finish();
   }
 }

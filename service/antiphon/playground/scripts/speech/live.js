@@ -1,71 +1,64 @@
-import { openSocket } from "../api.js";
+import { RealtimeSocket } from "../realtime.js";
 
 const TRANSCRIPTION = "conversation.item.input_audio_transcription";
-// A browser is not told why a handshake failed.
-const REFUSED =
-  "the live stream was refused. The service may be at limits.live_streams or its rate limit, " +
-  "this address may be missing from http.allowed_origins, or a proxy may not pass WebSockets";
+const UPDATE = "update"; // the id by which a refusal of new settings is known
 
-/** One `/v1/realtime` socket, which fills a transcript with the recorder's speech. */
+/** One live stream, which fills a transcript with the recorder's speech from its beginning. */
 export class LiveStream {
   /** @type {Promise<void>} Kept once `finish` has brought the last words; broken if it fails. */
   ended;
   #socket;
-  #recorder;
   #transcript;
   #watcher;
   #end;
   #state = "connecting"; // then "configuring", "listening", "finishing" and "flushed"
   #finishWanted = false;
-  #piecesSent = 0;
-  #lastError = null;
+  #hasGap = false;
+  /** @type {import("./options.js").Fields[]} Settings that are not yet accepted or refused. */
+  #asked;
+  #partials;
   /** @type {Map<string, string>} The text so far of each utterance that is not complete. */
   #open = new Map();
 
   /**
    * @param {import("../audio/recorder.js").Recorder} recorder
-   * @param {import("./steering.js").Fields & {partials: boolean}} fields
+   * @param {import("./options.js").Fields} fields
    * @param {import("./transcript.js").Transcript} transcript
-   * @param {{signal: AbortSignal, onChange: () => void, onError: (error: Error) => void}} watcher
+   * @param {import("./job.js").Watcher & {signal: AbortSignal, partials?: boolean}} watcher
    */
   constructor(recorder, fields, transcript, watcher) {
-    this.#recorder = recorder;
     this.#transcript = transcript;
     this.#watcher = watcher;
-    this.fields = fields;
-    this.#socket = openSocket(`v1/realtime?${new URLSearchParams({ model: fields.model })}`);
-    this.#socket.onmessage = ({ data }) => this.#receive(JSON.parse(data));
+    this.#asked = [fields];
+    this.#partials = watcher.partials ?? false;
+    this.#socket = new RealtimeSocket(fields.model, recorder, (event) => this.#receive(event));
     this.ended = new Promise((resolve, reject) => {
       this.#end = { resolve, reject };
-      this.#socket.onclose = () => reject(this.#lastError ?? new Error(this.#whyClosed()));
+      this.#socket.closed.catch(reject);
       watcher.signal.addEventListener("abort", () => reject(watcher.signal.reason));
-    }).finally(() => {
-      this.#socket.close();
-      transcript.tentative = "";
-    });
+    }).finally(() => this.#socket.close());
   }
 
   get secondsUnsent() {
-    const { seconds, pieces } = this.#recorder;
-    return seconds * (1 - this.#piecesSent / pieces.length);
+    return this.#socket.secondsUnsent;
   }
 
-  /** Sends what has been recorded since the last call. Audio waits until its format is agreed. */
+  /** Audio waits until its format is agreed. */
   sendAudio() {
-    if (this.#state !== "listening") return;
-    for (const piece of this.#recorder.pieces.slice(this.#piecesSent)) {
-      const audio = btoa(String.fromCharCode(...new Uint8Array(piece.buffer)));
-      this.#send({ type: "input_audio_buffer.append", audio });
-    }
-    this.#piecesSent = this.#recorder.pieces.length;
+    if (this.#state === "listening") this.#socket.sendAudio();
   }
 
   update(fields) {
-    this.fields = { ...this.fields, ...fields };
-    if (this.#state === "connecting") return;
-    const format = { type: "audio/pcm", rate: this.#recorder.rate };
-    const audio = { input: { format, transcription: this.fields } };
-    this.#send({ type: "session.update", session: { type: "transcription", audio } });
+    if (this.#state === "connecting") {
+      this.#asked = [fields];
+      return;
+    }
+    this.#asked.push(fields);
+    const { speakers, translate, ...decoding } = fields; // those two are for files
+    const transcription = { ...decoding, partials: this.#partials };
+    const audio = { input: { format: this.#socket.format, transcription } };
+    const session = { type: "transcription", audio };
+    this.#socket.send("session.update", { event_id: UPDATE, session });
   }
 
   /** Events are answered in order, so `cleared` shows that the commit has been dealt with. */
@@ -74,18 +67,21 @@ export class LiveStream {
     if (this.#state !== "listening") return;
     this.sendAudio();
     this.#state = "finishing";
-    this.#send({ type: "input_audio_buffer.commit" });
-    this.#send({ type: "input_audio_buffer.clear" });
+    this.#socket.send("input_audio_buffer.commit");
+    this.#socket.send("input_audio_buffer.clear");
   }
 
   #receive(event) {
+    const transcript = this.#transcript;
     switch (event.type) {
       case "session.created":
         this.#state = "configuring";
-        this.update({});
+        this.update(this.#asked.pop());
         break;
       case "session.updated":
-        this.#transcript.note(event);
+        transcript.fields = { ...this.#asked.shift(), speakers: null, translate: false };
+        transcript.model = event.model;
+        transcript.note(event);
         if (this.#state === "configuring") this.#state = "listening";
         if (this.#finishWanted) this.finish();
         break;
@@ -100,37 +96,29 @@ export class LiveStream {
         break;
       case `${TRANSCRIPTION}.completed`:
         this.#open.delete(event.item_id);
-        if (event.words.length) this.#transcript.phrases.push(event.words);
+        if (event.words.length) transcript.phrases.push(event.words);
         break;
       case `${TRANSCRIPTION}.failed`:
         this.#open.delete(event.item_id);
-        this.#watcher.onError(new Error(event.error.message));
+        this.#hasGap = true;
+        this.#watcher.onError(event.error);
         break;
       case "error":
         return this.#refused(event.error);
     }
-    this.#lastError = null;
-    this.#transcript.tentative = [...this.#open.values()].join(" ").trim();
+    transcript.tentative = [...this.#open.values()].join(" ").trim();
     if (this.#state === "flushed" && !this.#open.size) {
-      this.#transcript.complete = true;
+      transcript.complete = !this.#hasGap;
       this.#end.resolve();
     }
     this.#watcher.onChange();
   }
 
   /** An error is fatal if it is about the first settings, or if the socket closes next. */
-  #refused({ code, message }) {
-    if (code === "input_audio_buffer_commit_empty") return; // it was stopped during a pause
-    this.#lastError = new Error(message);
-    if (this.#state === "configuring") this.#end.reject(this.#lastError);
-    else this.#watcher.onError(this.#lastError);
-  }
-
-  #whyClosed() {
-    return this.#state === "connecting" ? REFUSED : "the live stream's connection broke";
-  }
-
-  #send(event) {
-    if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify(event));
+  #refused(error) {
+    if (error.code === "input_audio_buffer_commit_empty") return; // it was stopped during a pause
+    if (error.eventId === UPDATE) this.#asked.shift();
+    if (this.#state === "configuring") this.#end.reject(error);
+    else this.#watcher.onError(error);
   }
 }

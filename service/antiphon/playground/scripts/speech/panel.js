@@ -1,121 +1,162 @@
-// The Transcribe panel: turns what the user does into jobs, one at a time.
+// The Transcribe panel: turns what the user does into recordings, and shows the open one.
 
-import { ApiError, getJson } from "../api.js";
 import { Player } from "../audio/player.js";
 import { Recorder } from "../audio/recorder.js";
 import { byId, icon } from "../dom.js";
 import { takeChoices, takeDrops } from "../files.js";
 import { Notice } from "../notice.js";
-import { download } from "./downloads.js";
-import { FileJob, LiveJob } from "./job.js";
+import { Recent } from "../recent.js";
+import { downloadAudio, downloadWords } from "./downloads.js";
+import { startLmDialog } from "./lm-dialog.js";
+import { Recording } from "./recording.js";
 import { Result } from "./result.js";
 import { offerSamples } from "./samples.js";
 import { Steering } from "./steering.js";
+import { linesOf } from "./transcript.js";
 
-/** @param {import("../service.js").Service} service */
-export function startSpeech(service) {
+/**
+ * @param {import("../service.js").Service} service
+ * @param {(subject: import("../chat/subject.js").Subject) => void} onAsk
+ */
+export function startSpeech(service, onAsk) {
   const notice = new Notice("speech-error");
   const player = new Player(notice.report);
-  const result = new Result((word) => player.hear(word, job.recorder?.file()));
+  const result = new Result(service, hear);
   const steering = new Steering(service, apply);
-  /** @type {FileJob | LiveJob | null} */
-  let job = null;
-  let title = "";
+  const recent = new Recent("recording", { mayLeave, onOpen });
+  /** @type {Recording | null} */
+  let recording = null;
+  let watching = new AbortController();
   let frame = 0;
   let openingMicrophone = false;
 
-  const watcher = {
-    onError: notice.report,
-    onChange() {
-      frame ||= requestAnimationFrame(() => {
-        frame = 0;
-        result.show(job);
-      });
-    },
-    onLevel: () => player.monitor(job.recorder),
-    onRecorded() {
-      player.load(job.file);
-      showMicrophone(false);
-      watcher.onChange();
-    },
-  };
-
-  function begin(Kind, audio, name) {
-    job?.cancel();
-    notice.clear();
-    title = name;
-    job = new Kind(audio, steering.fields, steering.compares, watcher);
-    result.begin(title);
-    result.show(job);
-    byId("source").scrollIntoView({ block: "nearest" });
+  /** Only the user's Finish ends a recording. */
+  function mayLeave() {
+    if (!recording?.recorder && !openingMicrophone) return true;
+    notice.report(new Error("the microphone is still on. Press Finish first"));
+    return false;
   }
 
-  function open(file, name = file.name) {
-    begin(FileJob, file, name);
-    player.load(file);
+  function onOpen(opened) {
+    recording = opened;
+    watching.abort();
+    watching = new AbortController();
+    const listeners = { change: showSoon, audio: showAudio, failure: showFailure };
+    for (const [type, listener] of Object.entries(listeners)) {
+      recording?.addEventListener(type, listener, { signal: watching.signal });
+    }
+    result.show(recording);
+    showAudio();
+    showFailure();
+  }
+
+  function showSoon() {
+    frame ||= requestAnimationFrame(() => {
+      frame = 0;
+      result.show(recording);
+    });
+  }
+
+  function showAudio() {
+    const live = Boolean(recording?.recorder);
+    if (live) player.monitor(recording.recorder);
+    else player.load(recording?.file);
+    if (live === byId("speak").classList.contains("recording")) return;
+    steering.setLive(live);
+    byId("speak").classList.toggle("recording", live);
+    byId("speak").replaceChildren(icon(live ? "stop" : "microphone"), live ? "Finish" : "Speak");
+  }
+
+  function showFailure() {
+    if (recording?.failure) notice.report(recording.failure, { label: "Try again", act: apply });
+    else notice.clear();
+  }
+
+  function hear(word) {
+    if (recording.file || recording.recorder) player.hear(word, recording.recorder?.file());
   }
 
   function apply() {
-    if (job?.recorder) {
-      notice.clear();
-      job.steer(steering.fields);
-    } else if (job) {
-      begin(FileJob, job.file, title);
-    }
+    notice.clear();
+    recording?.transcribe(steering.options);
+    result.show(recording);
+  }
+
+  /** @param {(opened: Recording) => void} giveAudio */
+  async function begin(heading, giveAudio) {
+    const opened = recent.find(heading.id) ?? new Recording(heading);
+    await recent.open(opened);
+    giveAudio(opened);
+    notice.clear();
+    opened.transcribe(steering.options);
+    result.show(recording);
+    byId("source").scrollIntoView({ block: "nearest" });
+  }
+
+  function open(file, heading = { title: file.name }) {
+    if (mayLeave()) begin(heading, (opened) => opened.take(file));
   }
 
   async function speak() {
     if (openingMicrophone) return;
     openingMicrophone = true;
-    try {
-      await checkService(steering.fields.model);
-      begin(LiveJob, await Recorder.start(), "Microphone");
-      player.monitor(job.recorder);
-      showMicrophone(true);
-    } catch (error) {
-      notice.report(error);
-      byId("speech-error").scrollIntoView({ block: "nearest" });
-    } finally {
-      openingMicrophone = false;
-    }
+    await notice.attempt(async () => {
+      await service.require("speech");
+      const recorder = await Recorder.start();
+      recorder.onLost = () => {
+        finish();
+        notice.report(new Error("the microphone was disconnected. What it recorded is kept"));
+      };
+      await begin({ title: "Microphone" }, (opened) => opened.record(recorder));
+    });
+    openingMicrophone = false;
   }
 
-  function showMicrophone(on) {
-    steering.setLive(on);
-    byId("speak").classList.toggle("recording", on);
-    byId("speak").replaceChildren(icon(on ? "stop" : "microphone"), on ? "Finish" : "Speak");
+  function finish() {
+    notice.clear();
+    recording.finish(steering.options);
+    result.show(recording);
+  }
+
+  function askAbout() {
+    const { phrases } = recording.result.steered;
+    const selected = phrases.filter((phrase) => result.rows.isSelected(phrase));
+    const title = selected.length ? `a part of ${recording.title}` : recording.title;
+    const asked = selected.length ? selected : phrases;
+    onAsk({ title, lines: linesOf(asked), ends: asked.map((phrase) => phrase.at(-1).end) });
   }
 
   player.onTime = (seconds) => result.rows.follow(seconds);
-  byId("speak").addEventListener("click", () => (job?.recorder ? job.finish() : speak()));
+  service.addEventListener("catalog", showSoon);
+  byId("speak").addEventListener("click", () => (recording?.recorder ? finish() : speak()));
   byId("speech-stop").addEventListener("click", () => {
-    if (job.recorder) job.finish();
-    else job.cancel();
+    if (recording.recorder) finish();
+    else recording.stop();
     byId("play").focus(); // this button is about to go
   });
+  byId("resume").addEventListener("click", () => {
+    apply();
+    byId("play").focus();
+  });
+  byId("ask-about").addEventListener("click", askAbout);
   takeChoices(byId("choose-file"), byId("file"), ([file]) => open(file));
   takeDrops(byId("transcribe-panel"), (files) => {
     if (files.length === 1) open(files[0]);
     else notice.report(new Error("drop one file at a time"));
   });
-  for (const button of byId("downloads").children) {
-    button.addEventListener("click", () => {
-      const name = job.file?.name ?? "recording";
-      download(job.steered, name, button.dataset.format).catch(notice.report);
-    });
+  for (const button of byId("downloads").querySelectorAll("[data-format]")) {
+    const download = () => downloadWords(recording, button.dataset.format);
+    button.addEventListener("click", () => notice.attempt(download));
   }
-  offerSamples((file, name, keywords) => {
+  byId("download-audio").addEventListener("click", () => downloadAudio(recording));
+  startLmDialog(service, (name) => {
+    steering.chooseLm(name);
+    apply();
+  });
+  offerSamples(notice, (file, heading, keywords) => {
+    if (!mayLeave()) return;
     steering.addKeywords(keywords);
-    open(file, name);
-  }, notice.report).catch(notice.report);
-}
-
-/** A refused socket gives no reason, so what a plain request can find out is found out first. */
-async function checkService(name) {
-  const models = (await getJson("v1/status")).models.filter(({ kind }) => kind === "speech");
-  const model = models.find((model) => name === "default" || model.name === name);
-  if (!model) throw new ApiError("this service has no speech model");
-  if (!model.replicas.length && !model.load) {
-    throw new ApiError(`the model ${model.name} has no worker yet`);
-  }
+    open(file, heading);
+  }).catch(notice.report);
+  recent.restore(Recording);
 }

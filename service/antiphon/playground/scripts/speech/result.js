@@ -1,61 +1,111 @@
 import { byId, setText } from "../dom.js";
+import { Follower } from "../follow.js";
 import { count, percent, sentence } from "../format.js";
 import { alignRows, changedWords } from "./comparison.js";
-import { describe } from "./steering.js";
+import { keywordEffects } from "./effects.js";
+import { describeJargon, describeModel, inUse } from "./options.js";
+import { KeywordSummary } from "./summary.js";
 import { WordRows } from "./words.js";
 
 const WORD_HINT = "Click a word to hear it";
 
-/** The card that shows a job: its state, its words and its footer. */
+/** The card that shows a recording: its state, its words and its footer. */
 export class Result {
-  /** @param {(word: import("./transcript.js").Word) => void} onHear */
-  constructor(onHear) {
+  #service;
+  #summary;
+  #follower;
+  #recording = null;
+  #transcript = null;
+
+  /**
+   * @param {import("../service.js").Service} service
+   * @param {(word: import("./transcript.js").Word) => void} onHear
+   */
+  constructor(service, onHear) {
+    this.#service = service;
     this.rows = new WordRows(onHear, ({ word, start, confidence }) => {
       byId("word-facts").textContent =
         `${word} · ${percent(confidence)} sure · ${start.toFixed(2)} s`;
     });
+    this.#summary = new KeywordSummary((word) => {
+      this.rows.reveal(word);
+      onHear(word);
+    });
+    this.#follower = new Follower(byId("transcript"), () => Boolean(this.#recording?.recorder));
   }
 
-  begin(title) {
-    this.rows.clear();
-    byId("source-name").textContent = title;
-    byId("word-facts").textContent = WORD_HINT;
-    byId("speech-welcome").hidden = true;
-    byId("source").hidden = false;
+  /** @param {import("./recording.js").Recording | null} recording */
+  show(recording) {
+    const isAnother = recording !== this.#recording;
+    this.#recording = recording;
+    byId("speech-welcome").hidden = Boolean(recording);
+    byId("source").hidden = byId("outcome").hidden = !recording;
+    if (!recording) return;
+
+    const { result, job, recorder, file } = recording;
+    const { steered, plain } = result;
+    if (steered !== this.#transcript) {
+      this.#transcript = steered;
+      this.rows.clear();
+      setText(byId("word-facts"), WORD_HINT);
+    }
+    const changes = this.#showWords(result);
+    if (isAnother && recorder) this.#follower.start();
+    else if (isAnother) byId("transcript").scrollTop = 0;
+    else if (recorder) this.#follower.keepUp();
+
+    const fields = steered.fields && inUse(steered, this.#service.models);
+    setText(byId("source-name"), recording.title);
+    setText(byId("made-with"), fields ? describeModel(fields) : "");
+    setText(byId("steered-with"), fields ? describeJargon(fields) : "");
+    setText(byId("speech-state"), state(recording, changes));
+    setText(byId("speech-cautions"), steered.warnings.map(sentence).join("\n"));
+    byId("speech-stop").hidden = !job?.running && !recorder;
+    byId("resume").hidden = Boolean(job?.running || recorder) || steered.complete || !file;
+    byId("player").hidden = byId("download-audio").hidden = !file && !recorder;
+    showProgress(recorder ? null : job);
+
+    for (const button of byId("downloads").querySelectorAll("[data-format]")) {
+      button.disabled = !steered.phrases.length;
+    }
+    byId("ask-about").disabled = !steered.phrases.length;
+    byId("ask-about").hidden = !this.#service.has("chat");
+    byId("partial").hidden = steered.complete || !steered.phrases.length;
+    byId("changed-key").hidden = !plain;
   }
 
-  /** @param {import("./job.js").FileJob | import("./job.js").LiveJob} job */
-  show(job) {
-    const { steered, plain } = job;
+  /** @returns {number} How many differ. */
+  #showWords({ steered, plain }) {
     const [added, removed] = plain
       ? [changedWords(steered, plain), changedWords(plain, steered)]
       : [new Set(), new Set()];
+    const changed = added.union(removed);
     const rows = alignRows(steered, plain);
-    const scroller = byId("transcript");
-    const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
-
-    this.rows.show(rows, new Set([...added, ...removed]));
-    scroller.hidden = !rows.length && !job.running;
-    scroller.classList.toggle("comparing", Boolean(plain));
-    setText(byId("steered-with"), describe(job.fields));
+    this.rows.show(rows, changed);
+    const effects = keywordEffects(steered.fields?.keywords ?? [], rows, changed);
+    this.#summary.show(effects, { steered, plain });
+    byId("transcript").classList.toggle("comparing", Boolean(plain));
+    byId("heads").hidden = !steered.fields;
     setText(byId("tentative"), steered.tentative);
     byId("tentative-row").hidden = !steered.tentative;
-    if (job.recorder && atEnd) scroller.scrollTop = scroller.scrollHeight;
-
-    setText(byId("speech-state"), state(job, added.size || removed.size));
-    setText(byId("speech-cautions"), steered.cautions.map(sentence).join("\n"));
-    byId("speech-stop").hidden = !job.running;
-    byId("progress").hidden = !job.running || Boolean(job.recorder);
-    if (steered.progress === null) byId("progress").removeAttribute("value");
-    else byId("progress").value = Math.min(steered.progress, plain?.progress ?? 1);
-
-    byId("result-footer").hidden = !rows.length;
-    byId("changed-key").hidden = !plain;
+    return added.size || removed.size;
   }
 }
 
-function state({ recorder, running, steered, plain }, changes) {
-  if (running) return recorder ? "Listening…" : "Transcribing…";
+function showProgress(job) {
+  const bar = byId("progress");
+  bar.hidden = !job?.running;
+  if (bar.hidden || job.steered.progress === null) bar.removeAttribute("value");
+  else bar.value = Math.min(job.steered.progress, job.plain?.progress ?? 1);
+}
+
+function state({ recorder, job, result }, changes) {
+  const { steered, plain } = result;
+  if (recorder) return job && !job.running ? "Still recording, with no words…" : "Listening…";
+  if (job?.running) {
+    if (job.steered.complete) return "Comparing…";
+    return result !== job && steered.phrases.length ? "Transcribing again…" : "Transcribing…";
+  }
   const words = count(steered.words.length, "word");
   if (!steered.complete)
     return steered.phrases.length ? `Stopped after ${words}` : "Not transcribed";

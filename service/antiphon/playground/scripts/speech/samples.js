@@ -3,21 +3,21 @@ import { byId, element, icon } from "../dom.js";
 
 /**
  * Offers the bundled clips, each with the keywords that it needs.
- * @param {(file: File, title: string, keywords: string[]) => void} onChoose
- * @param {(error: Error) => void} onError
+ * @param {import("../notice.js").Notice} notice
+ * @param {(file: File, heading: {id: string, title: string}, keywords: string[]) => void} onChoose
  */
-export async function offerSamples(onChoose, onError) {
+export async function offerSamples(notice, onChoose) {
   async function choose({ url, title, keywords }) {
     const audio = await (await request(url)).blob();
     const file = new File([audio], url.split("/").pop(), { type: audio.type });
-    onChoose(file, `${title} (synthetic voice)`, keywords);
+    onChoose(file, { id: url, title: `${title} (synthetic voice)` }, keywords);
   }
 
   const samples = await getJson("assets/samples.json");
   const buttons = samples.map((sample) =>
     element(
       "button",
-      { className: "sample", onclick: () => choose(sample).catch(onError) },
+      { className: "sample", onclick: () => notice.attempt(() => choose(sample)) },
       icon("play"),
       sample.title,
     ),

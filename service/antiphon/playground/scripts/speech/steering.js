@@ -1,24 +1,19 @@
-import { byId, setChoices, submitOnEnter } from "../dom.js";
-import { count } from "../format.js";
-import { modelLabel } from "../service.js";
+import { byId, submitOnEnter } from "../dom.js";
+import { Choice, fill } from "../fields.js";
+import { languageName } from "../format.js";
+import { modelChoice } from "../service.js";
+import { NONE } from "./options.js";
 
-/** @typedef {{model: string, lm: string | null, keywords: string[]}} Fields */
+const FIXED_WHILE_LIVE = ["speech-model", "language", "text-format", "compare"];
 
-const NO_LM = "none";
-
-/** @returns {Fields} */
-export const plainFields = ({ model }) => ({ model, lm: NO_LM, keywords: [] });
-
-export const isPlain = ({ lm, keywords }) => lm === NO_LM && !keywords.length;
-
-export function describe({ lm, keywords }) {
-  const terms = keywords.length ? count(keywords.length, "keyword") : "no keywords";
-  return `${lm === NO_LM ? "no" : (lm ?? "default")} LM, ${terms}`;
-}
-
-/** The form that says what to expect: keywords, an LM and a model. */
+/** The forms that say how to transcribe: the model and its output, and the jargon to expect. */
 export class Steering {
   #service;
+  #model = new Choice("speech-model");
+  #language = new Choice("language");
+  #speakers = new Choice("speakers");
+  #lm = new Choice("lm");
+  #list = new Choice("keyword-list");
 
   /**
    * @param {import("../service.js").Service} service
@@ -27,64 +22,78 @@ export class Steering {
   constructor(service, onApply) {
     this.#service = service;
     service.addEventListener("catalog", () => this.#offer());
-    this.#offer();
     submitOnEnter(byId("keywords"));
-    byId("steering").addEventListener("submit", (event) => {
-      event.preventDefault();
-      onApply();
-    });
-    for (const id of ["lm", "speech-model", "compare"]) {
-      byId(id).addEventListener("change", () => {
-        this.#offer();
+    for (const form of [byId("steering"), byId("speech-options")]) {
+      form.addEventListener("submit", (event) => {
+        event.preventDefault();
+        onApply();
+      });
+      form.addEventListener("change", ({ target }) => {
+        if (target === byId("keywords")) return;
+        if (service.served.length) this.#offer();
         onApply();
       });
     }
   }
 
-  /** @returns {Fields} */
-  get fields() {
-    const typed = byId("keywords").value.split(/[,;\n\t，、]/);
-    return {
-      model: byId("speech-model").value || "default",
-      lm: byId("lm").value || this.#defaultLm,
-      keywords: [...new Set(typed.map((keyword) => keyword.trim()).filter(Boolean))],
+  /** @returns {import("./options.js").Options} */
+  get options() {
+    const fields = {
+      model: this.#model.value ?? "default",
+      language: this.#language.value,
+      text_format: byId("text-format").value || null,
+      lm: this.#lm.value,
+      keyword_list: this.#list.value,
+      keywords: this.#keywords,
+      speakers: this.#speakers.value,
+      translate: byId("translate").checked,
     };
-  }
-
-  get compares() {
-    return byId("compare").checked;
+    return { fields, compares: byId("compare").checked, models: this.#service.models };
   }
 
   addKeywords(keywords) {
-    const present = this.fields.keywords;
+    const present = this.#keywords;
     const added = keywords.filter((keyword) => !present.includes(keyword));
-    if (added.length) byId("keywords").value = [...present, ...added].join(", ");
+    if (added.length) fill(byId("keywords"), [...present, ...added].join(", "));
   }
 
-  /** A live stream keeps its model, and its plain twin cannot begin late. */
+  chooseLm(name) {
+    this.#lm.choose(name);
+    this.#offer();
+  }
+
+  /** A live stream and its plain twin must stay alike in all but jargon. */
   setLive(live) {
-    byId("speech-model").disabled = byId("compare").disabled = live;
+    for (const id of FIXED_WHILE_LIVE) byId(id).disabled = live;
   }
 
-  get #defaultLm() {
-    const chosen = byId("speech-model").value;
-    return this.#service.models.find((model) => model.id === chosen)?.default_lm ?? null;
+  get #keywords() {
+    const typed = byId("keywords").value.split(/[,;\n\t，、]/);
+    return [...new Set(typed.map((keyword) => keyword.trim()).filter(Boolean))];
   }
 
   #offer() {
-    const models = this.#service.models.filter((model) => model.kind === "speech" && !model.parent);
-    setChoices(
-      byId("speech-model"),
-      models.map((model) => [model.id, modelLabel(model)]),
-    );
-    byId("speech-model-field").hidden = models.length < 2;
+    const service = this.#service;
+    const models = service.modelsOf("speech");
+    this.#model.offer([["", "Automatic"], ...models.map(modelChoice)]);
+    const chosen = models.filter(({ id }) => id === (this.#model.value ?? id));
 
-    const usual = this.#defaultLm;
-    const label = (name) => (name === NO_LM ? "None" : name);
-    const others = [...this.#service.lms, NO_LM].filter((name) => name !== usual);
-    setChoices(byId("lm"), [
-      ["", usual ? `${label(usual)} (default)` : "Default"],
-      ...others.map((name) => [name, label(name)]),
-    ]);
+    const codes = new Set(chosen.flatMap(({ languages }) => languages));
+    const languages = [...codes].map((code) => [code, languageName(code)]);
+    languages.sort(([, a], [, b]) => a.localeCompare(b));
+    this.#language.offer([["", "Detect"], ...languages], languageName);
+
+    const counts = ["2", "3", "4", "5", "6", "7", "8"].map((n) => [n, `${n} speakers`]);
+    const ways = service.has("speakers") ? [["auto", "Tell apart"], ...counts] : [];
+    this.#speakers.offer([["", "Off"], ...ways], () => "Telling speakers apart");
+
+    this.#lm.offer(storedChoices(service.lms, chosen[0]?.default_lm));
+    this.#list.offer(storedChoices(service.keywordLists, chosen[0]?.default_keyword_list));
   }
+}
+
+function storedChoices(names, usual) {
+  const named = names.map((name) => [name, name]);
+  if (!usual || usual === NONE) return [["", "None"], ...named];
+  return [["", `${usual} (default)`], ...named, [NONE, "None"]];
 }

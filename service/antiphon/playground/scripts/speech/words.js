@@ -47,18 +47,21 @@ export class WordRows {
   /** @param {Row[]} rows  @param {Set<Word>} changed */
   show(rows, changed) {
     rows.forEach((row, number) => {
-      const node = this.#box.children[number] ?? this.#box.appendChild(emptyRow(row));
+      const node =
+        this.#box.children[number] ?? this.#box.appendChild(emptyRow(row, rows[number - 1]));
       for (const side of Object.keys(SIDES)) {
         const [words, before] = [row[side], this.#rows[number]?.[side] ?? []];
         if (words.length === before.length && words[0] === before[0]) continue;
         const nodes = words.flatMap((word, at) => [
-          this.#node(word),
+          this.#node(word, changed.has(word)),
           words[at + 1]?.joined ? "" : " ",
         ]);
         node.querySelector(`.${side}`).replaceChildren(...nodes);
       }
     });
-    for (const word of [...this.#changed, ...changed]) this.#mark(word, changed.has(word));
+    for (const word of changed.symmetricDifference(this.#changed)) {
+      this.#mark(word, changed.has(word));
+    }
     [this.#rows, this.#changed] = [rows, changed];
     this.#offerFocus();
   }
@@ -74,29 +77,43 @@ export class WordRows {
     this.#playing = node;
   }
 
-  #node(word) {
+  reveal(word) {
+    this.#nodes.get(word).scrollIntoView({ block: "center" });
+  }
+
+  /** Whether any of a phrase is in the user's selection. */
+  isSelected(phrase) {
+    const [selection, cell] = [getSelection(), this.#nodes.get(phrase[0])?.parentElement];
+    return Boolean(cell) && !selection.isCollapsed && selection.containsNode(cell, true);
+  }
+
+  #node(word, changed) {
     if (!this.#nodes.has(word)) {
       const node = element("span", { className: "word", role: "button", tabIndex: -1 }, word.word);
       node.style.setProperty("--doubt", (1 - word.confidence).toFixed(3));
       this.#nodes.set(word, node);
       this.#words.set(node, word);
-      this.#mark(word, false);
+      this.#mark(word, changed);
     }
     return this.#nodes.get(word);
   }
 
   #mark(word, changed) {
     const node = this.#nodes.get(word);
-    if (!node || (changed && node.classList.contains("changed"))) return;
+    if (!node) return;
     node.classList.toggle("changed", changed);
     node.ariaDescription = `${percent(word.confidence)} sure${changed ? ", changed" : ""}`;
   }
 }
 
-function emptyRow({ steered, plain }) {
+function emptyRow({ steered, plain }, before) {
   const cells = Object.entries(SIDES).map(([className, ariaLabel]) =>
     element("p", { className, role: "group", ariaLabel }),
   );
   const time = element("span", { className: "time" }, clock((steered[0] ?? plain[0]).start));
-  return element("div", { className: "row" }, time, ...cells);
+  const speaker = steered[0]?.speaker;
+  const isNew = speaker && speaker !== before?.steered[0].speaker;
+  const name = isNew && element("h3", { className: "speaker" }, `Speaker ${speaker}`);
+  if (name) name.style.setProperty("--number", speaker.codePointAt(0) - "A".codePointAt(0));
+  return element("div", { className: "row" }, name, time, ...cells);
 }

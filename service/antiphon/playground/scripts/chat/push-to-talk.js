@@ -10,7 +10,7 @@ const KEYS = [" ", "Enter"];
 /**
  * @param {{onStart: () => void, onSpeech: (file: File) => void, onError: (e: Error) => void}} to
  */
-export function startTalk({ onStart, onSpeech, onError }) {
+export function startPushToTalk({ onStart, onSpeech, onError }) {
   const button = byId("talk");
   /** @type {Recorder | null} */
   let recorder = null;
@@ -74,8 +74,8 @@ export function startTalk({ onStart, onSpeech, onError }) {
   button.addEventListener("click", (event) => event.detail === 0 && press(false));
   button.addEventListener("contextmenu", (event) => event.preventDefault()); // a long touch
   addEventListener("keydown", (event) => event.key === "Escape" && end(false));
-  // Nothing else would show that the microphone is on.
-  new MutationObserver(() => byId("chat-panel").hidden && end(false)).observe(byId("chat-panel"), {
+  // Nothing else would show that the microphone is on. What was said is sent, not dropped.
+  new MutationObserver(() => byId("chat-panel").hidden && end(true)).observe(byId("chat-panel"), {
     attributeFilter: ["hidden"],
   });
 }
