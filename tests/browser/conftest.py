@@ -107,6 +107,13 @@ def _firefox(playwright, program):
     )
 
 
+def _for_firefox(options):
+    """A released Firefox is driven over WebDriver BiDi, which emulates less."""
+    if not options.pop("permissions") or options.keys() & {"color_scheme", "is_mobile"}:
+        pytest.skip("Firefox cannot emulate a phone, a colour scheme or a refused microphone")
+    return options
+
+
 @pytest.fixture
 def visit(browser):
     """Opens the playground, and afterwards checks that it kept to its server and its policy."""
@@ -117,6 +124,8 @@ def visit(browser):
             "permissions": ["microphone"],
             "viewport": {"width": 1280, "height": 800},
         } | options
+        if browser.browser_type.name == "firefox":
+            options = _for_firefox(options)
         opened.append(Playground(browser.new_context(**options), url, key, says))
         return opened[-1]
 

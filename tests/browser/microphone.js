@@ -1,6 +1,6 @@
 // A microphone that is silent until the test calls `say`, in any browser.
 
-{
+if (navigator.mediaDevices) {
   let context, output;
   const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
 

@@ -31,7 +31,8 @@ class Playground:
         page.on("console", self._note)
         page.on("dialog", self._confirm)
         if key:
-            page.add_init_script(f"sessionStorage.setItem('antiphon.key', {json.dumps(key)})")
+            store = f"sessionStorage.setItem('antiphon.key', {json.dumps(key)})"
+            page.add_init_script(f"if (location.host) {store}")
         page.add_init_script(path=Path(__file__).with_name("microphone.js"))
         if says:  # each time that the microphone is opened
             page.add_init_script(f"window.firstWords = '{_in_base64(says)}'")
@@ -94,9 +95,18 @@ class Playground:
 
     def sent(self, act):
         """The messages of the chat request that `act` causes."""
-        with self.page.expect_request("**/chat/completions") as request:
-            act()
-        return request.value.post_data_json["messages"]
+        # Firefox does not tell a test the body of a request.
+        self.page.evaluate("""() => {
+            const send = fetch;
+            window.chatBody = null;
+            window.fetch = (path, options) => {
+                if (path.endsWith("chat/completions")) chatBody = options.body;
+                return send(path, options);
+            };
+        }""")
+        act()
+        body = self.wait(lambda: self.page.evaluate("chatBody"), "a chat request")
+        return json.loads(body)["messages"]
 
     def watch_sockets(self):
         """A list that fills with the events that the page sends."""

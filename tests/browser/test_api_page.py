@@ -23,16 +23,16 @@ def test_every_prefilled_request_works_from_top_to_bottom(visit, service):
     responses = {}
     for operation in operations.all():
         path = operation.locator("[data-path]").get_attribute("data-path")
-        operation.locator(".opblock-summary-control").click()
-        operation.get_by_role("button", name="Try it out").click()
+        operation.locator(".opblock-summary-control").dispatch_event("click")
+        operation.locator(".try-out__btn").dispatch_event("click")
         prefix = service.url + path.partition("{")[0]
         with ui.page.expect_response(re.compile(re.escape(prefix)), timeout=120_000) as answered:
-            operation.get_by_role("button", name="Execute").click()
+            operation.locator(".execute").click()
         response = answered.value
         expect(operation.locator(".live-responses-table")).to_contain_text(str(response.status))
         assert response.status == 200, (path, response.text())
         responses[response.request.method, path] = response
-        operation.locator(".opblock-summary-control").click()
+        operation.locator(".opblock-summary-control").dispatch_event("click")
 
     for route in ("transcriptions", "translations", "alignments"):
         body = responses["POST", f"/v1/audio/{route}"].json()

@@ -72,6 +72,7 @@ def test_typed_keywords_cost_one_more_pass_and_mend_a_dropped_file(ui):
 
 def test_an_uploaded_lm_can_be_picked_and_none_leaves_nothing_to_compare(ui, service):
     service.http.put("/v1/lms/clinic", content=JARGON.text).raise_for_status()
+    ui.field("Language model").focus()
     ui.choose("Choose a file", JARGON.path)
     before = ui.transcript()
     ui.field("Language model").select_option("clinic")

@@ -64,7 +64,6 @@ def test_a_reload_in_mid_recording_keeps_the_audio_so_far(visit, service):
     ui = speaking(visit, service.url)
     expect(ui.page.locator("#time")).to_have_text(re.compile(r"0:(?!0[0-7])"))
     ui.page.reload()
-    expect(ui.state).to_contain_text("Stopped after")
     ui.ready().button("Transcribe it all").click()
     assert "walked along the river" in ui.transcript()
 

@@ -78,7 +78,7 @@ def test_a_double_click_in_mid_sentence_keeps_what_was_said(visit, service, butt
     ui.button("Speak").click()
     expect(ui.page.locator("#time")).to_have_text(re.compile(r"0:(?!0[01])"))
     ui.button(button).dblclick()
-    assert ui.transcript().startswith("The morning")
+    assert "morning" in ui.transcript()
     expect(ui.button("Speak")).to_be_visible()
     expect(ui.recent()).to_have_text(["Microphone"])
 

@@ -122,7 +122,7 @@ def test_nothing_from_a_model_a_file_or_an_error_becomes_markup(visit, gateway):
             expect(ui.page.locator(place)).to_contain_text(MARKUP)
         ui.tab("Chat").say(MARKUP)
         assert ui.answer() == ui.questions.text_content() == MARKUP
-        expect(ui.page.locator("details")).to_contain_text(MARKUP)
+        expect(ui.page.locator(".answer details")).to_contain_text(MARKUP)
         ui.say("Again")
         expect(ui.alert).to_contain_text(MARKUP)
         expect(ui.tab("Status").page.get_by_role("heading", name="<u class=")).to_be_visible()

@@ -42,7 +42,7 @@ export class Choice {
 
   /** Null for the choice that leaves it to the service. */
   get value() {
-    return this.#select.value || null;
+    return (this.#select.options.length ? this.#select.value : this.#wanted) || null;
   }
 
   choose(value) {

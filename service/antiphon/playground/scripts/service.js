@@ -1,6 +1,7 @@
 import { getJson } from "./api.js";
 
 const POLL_MS = 2000;
+const CATALOG = ["v1/models", "v1/lms", "v1/keywords"];
 
 /**
  * @typedef {object} Model
@@ -22,7 +23,7 @@ export function modelChoice({ id, parent, state }) {
   return [id, notes.length ? `${id} (${notes.join(", ")})` : id];
 }
 
-/** What the service says of itself. Sends `status` at each poll, and `catalog` after a change. */
+/** What the service says of itself. Sends `status` at each poll, and `catalog` once it is read. */
 export class Service extends EventTarget {
   /** The body of `/v1/status`, or null with `error` to say why. */
   status = null;
@@ -36,29 +37,27 @@ export class Service extends EventTarget {
   keywordLists = [];
   /** The status of every model, of whatever kind. */
   served = [];
-  #catalog = "";
-  #polls = 0;
-  #latestAnswered = 0;
+  /** The models and replicas that there were when the catalog was read. */
+  #catalogOf = "";
+  #readings = 0;
+  #latestRead = 0;
 
-  /** Polls while the page can be seen. Only the first time does it ask for a key. */
+  /**
+   * Polls the status while the page can be seen. Reading the catalog adds to the service's log, so
+   * that waits for a sign that it matters. Only the first time does it ask for a key.
+   */
   async watch() {
-    document.addEventListener("visibilitychange", () => document.hidden || this.refresh());
+    addEventListener("focus", () => this.refresh());
+    addEventListener("focusin", ({ target }) => target.matches?.("select") && this.refresh());
     await this.refresh({ quiet: false });
     while (true) {
       await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-      if (!document.hidden) await this.refresh();
+      if (!document.hidden) await this.#poll({ quiet: true }, false);
     }
   }
 
-  async refresh({ quiet = true } = {}) {
-    const poll = ++this.#polls;
-    const paths = ["v1/status", "v1/models", "v1/lms", "v1/keywords"];
-    const answer = await Promise.all(paths.map((path) => getJson(path, { quiet }))).catch((e) => e);
-    if (quiet && poll < this.#latestAnswered) return; // it was overtaken
-    this.#latestAnswered = Math.max(poll, this.#latestAnswered);
-    if (answer instanceof Error) [this.status, this.error] = [null, answer];
-    else this.#take(...answer);
-    this.dispatchEvent(new Event("status"));
+  refresh(options = { quiet: true }) {
+    return this.#poll(options, true);
   }
 
   /** Throws unless the service answers, takes the key, and has a model of each kind. */
@@ -80,14 +79,28 @@ export class Service extends EventTarget {
     return this.models.filter((model) => model.kind === kind && !model.parent);
   }
 
-  #take(status, models, lms, lists) {
-    [this.status, this.error] = [status, null];
-    this.served = [...status.models, ...status.other_models];
+  async #poll(options, readsCatalog) {
+    try {
+      const status = await getJson("v1/status", options);
+      const served = [...status.models, ...status.other_models];
+      const states = JSON.stringify(served.map((m) => [m.name, m.state, m.replicas.length]));
+      if (readsCatalog || states !== this.#catalogOf) await this.#readCatalog(served);
+      [this.status, this.error, this.served, this.#catalogOf] = [status, null, served, states];
+    } catch (error) {
+      [this.status, this.error, this.#catalogOf] = [null, error, ""];
+    }
+    this.dispatchEvent(new Event("status"));
+  }
+
+  async #readCatalog(served) {
+    const reading = ++this.#readings;
+    const [models, ...stored] = await Promise.all(
+      CATALOG.map((path) => getJson(path, { quiet: true })),
+    );
+    if (reading < this.#latestRead) return; // it was overtaken
+    [this.#latestRead, this.served] = [reading, served];
     this.models = [...models.data, ...models.voices];
-    [this.lms, this.keywordLists] = [lms, lists].map(({ data }) => data.map(({ name }) => name));
-    const catalog = JSON.stringify([this.models, this.lms, this.keywordLists, this.served.length]);
-    if (catalog === this.#catalog) return;
-    this.#catalog = catalog;
+    [this.lms, this.keywordLists] = stored.map(({ data }) => data.map(({ name }) => name));
     this.dispatchEvent(new Event("catalog"));
   }
 }

@@ -1,7 +1,10 @@
 import { unsafeToLeave } from "../leaving.js";
 import { wav } from "./wav.js";
 
+const START_MS = 10_000;
+
 const REFUSALS = {
+  TimeoutError: "the browser's audio did not start. Connect a speaker or headphones, and try again",
   NotAllowedError: "this page may not use the microphone. Allow it in the browser's site settings",
   NotFoundError: "no microphone was found. Connect one, and try again",
   NotReadableError: "the microphone cannot be opened. Close any program that is using it",
@@ -50,7 +53,11 @@ export class Recorder {
       this.onPiece(data);
     };
     this.#context.createMediaStreamSource(this.#stream).connect(capture);
-    await this.#context.resume();
+    // With no output device, Firefox neither starts its audio nor says that it cannot.
+    await new Promise((resolve, reject) => {
+      this.#context.resume().then(resolve, reject);
+      setTimeout(reject, START_MS, new DOMException("", "TimeoutError"));
+    });
     unsafeToLeave(this, true);
   }
 

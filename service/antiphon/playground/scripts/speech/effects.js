@@ -31,7 +31,12 @@ export function keywordEffects(keywords, rows, changed) {
           effect.found++;
           const words = steered.slice(first, last + 1);
           if (!words.some((word) => changed.has(word))) continue;
-          const replaced = plain.filter((word) => changed.has(word) && overlaps(word, words));
+          // Two searches time a word differently, so it gets all the time between its neighbours.
+          const place = [
+            steered[first - 1]?.end ?? -Infinity,
+            steered[last + 1]?.start ?? Infinity,
+          ];
+          const replaced = plain.filter((word) => changed.has(word) && isWithin(word, ...place));
           effect.changes.push({ word: words[0], was: textOf(replaced).replace(/[.,?!]$/, "") });
         }
       }
@@ -40,4 +45,4 @@ export function keywordEffects(keywords, rows, changed) {
   return effects;
 }
 
-const overlaps = ({ start, end }, words) => start < words.at(-1).end && end > words[0].start;
+const isWithin = ({ start, end }, from, to) => from <= (start + end) / 2 && (start + end) / 2 <= to;

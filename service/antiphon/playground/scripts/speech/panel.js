@@ -67,7 +67,12 @@ export function startSpeech(service, onAsk) {
     byId("speak").replaceChildren(icon(live ? "stop" : "microphone"), live ? "Finish" : "Speak");
   }
 
+  function showSource() {
+    byId("source").scrollIntoView({ block: "nearest" });
+  }
+
   function showFailure() {
+    if (recording?.failure?.code?.endsWith?.("_not_found")) service.refresh();
     if (recording?.failure) notice.report(recording.failure, { label: "Try again", act: apply });
     else notice.clear();
   }
@@ -90,7 +95,7 @@ export function startSpeech(service, onAsk) {
     notice.clear();
     opened.transcribe(steering.options);
     result.show(recording);
-    byId("source").scrollIntoView({ block: "nearest" });
+    showSource();
   }
 
   function open(file, heading = { title: file.name }) {
@@ -138,6 +143,8 @@ export function startSpeech(service, onAsk) {
     apply();
     byId("play").focus();
   });
+  // On a phone the keywords are below the words that they change.
+  byId("steering").addEventListener("submit", showSource);
   byId("ask-about").addEventListener("click", askAbout);
   takeChoices(byId("choose-file"), byId("file"), ([file]) => open(file));
   takeDrops(byId("transcribe-panel"), (files) => {
