@@ -52,7 +52,7 @@ class Playground:
             self.faults.append(message.text)
 
     def _confirm(self, dialog):
-        self.dialogs.append(dialog.message or dialog.type)
+        self.dialogs.append(dialog.type)
         dialog.accept() if self.agrees else dialog.dismiss()
 
     def check_conduct(self):
