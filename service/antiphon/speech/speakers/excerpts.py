@@ -10,7 +10,7 @@ from antiphon.speech.types import Segment, Word
 
 _LONGEST_SECONDS, _USUAL_SECONDS = 2.5, 2.0
 _MID_SPEECH_SECONDS = 1.25  # are enough to hear that a speaker goes on, and save time
-_PAUSE_SECONDS = 0.5
+_PAUSE_SECONDS = 0.3
 # A model's times for a word lie within it, and mostly end early.
 _LEAD_SECONDS, _TAIL_SECONDS = 0.1, 0.2
 _COMMA_SECONDS = 0.2  # a cut at a comma is worth a pause this much longer
