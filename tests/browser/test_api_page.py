@@ -31,6 +31,8 @@ def test_every_prefilled_request_works_from_top_to_bottom(visit, service):
         response = answered.value
         expect(operation.locator(".live-responses-table")).to_contain_text(str(response.status))
         assert response.status == 200, (path, response.text())
+        if path == "/v1/audio/speech":
+            expect(operation.locator("a[download]")).to_have_attribute("download", "speech.mp3")
         responses[response.request.method, path] = response
         operation.locator(".opblock-summary-control").dispatch_event("click")
 

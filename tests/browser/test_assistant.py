@@ -25,7 +25,7 @@ def test_a_call_goes_on_from_the_typed_turns_and_they_from_it(visit, service):
     expect(ui.page.get_by_text("Speak to interrupt.")).to_be_visible()
     assert "Paris" in (spoken := ui.answer(1))
     expect(ui.page.get_by_text("Listening.")).to_be_visible()
-    given = [event["item"] for event in events if event["type"] == "conversation.item.create"]
+    given = [event["item"] for event in events("conversation.item.create")]
     assert [item["content"][0]["text"] for item in given] == [
         "What is the capital of Italy?",
         typed,
@@ -49,7 +49,7 @@ def test_speech_interrupts_an_answer_and_only_what_was_played_is_remembered(visi
     expect(ui.page.locator(".unheard").first).not_to_be_empty()
     expect(ui.page.locator(".answer .hint").first).to_have_text("Interrupted")
     expect(ui.questions.last).to_contain_text("capital of france")
-    (cut,) = [event for event in events if event["type"] == "conversation.item.truncate"]
+    (cut,) = events("conversation.item.truncate")
     heard = ui.answer()
     assert 1 < len(heard.split()) / (cut["audio_end_ms"] / 1000) < 5  # words a second
     ui.button("Hang up").click()

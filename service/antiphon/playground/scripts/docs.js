@@ -31,6 +31,12 @@ SwaggerUIBundle({
   },
   responseInterceptor(response) {
     if (response.body?.object === "response") responseId = response.body.id;
+    // Swagger UI's own player would fetch the audio again, with a GET.
+    const [, format] = response.headers["content-type"]?.match?.(/^audio\/(\w+)/) ?? [];
+    if (format) {
+      const name = `speech.${format.replace("mpeg", "mp3")}`;
+      response.headers["content-disposition"] = `attachment; filename="${name}"`;
+    }
     return response;
   },
 });
