@@ -90,6 +90,7 @@ class Playground:
 
     def open_chat(self, most_tokens=24):
         self.ready().tab("Chat")
+        expect(self.page.locator("#composer")).to_have_js_property("inert", False)
         self.field("Temperature").fill("0")
         self.field("Token limit").fill(str(most_tokens))
         return self

@@ -56,7 +56,7 @@ def test_two_tabs_that_add_to_one_conversation_both_keep_their_turns(visit, gate
         first = ui.reload().page
         other = first.context.new_page()
         other.goto(f"{gateway.url}/#chat")
-        other.locator(".opener").click()
+        other.locator(".opener", has_text="One").click()
         expect(other.locator(".question > .text")).to_have_text("One")
         other.get_by_label("Message", exact=True).fill("Two")
         other.keyboard.press("Enter")
