@@ -1,5 +1,8 @@
 // Builds the page's elements. A string always becomes text: nothing here parses markup.
 
+const DOUBLE_CLICK_MS = 400;
+const DOUBLE_CLICK_PIXELS = 6;
+
 /** @returns {any} */
 export const byId = (id) => document.getElementById(id);
 
@@ -30,8 +33,20 @@ export function setText(node, text) {
 
 /** A button's first click often puts another in its place, which the second must not press. */
 export function ignoreDoubleClicks() {
+  let first = null;
   const ignore = (event) => {
-    if (event.detail < 2 || !event.target.closest("button:not(.effect)")) return;
+    const button = event.target.closest("button:not(.effect)");
+    if (!button || !event.detail) return;
+    const { timeStamp: time, clientX: x, clientY: y } = event;
+    const label = button.textContent;
+    // Not every browser counts a click as the second if what is under the pointer has changed.
+    const isSwapped =
+      first &&
+      label !== first.label &&
+      time - first.time < DOUBLE_CLICK_MS &&
+      Math.hypot(x - first.x, y - first.y) < DOUBLE_CLICK_PIXELS;
+    first = { time, x, y, label };
+    if (event.detail < 2 && !isSwapped) return;
     event.preventDefault();
     event.stopPropagation();
   };
