@@ -84,10 +84,10 @@ def test_each_listed_model_can_be_retrieved(sdk):
 def test_each_mistake_raises_its_own_exception(sdk):
     with pytest.raises(openai.AuthenticationError, match="API key"):
         sdk.with_options(api_key="wrong").models.list()
-    with pytest.raises(openai.NotFoundError, match="no chat model named 'gpt-4o'"):
-        sdk.chat.completions.create(**FRANCE | {"model": "gpt-4o"}, stream=True)
-    with pytest.raises(openai.NotFoundError, match="no route POST /v1/responses"):
-        sdk.responses.create(model="default", input="Hello")
+    with pytest.raises(openai.NotFoundError, match="no chat model named 'nobody'"):
+        sdk.chat.completions.create(**FRANCE | {"model": "nobody"}, stream=True)
+    with pytest.raises(openai.NotFoundError, match="no route POST /v1/embeddings"):
+        sdk.embeddings.create(model="default", input="Hello")
     with pytest.raises(openai.BadRequestError) as refusal:
         sdk.audio.transcriptions.create(model="default", file=JARGON.path, language="de")
     assert (refusal.value.param, refusal.value.code) == ("language", "unsupported_language")
