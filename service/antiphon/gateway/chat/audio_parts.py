@@ -3,14 +3,13 @@
 import asyncio
 import re
 from collections.abc import Iterable
-from contextlib import aclosing
 
 from antiphon.config import Limits
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription.form import AudioUpload, spooled
-from antiphon.gateway.transcription.pipeline import transcribe
+from antiphon.gateway.transcription.pipeline import collected, transcribe
 from antiphon_client.types.chat import InputAudio, Listening
-from antiphon_client.types.transcription import TranscriptDone, Transcription, TranscriptionRequest
+from antiphon_client.types.transcription import Transcription, TranscriptionRequest
 from antiphon_kernels.text import german
 
 _CONTEXT_CHARACTERS = 20_000
@@ -31,9 +30,7 @@ async def transcribe_audio_part(
         prompt=prompt,
     )
     with await asyncio.to_thread(spooled, audio.data) as file:
-        async with aclosing(transcribe(AudioUpload(file, fields, []), gateway)) as events:
-            (done,) = [event async for event in events if isinstance(event, TranscriptDone)]
-    return done.result
+        return await collected(transcribe(AudioUpload(file, fields, []), gateway))
 
 
 def context_hints(

@@ -10,7 +10,7 @@ from antiphon.gateway.transcription.dispatch import Recognised, recognise
 from antiphon.gateway.transcription.form import AudioUpload
 from antiphon.gateway.transcription.retries import with_one_retry
 from antiphon.gateway.transcription.speakers import Diarizer, needs_speaker_model
-from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone
+from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone, Transcription
 
 TranscriptEvents = AsyncGenerator[TranscriptDelta | TranscriptDone, None]
 
@@ -33,6 +33,13 @@ async def transcribe(upload: AudioUpload, gateway: GatewayState) -> TranscriptEv
             async for segments in steps:
                 yield await current_account().run(partial(transcript.release, segments or []))
     yield await recognised.done()
+
+
+async def collected(events: TranscriptEvents) -> Transcription:
+    """The result at the stream's end."""
+    async with aclosing(events):
+        (result,) = [event.result async for event in events if isinstance(event, TranscriptDone)]
+    return result
 
 
 async def recognised_events(

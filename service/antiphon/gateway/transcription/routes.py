@@ -17,14 +17,13 @@ from antiphon.gateway.http.sse import EventStream
 from antiphon.gateway.state import CurrentGateway
 from antiphon.gateway.transcription.alignment import aligned_events, read_alignment
 from antiphon.gateway.transcription.form import AudioUpload, read_upload
-from antiphon.gateway.transcription.pipeline import TranscriptEvents, transcribe
+from antiphon.gateway.transcription.pipeline import TranscriptEvents, collected, transcribe
 from antiphon.transcripts import MEDIA_TYPES, cautions, render
 from antiphon.transcripts.turns import turns
 from antiphon_client.types.alignment import AlignmentRequest
 from antiphon_client.types.transcription import (
     DiarizedTranscription,
     TranscriptDelta,
-    TranscriptDone,
     Transcription,
     TranscriptionRequest,
     VerboseTranscription,
@@ -72,8 +71,7 @@ async def _respond(upload: AudioUpload, events: TranscriptEvents) -> Response:
     form = upload.fields.response_format
     if upload.fields.stream:
         return EventStream(_by_turns(events) if form == "diarized_json" else events, omit_none=True)
-    async with aclosing(events):
-        (result,) = [event.result async for event in events if isinstance(event, TranscriptDone)]
+    result = await collected(events)
     body = await asyncio.to_thread(render, result, form, upload.fields)
     headers = {"Antiphon-Model": quote(result.model or ""), **_warning_header(result)}
     return Response(body, media_type=MEDIA_TYPES[form], headers=headers)

@@ -1,28 +1,20 @@
 """The plain values of speaker diarisation. Safe to import anywhere."""
 
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import dataclass
+
+from antiphon.system.onnx_spec import OnnxSpec
 
 SAMPLE_RATE = 16_000
 DEFAULT_SPEAKER_MODEL = "Wespeaker/wespeaker-voxceleb-campplus"
 
 
 @dataclass(frozen=True)
-class SpeakerSpec:
+class SpeakerSpec(OnnxSpec):
     """A `[speakers.NAME]` table: one speaker embedding model."""
 
     model: str = DEFAULT_SPEAKER_MODEL  # an ONNX file, its folder, or its repository on the hub
     file: str | None = None  # which one, if the folder or the repository has several
     threshold: float = 0.75  # voices that are more alike than this are one speaker's
-    devices: tuple[Literal["cpu"], ...] = ("cpu",)  # one replica for each
-    threads: int | None = None
-    aliases: tuple[str, ...] = ()
-    python: str | None = None
-    load: Literal["at_start", "on_demand"] = "on_demand"
-    unload_after_seconds: float | None = None
-
-    def replicas(self) -> list[Self]:
-        return [replace(self, devices=(device,)) for device in self.devices or ("cpu",)]
 
 
 @dataclass(frozen=True)

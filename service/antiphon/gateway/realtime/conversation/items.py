@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
 
 import numpy as np
 import soundfile
@@ -14,10 +13,10 @@ from antiphon.gateway.realtime.conversation.history import new_id
 from antiphon.gateway.resources.accounts import current_account, in_thread
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription.form import AudioUpload, spooled_bytes
-from antiphon.gateway.transcription.pipeline import transcribe
+from antiphon.gateway.transcription.pipeline import collected, transcribe
 from antiphon_client.types.conversation import FunctionCallItem, Item, MessageItem
 from antiphon_client.types.realtime import AudioFormat, AudioInput, Session
-from antiphon_client.types.transcription import TranscriptDone, TranscriptionRequest
+from antiphon_client.types.transcription import TranscriptionRequest
 
 _DECODED_BYTES = 12  # for each character of base64, if it is G.711
 
@@ -45,9 +44,7 @@ async def _transcript(audio: str, listening: AudioInput, gateway: GatewayState) 
     current_account().memory.add(_DECODED_BYTES * len(audio))
     fields = TranscriptionRequest(**listening.transcription.model_dump())
     with await in_thread(lambda: spooled_bytes(_wav(audio, listening.format))) as file:
-        async with aclosing(transcribe(AudioUpload(file, fields, []), gateway)) as events:
-            (done,) = [event async for event in events if isinstance(event, TranscriptDone)]
-    return done.text
+        return (await collected(transcribe(AudioUpload(file, fields, []), gateway))).text
 
 
 def _wav(audio: str, audio_format: AudioFormat) -> bytes:
