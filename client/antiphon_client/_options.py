@@ -148,9 +148,8 @@ class LmOptions(TypedDict, total=False):
 
 
 def given(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that are set. One keyword in place of a list of them is taken as that."""
+    """The options that are set. One string in place of a list of them is taken as that."""
     chosen = {name: value for name, value in options.items() if value is not None}
-    if "keywords" in chosen:
-        keywords = chosen["keywords"]
-        chosen["keywords"] = [keywords] if isinstance(keywords, str) else list(keywords)
+    for name in chosen.keys() & {"keywords", "known_speaker_names", "known_speaker_references"}:
+        chosen[name] = [chosen[name]] if isinstance(chosen[name], str) else list(chosen[name])
     return chosen

@@ -153,7 +153,7 @@ def transcription(
     route = "translations" if form.pop("task", None) == "translate" else "transcriptions"
     form |= {"response_format": response_format, "stream": stream}
     form["keywords[]"] = form.pop("keywords", [])
-    form["known_speaker_names[]"] = list(form.pop("known_speaker_names", ()))
+    form["known_speaker_names[]"] = form.pop("known_speaker_names", [])
     references = form.pop("known_speaker_references", ())
     form["known_speaker_references[]"] = list(map(_data_url, references))
     if "keyword_weights" in form:

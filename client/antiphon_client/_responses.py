@@ -49,7 +49,7 @@ def api_error(status: int, body: bytes, retry_after: str | None) -> ApiError:
 def pass_on_warnings(response: httpx.Response) -> None:
     """Those of a body that has no field for them become Python's warnings."""
     for warning in json.loads(response.headers.get("Antiphon-Warnings", "[]")):
-        warnings.warn(warning, stacklevel=3)
+        warnings.warn(warning, stacklevel=4)  # past `_text` and the client's method
 
 
 def read_event(payload: str | bytes) -> dict[str, Any]:

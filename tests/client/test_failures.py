@@ -1,6 +1,7 @@
 """Retries, time-outs and broken streams, against a small server that misbehaves on cue."""
 
 import asyncio
+import base64
 import inspect
 import io
 import json
@@ -18,12 +19,14 @@ from antiphon_client import (
     AsyncClient,
     AsyncConversation,
     AsyncLive,
+    AsyncTalk,
     Busy,
     Client,
     ClientError,
     ConnectionFailed,
     Conversation,
     Live,
+    Talk,
     TimedOut,
 )
 from tests.client.twins import BlockingTwin
@@ -145,6 +148,28 @@ def test_an_answer_from_some_other_server_is_the_clients_own_error(kind, server)
         client.chat("Hi")
 
 
+def test_a_warning_points_at_the_line_that_made_the_call(server):
+    async def ask():
+        async with AsyncClient(server.url) as client:
+            await client.subtitles(b"audio")
+
+    server.answers = [(200, {"Antiphon-Warnings": '["mind this"]'}, b"")] * 2
+    with Client(server.url) as client, pytest.warns(UserWarning, match="mind this") as caught:
+        client.subtitles(b"audio")
+        asyncio.run(ask())
+    assert [each.filename for each in caught if each.category is UserWarning] == [__file__] * 2
+
+
+def test_one_speaker_in_place_of_a_list_is_not_split_into_letters(server, tmp_path):
+    (voice := tmp_path / "ann.wav").write_bytes(b"her voice")
+    server.answers = [(200, {}, b"")]
+    with Client(server.url) as client:
+        client.subtitles(b"audio", known_speaker_names="Ann", known_speaker_references=str(voice))
+    (body,) = server.bodies
+    assert body.count(b"known_speaker_names") == body.count(b"known_speaker_references") == 1
+    assert b"\r\nAnn\r\n" in body and base64.b64encode(b"her voice") in body
+
+
 @pytest.mark.parametrize("url", ["127.0.0.1:80oo", "127.0.0.1:80000", "tcp://127.0.0.1:8001", ""])
 def test_a_mistyped_address_is_named(url):
     with pytest.raises(ClientError, match="not a service's address"):
@@ -169,7 +194,13 @@ def test_a_silent_server_times_out_and_an_absent_one_is_tried_again(kind, waits)
 
 
 @pytest.mark.parametrize(
-    "twins", [(Client, AsyncClient), (Live, AsyncLive), (Conversation, AsyncConversation)]
+    "twins",
+    [
+        (Client, AsyncClient),
+        (Live, AsyncLive),
+        (Talk, AsyncTalk),
+        (Conversation, AsyncConversation),
+    ],
 )
 def test_twins_have_the_same_methods_and_arguments(twins):
     def surface(twin):
