@@ -39,15 +39,13 @@ from antiphon_client._responses import (
     EVENTS_CUT_OFF,
     api_error,
     ends_response,
-    http_errors,
     pass_on_warnings,
-    proxy_errors,
     read_event,
     response_event,
-    socket_errors,
     transcript_event,
 )
 from antiphon_client._talk import AsyncTalk
+from antiphon_client._transport_errors import http_errors, proxy_errors, socket_errors
 from antiphon_client.types.answer import ChatCompletion, ChatCompletionChunk
 from antiphon_client.types.completion import Completion
 from antiphon_client.types.keywords import KeywordList, KeywordListName, KeywordLists
@@ -335,7 +333,7 @@ class AsyncClient:
         timeout = self._endpoint.timeout
         async with self._socket("/v1/chat/ws") as socket:
             with socket_errors(self.url):
-                await socket.send(_requests.over_socket(request))
+                await socket.send(_requests.chat_over_socket(request))
                 while "chunk" in (
                     event := read_event(await asyncio.wait_for(socket.recv(), timeout))
                 ):

@@ -40,15 +40,13 @@ from antiphon_client._responses import (
     EVENTS_CUT_OFF,
     api_error,
     ends_response,
-    http_errors,
     pass_on_warnings,
-    proxy_errors,
     read_event,
     response_event,
-    socket_errors,
     transcript_event,
 )
 from antiphon_client._talk import Talk
+from antiphon_client._transport_errors import http_errors, proxy_errors, socket_errors
 from antiphon_client.types.answer import ChatCompletion, ChatCompletionChunk
 from antiphon_client.types.completion import Completion
 from antiphon_client.types.keywords import KeywordList, KeywordListName, KeywordLists
@@ -253,7 +251,7 @@ class Client:
         return self._call(ModelList, Request("GET", "/v1/models")).data
 
     def voices(self) -> list[Model]:
-        return (self._call(ModelList, Request("GET", "/v1/models"))).voices
+        return self._call(ModelList, Request("GET", "/v1/models")).voices
 
     def status(self) -> Status:
         return self._call(Status, Request("GET", "/v1/status"))
@@ -331,7 +329,7 @@ class Client:
 
     def _socket_chunks(self, request: Request) -> Generator[ChatCompletionChunk, None, None]:
         with self._socket("/v1/chat/ws") as socket, socket_errors(self.url):
-            socket.send(_requests.over_socket(request))
+            socket.send(_requests.chat_over_socket(request))
             while "chunk" in (event := read_event(socket.recv(self._endpoint.timeout))):
                 yield ChatCompletionChunk.model_validate(event["chunk"])
 

@@ -12,7 +12,7 @@ from antiphon_client import _live_protocol as protocol
 from antiphon_client._errors import ConnectionFailed
 from antiphon_client._options import LiveOptions
 from antiphon_client._requests import Endpoint
-from antiphon_client._responses import socket_errors
+from antiphon_client._transport_errors import socket_errors
 from antiphon_client.types.live import LiveEvent
 
 

@@ -31,7 +31,7 @@ from antiphon_client._options import (
     TranscribeOptions,
     given,
 )
-from antiphon_client._responses import Unreachable, uses_proxies
+from antiphon_client._transport_errors import Unreachable, uses_proxies
 
 AUDIO_PIECE_BYTES = 2400
 
@@ -127,12 +127,14 @@ class Request:
         if self.file is None:
             yield arguments
             return
-        with opened(self.file) as file:
+        with _opened(self.file) as file:
             if "data" in arguments:
                 part = _upload_name(file), file if file.seekable() else _Pipe(file)
                 yield arguments | {"files": {"file": part}}
             else:
-                yield arguments | {"content": _later(file) if asynchronous else _pieces(file)}
+                yield arguments | {
+                    "content": _async_pieces(file) if asynchronous else _pieces(file)
+                }
 
 
 class _Pipe:
@@ -155,7 +157,7 @@ def transcription(
     form["keywords[]"] = form.pop("keywords", [])
     form["known_speaker_names[]"] = form.pop("known_speaker_names", [])
     references = form.pop("known_speaker_references", ())
-    form["known_speaker_references[]"] = list(map(_data_url, references))
+    form["known_speaker_references[]"] = list(map(data_url, references))
     if "keyword_weights" in form:
         form["keyword_weights"] = json.dumps(dict(form["keyword_weights"]))
     return Request("POST", f"/v1/audio/{route}", {"data": form}, audio)
@@ -189,6 +191,10 @@ def chat(messages: Messages, options: ChatOptions, *, stream: bool) -> Request:
     return Request("POST", "/v1/chat/completions", {"json": to_jsonable_python(body)})
 
 
+def chat_over_socket(request: Request) -> str:
+    return json.dumps({"type": "request", "id": "1", "body": request.fields["json"]})
+
+
 def response(input: ResponseInput, options: ResponseOptions, *, stream: bool) -> Request:
     body = given(options) | {"input": input, "stream": stream}
     return Request("POST", "/v1/responses", {"json": to_jsonable_python(body)})
@@ -218,12 +224,8 @@ def tokenization(text: Messages, options: TokenizeOptions) -> Request:
     return Request("POST", "/tokenize", {"json": to_jsonable_python(body)})
 
 
-def over_socket(request: Request) -> str:
-    return json.dumps({"type": "request", "id": "1", "body": request.fields["json"]})
-
-
 @contextmanager
-def opened(source: FileLike) -> Iterator[IO[bytes]]:
+def _opened(source: FileLike) -> Iterator[IO[bytes]]:
     """At its start, if it can seek."""
     if isinstance(source, str | os.PathLike):
         with Path(source).open("rb") as file:
@@ -236,9 +238,13 @@ def opened(source: FileLike) -> Iterator[IO[bytes]]:
         yield source
 
 
-def _data_url(source: FileLike) -> str:
-    with opened(source) as file:
-        return f"data:application/octet-stream;base64,{base64.b64encode(file.read()).decode()}"
+def in_base64(source: FileLike) -> str:
+    with _opened(source) as file:
+        return base64.b64encode(file.read()).decode()
+
+
+def data_url(source: FileLike) -> str:
+    return f"data:application/octet-stream;base64,{in_base64(source)}"
 
 
 def _upload_name(file: IO[bytes]) -> str:
@@ -252,7 +258,7 @@ def _pieces(file: IO[bytes]) -> Iterator[bytes]:
         yield piece
 
 
-async def _later(file: IO[bytes]) -> AsyncIterator[bytes]:
+async def _async_pieces(file: IO[bytes]) -> AsyncIterator[bytes]:
     for piece in _pieces(file):
         yield piece
 

@@ -11,7 +11,7 @@ from antiphon_client import _live_protocol
 from antiphon_client import _talk_protocol as protocol
 from antiphon_client._options import TalkOptions
 from antiphon_client._requests import Endpoint
-from antiphon_client._responses import socket_errors
+from antiphon_client._transport_errors import socket_errors
 from antiphon_client.types.talk import TalkEvent
 
 

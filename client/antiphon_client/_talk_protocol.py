@@ -11,12 +11,12 @@ from antiphon_client.types import live, talk
 
 PATH = "/v1/realtime?model=gpt-realtime"
 
-_HEARD = "conversation.item.input_audio_transcription"
+_TRANSCRIPTION = "conversation.item.input_audio_transcription"
 _EVENTS: dict[str, type[talk.TalkEvent]] = {
     "input_audio_buffer.speech_started": live.SpeechStarted,
     "input_audio_buffer.speech_stopped": live.SpeechStopped,
-    f"{_HEARD}.completed": live.Completed,
-    f"{_HEARD}.failed": live.Failed,
+    f"{_TRANSCRIPTION}.completed": live.Completed,
+    f"{_TRANSCRIPTION}.failed": live.Failed,
     "response.output_audio.delta": talk.AudioDelta,
     "response.output_audio_transcript.delta": talk.TextDelta,
     "response.output_text.delta": talk.TextDelta,
@@ -39,11 +39,12 @@ def update(options: TalkOptions) -> str:
     def taken(*names: str) -> dict[str, Any]:
         return {name: session.pop(name) for name in names if name in session}
 
-    heard, spoken = taken("transcription", "turn_detection"), taken("voice", "speed")
+    audio_in, audio_out = taken("transcription", "turn_detection"), taken("voice", "speed")
     if given := taken("format", "sample_rate"):
         form = {"type": given.get("format", "audio/pcm"), "rate": given.get("sample_rate")}
-        heard["format"] = spoken["format"] = form
-    return event("session.update", session=session | {"audio": {"input": heard, "output": spoken}})
+        audio_in["format"] = audio_out["format"] = form
+    audio = {"input": audio_in, "output": audio_out}
+    return event("session.update", session=session | {"audio": audio})
 
 
 def user_text(text: str) -> str:

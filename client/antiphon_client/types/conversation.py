@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from antiphon_client.types.chat import Function, ToolName
+from antiphon_client.types.chat import Function, ReasoningEffort, ToolName
 from antiphon_client.types.fields import Many
 from antiphon_client.types.generation import Count
 from antiphon_client.types.realtime import AudioFormat, LiveTranscription, ServerVad
@@ -65,7 +65,7 @@ class FunctionChoice(_FunctionType):
 
 
 class Reasoning(BaseModel):
-    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    effort: ReasoningEffort | None = None
 
 
 class _Answering(BaseModel):
