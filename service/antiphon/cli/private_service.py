@@ -71,7 +71,7 @@ def connect_for_speech(
     if lm and (is_file or (is_repository(lm) and lm not in settings.lms)):
         settings.lms |= {lm: LmSpec(Path(lm))}
     fields = DecodingFields(lm=lm, language=language)
-    load = partial(GatewayServer.load_model_for, fields=fields, task=task)
+    load = partial(GatewayServer.load_model_for, kind="speech", fields=fields, task=task)
     return private_service(settings, load), TranscribeOptions(lm=lm)
 
 
@@ -88,7 +88,7 @@ def connect_for(
 
     async def load(server: GatewayServer) -> None:
         for kind in models:
-            await server.load_default(kind)
+            await server.load_model_for(kind)
 
     return private_service(_on_demand(**models), load), dict.fromkeys(models, "default")
 

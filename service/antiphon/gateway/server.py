@@ -71,14 +71,13 @@ class GatewayServer:
                     async with self._gateway.catalog.serving(model.kind, model.name):
                         await self._prepare_lms()
 
-    async def load_model_for(self, fields: DecodingFields, task: Task) -> None:
-        """The speech model that a request with these fields would get."""
+    async def load_model_for(
+        self, kind: str, fields: DecodingFields | None = None, task: Task = "transcribe"
+    ) -> None:
+        """The one that a request with these fields would get: with none, the kind's default."""
+        fields = fields or DecodingFields()
         route = await self._gateway.speech_route(fields, task)
-        async with self._gateway.catalog.serving("speech", fields.model, route):
-            pass
-
-    async def load_default(self, kind: str) -> None:
-        async with self._gateway.catalog.serving(kind, "default"):
+        async with self._gateway.catalog.serving(kind, fields.model, route):
             pass
 
     def drain(self) -> None:
