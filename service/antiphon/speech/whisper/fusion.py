@@ -30,10 +30,16 @@ _BEGINNING_SYMBOLS = 6  # a boundary, and five letters
 _ROUNDING = 1e-3
 
 
+def is_fused(fusion: CpuFusion, options: FusionOptions) -> bool:
+    """Whether anything is added to the scores of a clip."""
+    return fusion.models.lm is not None or bool(options.keywords or options.word_bonus)
+
+
 class CappedScorer:
     """For a batch of clips, which each have their own weights and keywords."""
 
     def __init__(self, fusion: CpuFusion, options: Sequence[FusionOptions]) -> None:
+        self.is_fused = np.array([is_fused(fusion, row) for row in options])  # [clips]
         self._end = fusion.models.vocab.blank
         self._tables = [fusion.tables(row.keywords) for row in options]
         self._weights = np.zeros(len(options), [("share", "f4"), *scoring.WEIGHT_FIELDS])

@@ -67,6 +67,7 @@ class BeamSearch:
         self._n_best, shape = n_best, (len(rows), beam_size)
         self._clips = np.arange(len(rows))[:, None]
         self._samples = np.array([row.temperature > 0 for row in rows])
+        self._is_fused = scorer.is_fused if scorer else np.zeros(len(rows), np.bool_)
         self._scores = np.full(shape, -np.inf, np.float32)
         self._scores[:, 0] = self._scores[self._samples] = 0
         self._states = scorer.start[:, None].repeat(beam_size, axis=1) if scorer else None
@@ -138,7 +139,8 @@ class BeamSearch:
             return np.zeros_like(log_probs), None
         gains, states = self._scorer.score(self._states, self._scores > -np.inf, candidates)
         # Past the end of the speech, the boost alone would pay for a keyword that no one said.
-        gains[ends[:, :, :1] & (log_probs < log_probs[:, :, :1] - _AFTER_END_THRESHOLD)] = -np.inf
+        would_end = ends[:, :, :1] & self._is_fused[:, None, None]
+        gains[would_end & (log_probs < log_probs[:, :, :1] - _AFTER_END_THRESHOLD)] = -np.inf
         return gains, states
 
     def _drawn(self, scores: Scores) -> Scores:
@@ -165,7 +167,7 @@ class BeamSearch:
     def _prune(self, scores: Scores) -> None:
         for clip, paths in enumerate(self._ended):
             ranks = sorted(path.rank[1] for path in paths if not path.is_cut)
-            if self._n_best == 1 and not (self._scorer or self._samples[clip]):
+            if self._n_best == 1 and not (self._is_fused[clip] or self._samples[clip]):
                 scores[clip, scores[clip] < scores[clip].max() - _BEAM_THRESHOLD] = -np.inf
             if len(ranks) >= self._n_best:
                 needed = ranks[-self._n_best] - _TOKEN_REWARD * self._length - _END_SLACK

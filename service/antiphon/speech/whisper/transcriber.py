@@ -15,7 +15,7 @@ from antiphon.speech.types import Word, join_words
 from antiphon.speech.whisper import faults
 from antiphon.speech.whisper.alignment import token_starts
 from antiphon.speech.whisper.backends.base import NONE, Backend, Session, Suppression
-from antiphon.speech.whisper.fusion import CappedScorer
+from antiphon.speech.whisper.fusion import CappedScorer, is_fused
 from antiphon.speech.whisper.search import BeamSearch, SearchRow, TokenPath
 from antiphon.speech.whisper.tokens import Prompter
 from antiphon.speech.whisper.words import timed_words
@@ -139,9 +139,9 @@ class Transcriber:
                 job.encoded = {frames: self.backend.encode(job.clip, frames)}
         encoded = [job.encoded[job.attempts[0].frames] for job in jobs]
         options = [job.config.decoder.options(job.config.keywords) for job in jobs]
-        first = jobs[0].config
-        is_fused = first.lm or any(each.keywords or each.word_bonus for each in options)
-        scorer = CappedScorer(first.decoder.tables, options) if is_fused else None
+        first, fusion = jobs[0].config, jobs[0].config.decoder.tables
+        needs_scorer = any(is_fused(fusion, each) for each in options)
+        scorer = CappedScorer(fusion, options) if needs_scorer else None
         with self.backend.session(encoded, self._capacity(jobs)) as session:
             openings = self._openings(session, jobs)
             rows = [self._row(job, odds) for job, (odds, _) in zip(jobs, openings, strict=True)]

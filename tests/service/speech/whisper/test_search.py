@@ -156,6 +156,26 @@ def test_no_keyword_follows_the_end_of_the_speech():
     assert text(rule, {"Ford": 10}) == "see"
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        {(): {SEE: 1}, (SEE,): {END: 0.9, FORD: 0.005}},  # far less likely than the end
+        {(): {SEE: 0.99, OAK: 0.002}},  # far behind the best
+    ],
+)
+def test_a_plain_clip_is_searched_alike_beside_one_with_keywords(steps):
+    decoder = WhisperDecoder(VOCAB)
+    options = [decoder.options(None), decoder.options(decoder.compile_keywords(["Okafor"]))]
+
+    def first_clips_tree(clips, scorer):
+        session = RuleSession([lambda tokens: steps.get(tokens, {END: 0.5})] * clips)
+        paths = BeamSearch(session, [SearchRow([START], 9)] * clips, scorer, END, 2).run()[0]
+        tokens = session.tree.tokens[0]
+        return tokens[tokens != NONE].tolist(), paths
+
+    assert first_clips_tree(2, CappedScorer(decoder.tables, options)) == first_clips_tree(1, None)
+
+
 @pytest.mark.parametrize("turn", [[SEE], [SEE, OAK, STOP], [SEE] * 5 + [OAK] * 11])
 def test_a_loop_is_cut_back_to_its_first_turn(turn):
     [[path]] = search([lambda tokens: {([FOR] + turn * 200)[len(tokens)]: 1}], beam=1)
