@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from antiphon.chat.types import Grammar, JsonSchema
 from antiphon.errors import InvalidRequest
+from antiphon.system.wording import first_line
 
 Compiled = TypeVar("Compiled")
 
@@ -103,10 +104,6 @@ def for_llguidance(schema: str) -> str:
 
 
 def uncompilable(cause: object, kind: str = "json") -> InvalidRequest:
+    """Later lines of `cause` show the parser's state, with the answer so far."""
     what = "schema" if kind == "json" else kind
     return InvalidRequest(f"The {what} cannot be compiled: {first_line(cause)}")
-
-
-def first_line(cause: object) -> str:
-    """Later lines show the parser's state, with the answer so far."""
-    return str(cause).strip().partition("\n")[0][:500]

@@ -27,6 +27,7 @@ from antiphon.system.checkpoints import why_not_a_model
 from antiphon.system.gpus import find_gpus, require_usable, usable_devices
 from antiphon.system.model_hub import hub_file
 from antiphon.system.rank_status import Forecast
+from antiphon.system.wording import first_line
 from antiphon_kernels import Vocabulary
 from antiphon_kernels.files import read_text
 
@@ -102,7 +103,9 @@ def describe_model(
     # MMS's card lists the languages of all its adapters, and only one of those is loaded.
     loaded = getattr(tokenizer, "target_lang", None)
     languages = (short_code(loaded),) if loaded else _card_languages(source)
-    common = ModelDescription(vocab, rate, languages, family.NAME, language_adapter=adapter or None)
+    common = ModelDescription(
+        vocab, rate, languages, family.NAME, language_adapter=adapter or None, tokenizer=tokenizer
+    )
     with _loading(source):
         return family.describe(source, config, common)
 
@@ -128,7 +131,7 @@ def _loading(source: str) -> Iterator[None]:
     except Exception as error:
         # transformers hides what it did not expect of the hub, such as a proxy that it cannot use.
         hidden = error.__context__ if str(error).startswith("Can't load") else None
-        cause = str(hidden or error).strip().partition("\n")[0] or type(error).__name__
+        cause = first_line(hidden or error)
         if isinstance(error, ImportError) and (
             needs := re.search(r"requires the (\S+) lib", cause)
         ):

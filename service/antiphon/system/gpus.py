@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from antiphon.errors import StartupError
+from antiphon.system.wording import first_line
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def find_gpus() -> list[Gpu]:
                 torch.cuda.init()
             cards = [torch.cuda.get_device_properties(device) for device in devices]
     except Exception as error:  # such as a driver that is older than torch's CUDA
-        fault = str(error).strip().partition("\n")[0].partition(" Please ")[0]
+        fault = first_line(error).partition(" Please ")[0]
         return [Gpu(device, "a GPU", f"CUDA {torch.version.cuda}: {fault}") for device in devices]
     built_for = torch.cuda.get_arch_list() if devices else []
     return [

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from antiphon.errors import StartupError
+from antiphon.system.wording import first_line
 from antiphon_kernels.errors import LmError
 from antiphon_kernels.lm_folders import FOLDER, is_lm_folder, lm_file
 
@@ -42,10 +43,9 @@ def _from_hub(repository: str) -> Path:
     try:
         snapshot = Path(snapshot_download(repository, allow_patterns=wanted))
     except Exception as error:  # its HTTP library, and so the kinds of error, differ by version
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise StartupError(
             f"{repository} is neither a file nor a folder, and cannot be fetched from the hub: "
-            f"{reason}"
+            f"{first_line(error)}"
         ) from error
     if not is_lm_folder(snapshot):
         raise StartupError(f"the hub repository {repository} has no {FOLDER}/ folder")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from antiphon.errors import StartupError
 from antiphon.system.checkpoints import local_folder
+from antiphon.system.wording import first_line
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +33,7 @@ def hub_file(model: str, filename: str, revision: str | None = None) -> Path | N
         status = cause.response.status_code if isinstance(cause, errors.HfHubHTTPError) else None
         if status == 404 and not isinstance(cause, errors.RepositoryNotFoundError):
             return None
-        reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
-        failure = f"cannot be fetched from the hub: {reason}"
+        failure = f"cannot be fetched from the hub: {first_line(cause)}"
         if not (revision or local_folder(model)):
             kind = NotCached if hub.constants.HF_HUB_OFFLINE else StartupError
             raise kind(f"{model} is not a folder, and {failure}") from error

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from antiphon.errors import StartupError
 from antiphon.system.model_hub import hub_file
+from antiphon.system.wording import first_line
 
 
 def find_onnx_file(model: str, file: str | None, beside: str | None = None) -> Path:
@@ -45,7 +46,7 @@ def _download_all(model: str, beside: str | None) -> Path:
             hub.snapshot_download(model, allow_patterns=["*.onnx", f"*.onnx{beside or ''}"])
         )
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise StartupError(
             f"{model} is not a file or a folder, and cannot be fetched from the hub: {cause}"
         ) from error

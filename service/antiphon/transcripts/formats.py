@@ -2,6 +2,7 @@
 
 import html
 
+from antiphon.system.wording import list_some
 from antiphon.transcripts.cues import DEFAULT_LAYOUT, SubtitleCue, make_cues, speaker_label
 from antiphon.transcripts.turns import diarized
 from antiphon_client.types.subtitles import SubtitleFormat, SubtitleLayout
@@ -46,9 +47,8 @@ def cautions(result: Transcription) -> list[str]:
     """The warnings, and the keywords that could not be used, as sentences."""
     sentences = list(result.warnings or ())
     if keywords := result.unspellable_keywords:
-        shown = ", ".join(repr(keyword[:25]) for keyword in keywords[:_KEYWORDS_SHOWN])
-        more = f" and {len(keywords) - _KEYWORDS_SHOWN} more" * (len(keywords) > _KEYWORDS_SHOWN)
-        sentences.insert(0, f"the model cannot spell these keywords: {shown}{more}")
+        shown = list_some([repr(keyword[:25]) for keyword in keywords], _KEYWORDS_SHOWN)
+        sentences.insert(0, f"the model cannot spell these keywords: {shown}")
     return sentences
 
 

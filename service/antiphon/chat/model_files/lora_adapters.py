@@ -9,6 +9,7 @@ from antiphon.chat.model_files.checkpoint import Checkpoint
 from antiphon.chat.model_files.repository import ModelRepo
 from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
+from antiphon.system.wording import list_some
 
 logger = logging.getLogger(__name__)
 
@@ -149,7 +150,5 @@ def _name(model: str) -> str:
     return re.split("/|--", path)[-1].casefold()
 
 
-def name_keys(keys: Iterable[str], limit: int = 6) -> str:
-    names = sorted(keys)
-    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
+def name_keys(keys: Iterable[str]) -> str:
+    return list_some(sorted(keys), 6)

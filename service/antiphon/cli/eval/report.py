@@ -6,6 +6,7 @@ from typing import Any
 from antiphon.evaluation.comparison import FEWEST_CLIPS, WerChange
 from antiphon.evaluation.evaluate import EvaluationResult
 from antiphon.evaluation.wer import KeywordOutcome
+from antiphon.system.wording import list_some
 
 _OUTCOMES: dict[str, KeywordOutcome] = {
     "hits": "hit",
@@ -139,9 +140,7 @@ def _term_lines(
 
 
 def _clips(label: str, names: list[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = f" and {len(distinct) - _CLIPS_SHOWN} more" * (len(distinct) > _CLIPS_SHOWN)
-    return f"; {label} in {', '.join(distinct[:_CLIPS_SHOWN])}{more}"
+    return f"; {label} in {list_some(list(dict.fromkeys(names)), _CLIPS_SHOWN)}"
 
 
 def _comparison_lines(comparison: dict[str, Any]) -> list[str]:

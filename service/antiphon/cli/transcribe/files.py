@@ -9,6 +9,7 @@ from pathlib import Path
 from antiphon.cli.outputs import is_standard_output, refuse_overwriting
 from antiphon.cli.transcribe.journal import JOURNAL_NAME
 from antiphon.errors import InvalidRequest
+from antiphon.system.wording import list_some
 from antiphon_client.types.transcription import ResponseFormat, Transcription
 
 _SUFFIXES: dict[ResponseFormat, str] = {
@@ -50,10 +51,9 @@ def plan_outputs(
             raise InvalidRequest(
                 f"{target} is not a transcript, and would be overwritten: choose another --output"
             )
-    if names := [str(path) for path in skipped if path not in targets]:
-        more = f" and {len(names) - _SKIPPED_SHOWN} more" * (len(names) > _SKIPPED_SHOWN)
-        shown = ", ".join(names[:_SKIPPED_SHOWN])
-        print(f"Skipped, as hidden or not recordings: {shown}{more}", file=sys.stderr)
+    if others := [path for path in skipped if path not in targets]:
+        shown = list_some(others, _SKIPPED_SHOWN)
+        print(f"Skipped, as hidden or not recordings: {shown}", file=sys.stderr)
     return form, tasks
 
 

@@ -10,6 +10,7 @@ from antiphon.speech.networks import Network
 from antiphon.speech.runtimes.base import Runtime, check_output, probe_clips, shallow_copy
 from antiphon.speech.runtimes.eager import TorchRuntime
 from antiphon.speech.runtimes.trial import why_not_bf16, why_not_int16
+from antiphon.system.wording import first_line
 
 __all__ = ["Runtime", "TorchRuntime", "open_cpu_runtime", "passed_over"]
 
@@ -61,7 +62,7 @@ def open_cpu_runtime(
         try:
             return checked(OnnxRuntime(folder, threads, int8=int8), tolerance)
         except Exception as error:
-            logger.warning("the export in %s is of no use (%s)", folder, _brief(error))
+            logger.warning("the export in %s is of no use (%s)", folder, first_line(error))
         folder = exported(network, int8=int8, again=True)
         return checked(OnnxRuntime(folder, threads, int8=int8), tolerance)
 
@@ -85,7 +86,7 @@ def open_cpu_runtime(
 
 def passed_over(name: str, error: Exception, wanted: types.RuntimeName) -> str:
     """Log why a runtime is not used, and give that as a note."""
-    note = f"{name} is not used: {_brief(error)}"
+    note = f"{name} is not used: {first_line(error)}"
     logger.log(logging.INFO if wanted == "auto" else logging.WARNING, "%s", note)
     return note
 
@@ -94,7 +95,3 @@ def _compare(runtime: Runtime, plain: Runtime, network: Network, tolerance: floa
     clips = probe_clips(network.hop)[: None if network.pads_exactly else 1]
     for ours, expected in zip(runtime.run(clips), plain.run(clips), strict=True):
         check_output(network, ours, expected, tolerance)
-
-
-def _brief(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

@@ -9,6 +9,7 @@ from antiphon.speech.speakers.features import BANDS, filter_banks
 from antiphon.speech.speakers.types import SAMPLE_RATE, SpeakerSpec
 from antiphon.system.onnx_files import find_onnx_file
 from antiphon.system.onnx_session import open_session
+from antiphon.system.wording import first_line
 
 _FEWEST_SAMPLES = SAMPLE_RATE // 4  # a network's strides and pooling need some frames
 _FORM = f"a speaker model takes [batch, frames, {BANDS}] filter banks and gives [batch, width]"
@@ -29,7 +30,7 @@ class SpeakerEmbedder:
             self._input = self._session.get_inputs()[0].name
             shapes = {self.embed(clip).shape for clip in (noise, noise[:_FEWEST_SAMPLES])}
         except Exception as error:  # ONNX Runtime's share no base class
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             raise StartupError(f"{self.path} cannot be run ({cause}); {_FORM}") from error
         if len(shapes) > 1 or len(shapes.pop()) != 1:
             raise StartupError(f"{self.path} gives no embedding; {_FORM}")

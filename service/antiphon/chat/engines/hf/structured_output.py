@@ -7,10 +7,11 @@ import threading
 from array import array
 from typing import Any
 
-from antiphon.chat.json_schemas import SchemaCache, first_line, for_llguidance, uncompilable
+from antiphon.chat.json_schemas import SchemaCache, for_llguidance, uncompilable
 from antiphon.chat.model_files.lookup import language_model
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.chat.types import ChatSpec, Grammar
+from antiphon.system.wording import first_line
 
 
 class GrammarMatcher:
