@@ -61,6 +61,14 @@ def test_the_diarising_name_alone_gives_a_plain_transcript(gateway, ear):
     assert body["text"] == "Hello." and "needs `speakers`" in body["warnings"][0]
 
 
+def test_an_alignment_has_the_callers_text_with_the_recognised_times(gateway, ear):
+    body = post(gateway, "alignments", text="HELLO!").json()
+    assert (body["text"], [(w["word"], w["start"]) for w in body["words"]]) == (
+        "HELLO!",
+        [("HELLO!", 0.2)],
+    )
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [

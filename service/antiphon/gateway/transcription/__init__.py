@@ -1,1 +1,1 @@
-"""`POST /v1/audio/transcriptions` and `/v1/audio/translations`."""
+"""Transcriptions, translations and alignments of a file, and subtitles."""

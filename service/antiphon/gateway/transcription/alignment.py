@@ -1,7 +1,6 @@
 """Aligns a text to a file: the file is recognised, and the text's words take the times."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing
 from functools import partial
 from itertools import groupby
 
@@ -13,15 +12,14 @@ from antiphon.errors import InvalidRequest, TooLarge
 from antiphon.gateway.http.bodies import validated
 from antiphon.gateway.languages import asked_languages
 from antiphon.gateway.resources.accounts import current_account, in_thread
-from antiphon.gateway.state import CurrentGateway, GatewayState
+from antiphon.gateway.state import CurrentGateway
 from antiphon.gateway.transcription.dispatch import WORD_BYTES, Recognised
 from antiphon.gateway.transcription.form import AudioUpload, audio_form, known_fields
-from antiphon.gateway.transcription.pipeline import TranscriptEvents, recognised_events
 from antiphon.speech.alignment.script import Script
 from antiphon.speech.alignment.timing import align
 from antiphon.speech.types import Segment, join_words
 from antiphon_client.types.alignment import AlignmentRequest
-from antiphon_client.types.transcription import TranscriptionRequest
+from antiphon_client.types.transcription import TranscriptDelta, TranscriptionRequest
 from antiphon_kernels.errors import TextError
 from antiphon_kernels.files import decode_text
 
@@ -51,23 +49,13 @@ async def read_alignment(request: Request, gateway: CurrentGateway) -> AsyncIter
         yield AudioUpload(file.file, fields, warnings, name=file.filename or "", script=script)
 
 
-async def aligned_events(upload: AudioUpload, gateway: GatewayState) -> TranscriptEvents:
-    """Progress, then the text with its times."""
-    script, account = upload.script, current_account()
-    assert script
-    async with aclosing(recognised_events(upload, gateway, withhold=True)) as events:
-        async for event in events:
-            if isinstance(event, Recognised):
-                recognised, transcript = event, event.transcript
-            else:
-                yield event
+async def release_aligned(script: Script, recognised: Recognised) -> TranscriptDelta:
+    """Give the transcript the script's words, with their times, in place of those withheld."""
+    account, transcript = current_account(), recognised.transcript
     account.memory.add(_MATCHING_BYTES)
     segments = await account.run(partial(align, script, transcript.withheld, recognised.duration))
     recognised.warnings.extend(await account.run(lambda: _missing_passages(segments)))
-    yield await account.run(partial(transcript.release, segments))
-    done = await recognised.done()
-    done.text = done.result.text = script.text
-    yield done
+    return await account.run(partial(transcript.release, segments))
 
 
 def _text(form: FormData, limits: Limits) -> str:

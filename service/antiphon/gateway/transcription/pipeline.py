@@ -1,4 +1,4 @@
-"""The stages of a file's request: recognition, and then speakers if they are asked for."""
+"""The stages of a file's request: recognition, then speakers or an alignment if asked for."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -6,6 +6,7 @@ from functools import partial
 
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
+from antiphon.gateway.transcription.alignment import release_aligned
 from antiphon.gateway.transcription.dispatch import Recognised, recognise
 from antiphon.gateway.transcription.form import AudioUpload
 from antiphon.gateway.transcription.retries import with_one_retry
@@ -18,11 +19,12 @@ TranscriptEvents = AsyncGenerator[TranscriptDelta | TranscriptDone, None]
 async def transcribe(upload: AudioUpload, gateway: GatewayState) -> TranscriptEvents:
     """Deltas as the work proceeds, then the whole result.
 
-    Who said what is known only at the end, so until then such a request's deltas have no text.
+    Speakers and a script's times are known only at the end, so until then the deltas have no text.
     """
-    by_voice = needs_speaker_model(upload.fields)
+    by_voice, script = needs_speaker_model(upload.fields), upload.script
     diarizer = await Diarizer.checked(upload, gateway) if by_voice else None
-    async with aclosing(recognised_events(upload, gateway, withhold=by_voice)) as events:
+    withhold = by_voice or script is not None
+    async with aclosing(_recognised_events(upload, gateway, withhold=withhold)) as events:
         async for event in events:
             if isinstance(event, Recognised):
                 recognised, transcript = event, event.transcript
@@ -32,7 +34,12 @@ async def transcribe(upload: AudioUpload, gateway: GatewayState) -> TranscriptEv
         async with aclosing(diarizer.label(transcript.withheld)) as steps:
             async for segments in steps:
                 yield await current_account().run(partial(transcript.release, segments or []))
-    yield await recognised.done()
+    if script:
+        yield await release_aligned(script, recognised)
+    done = await recognised.done()
+    if script:
+        done.text = done.result.text = script.text
+    yield done
 
 
 async def collected(events: TranscriptEvents) -> Transcription:
@@ -42,7 +49,7 @@ async def collected(events: TranscriptEvents) -> Transcription:
     return result
 
 
-async def recognised_events(
+async def _recognised_events(
     upload: AudioUpload, gateway: GatewayState, *, withhold: bool
 ) -> AsyncGenerator[TranscriptDelta | Recognised, None]:
     """A plain request sends nothing before its result, so its deltas may start over."""

@@ -14,8 +14,8 @@ from pydantic import BaseModel
 
 from antiphon.gateway.http.bodies import documented
 from antiphon.gateway.http.sse import EventStream
-from antiphon.gateway.state import CurrentGateway
-from antiphon.gateway.transcription.alignment import aligned_events, read_alignment
+from antiphon.gateway.state import CurrentGateway, GatewayState
+from antiphon.gateway.transcription.alignment import read_alignment
 from antiphon.gateway.transcription.form import AudioUpload, read_upload
 from antiphon.gateway.transcription.pipeline import TranscriptEvents, collected, transcribe
 from antiphon.transcripts import MEDIA_TYPES, cautions, render
@@ -44,7 +44,7 @@ async def create_transcription(
     upload: Annotated[AudioUpload, Depends(read_upload)], gateway: CurrentGateway
 ) -> Response:
     """Transcribe an audio or video file."""
-    return await _respond(upload, transcribe(upload, gateway))
+    return await _respond(upload, gateway)
 
 
 @router.post("/v1/audio/translations", **_DOCUMENTED)
@@ -52,7 +52,7 @@ async def create_translation(
     upload: Annotated[AudioUpload, Depends(read_upload)], gateway: CurrentGateway
 ) -> Response:
     """Give a file's speech as English text. `language` is the one that is spoken."""
-    return await _respond(upload, transcribe(replace(upload, task="translate"), gateway))
+    return await _respond(replace(upload, task="translate"), gateway)
 
 
 @router.post(
@@ -64,11 +64,11 @@ async def create_alignment(
     upload: Annotated[AudioUpload, Depends(read_alignment)], gateway: CurrentGateway
 ) -> Response:
     """Time the words of `text` by a recording of it, or make subtitles of them."""
-    return await _respond(upload, aligned_events(upload, gateway))
+    return await _respond(upload, gateway)
 
 
-async def _respond(upload: AudioUpload, events: TranscriptEvents) -> Response:
-    form = upload.fields.response_format
+async def _respond(upload: AudioUpload, gateway: GatewayState) -> Response:
+    form, events = upload.fields.response_format, transcribe(upload, gateway)
     if upload.fields.stream:
         return EventStream(_by_turns(events) if form == "diarized_json" else events, omit_none=True)
     result = await collected(events)
