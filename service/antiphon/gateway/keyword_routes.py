@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from antiphon.config import Limits
 from antiphon.errors import InvalidRequest
-from antiphon.gateway.http.bodies import documented, json_response, limited, read_json
+from antiphon.gateway.http.bodies import documented, json_response, limited, read_json, refuse_form
 from antiphon.gateway.resources.accounts import current_account, in_thread
 from antiphon.gateway.state import CurrentGateway
 from antiphon.gateway.transcription.options import check_limits, list_warnings
@@ -70,10 +70,9 @@ async def delete_keyword_list(name: str, gateway: CurrentGateway) -> KeywordList
 
 async def _read(request: Request, limits: Limits) -> tuple[dict[str, float], list[str]]:
     """Each keyword's weight, and warnings."""
-    media_type, account = request.headers.get("content-type", "").lower(), current_account()
-    if media_type.startswith("multipart/"):
-        raise InvalidRequest("send the file itself as the body, as `curl -T FILE` does")
-    if media_type.startswith("application/json"):
+    refuse_form(request)
+    account = current_account()
+    if request.headers.get("content-type", "").lower().startswith("application/json"):
         content = await read_json(request, KeywordListContent, limits)
         return await account.run(lambda: _weights(content)), []
     raw, warnings = await limited(request, limits, "json_bytes").body(), list[str]()

@@ -279,6 +279,12 @@ def test_a_bad_upload_is_refused_and_leaves_nothing_behind(gateway, content, que
     assert gateway.http.get("/v1/lms/refused").status_code == 404
 
 
+def test_a_form_is_refused_however_its_type_is_spelled(gateway):
+    headers = {"Content-Type": "Multipart/Form-Data; boundary=b"}
+    response = gateway.http.put("/v1/lms/refused", content=b"--b", headers=headers)
+    assert "curl -T" in response.json()["error"]["message"]
+
+
 def test_a_version_1_record_opens_and_others_are_left_untouched(tmp_path, monkeypatch):
     digest = hashlib.sha256(b"lm").hexdigest()
     record = {

@@ -8,6 +8,7 @@ from pydantic_core import from_json
 
 from antiphon.chat.types import SEEDS, ChatRequest, Generation, Grammar, JsonSchema, Tool
 from antiphon.errors import InvalidRequest, suggestion
+from antiphon.gateway.http.error_responses import unknown_field, unsupported_field
 from antiphon_client.types import chat as wire
 from antiphon_client.types.completion import CompletionRequest
 from antiphon_client.types.generation import GenerationFields, StructuredOutputs
@@ -151,9 +152,7 @@ def _structure(body: GenerationFields, schema: JsonSchema | None) -> dict[str, A
     outputs = body.structured_outputs or StructuredOutputs()
     for name, value in (outputs.model_extra or {}).items():
         if value:
-            param = f"structured_outputs.{name[:200]}"
-            message = f"`{param}` is not supported"
-            raise InvalidRequest(message, param=param, code="unsupported_parameter")
+            raise unsupported_field(f"structured_outputs.{name[:200]}")
     fields: dict[str, tuple[Any, Any]] = {
         "response_format": ("json", schema),
         "structured_outputs.json": ("json", outputs.json_),
@@ -191,10 +190,8 @@ def _check_other_fields(body: GenerationFields) -> None:
         if value is None or name in _BOOKKEEPING or value in _NOT_OFFERED.get(name, ()):
             continue
         if name in _NOT_OFFERED:
-            message = f"`{name}` is not supported"
-            raise InvalidRequest(message, param=name, code="unsupported_parameter")
-        message = f"`{name[:200]}` is not a known field.{suggestion(name, type(body).model_fields)}"
-        raise InvalidRequest(message, param=name[:200], code="unknown_parameter")
+            raise unsupported_field(name)
+        raise unknown_field(name, suggestion(name, type(body).model_fields))
 
 
 def _tool(given: wire.Function) -> Tool:

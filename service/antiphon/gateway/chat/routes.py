@@ -4,9 +4,8 @@ from fastapi import APIRouter, Request, Response
 
 from antiphon.gateway.chat.chat_responses import chat_chunks, chat_completion
 from antiphon.gateway.chat.completion_responses import completion, completion_chunks
-from antiphon.gateway.http.bodies import documented, json_response, read_json
+from antiphon.gateway.http.bodies import documented, read_json, write_json
 from antiphon.gateway.http.sse import EventStream
-from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import CurrentGateway
 from antiphon_client.types.answer import ChatCompletion
 from antiphon_client.types.chat import ChatCompletionRequest
@@ -26,7 +25,7 @@ async def create_chat_completion(request: Request, gateway: CurrentGateway) -> R
         body = await read_json(request, ChatCompletionRequest, gateway.limits)
     if body.stream:
         return EventStream(chat_chunks(body, gateway))
-    return await _written(await chat_completion(body, gateway))
+    return await write_json(await chat_completion(body, gateway))
 
 
 @router.post(
@@ -38,8 +37,4 @@ async def create_completion(request: Request, gateway: CurrentGateway) -> Respon
         body = await read_json(request, CompletionRequest, gateway.limits)
     if body.stream:
         return EventStream(completion_chunks(body, gateway.catalog))
-    return await _written(await completion(body, gateway.catalog))
-
-
-async def _written(answer: ChatCompletion | Completion) -> Response:
-    return await current_account().run(lambda: json_response(answer))
+    return await write_json(await completion(body, gateway.catalog))

@@ -90,6 +90,17 @@ def json_response(body: BaseModel) -> Response:
     return Response(body.model_dump_json(by_alias=True), media_type="application/json")
 
 
+async def write_json(body: BaseModel) -> Response:
+    """Off the event loop, if the current account holds much."""
+    return await current_account().run(lambda: json_response(body))
+
+
+def refuse_form(request: Request) -> None:
+    """For a route whose body is a file."""
+    if request.headers.get("content-type", "").lower().startswith("multipart/"):
+        raise InvalidRequest("send the file itself as the body, as `curl -T FILE` does")
+
+
 def validated(body: type[Body], content: Mapping[str, Any], root: str = "") -> Body:
     try:
         return body.model_validate(content)
@@ -116,3 +127,9 @@ def documented(
     schema["properties"] = files | schema["properties"]
     schema["required"] = [*files, *schema.get("required", [])]
     return {"requestBody": {"required": True, "content": {media_type: {"schema": inline(schema)}}}}
+
+
+def documented_query(query: type[BaseModel]) -> dict[str, Any]:
+    """Likewise for its query's parameters."""
+    schemas = query.model_json_schema()["properties"]
+    return {"parameters": [{"name": n, "in": "query", "schema": s} for n, s in schemas.items()]}

@@ -73,3 +73,12 @@ def invalid_fields(error: ValidationError, root: str = "") -> InvalidRequest:
     cause = problem["msg"].removeprefix("Value error, ").replace(" after validation", "")
     code = problem["type"] if problem["type"] == "unsupported_parameter" else None
     return InvalidRequest(f"{param or 'the body'}: {cause}", param=param or None, code=code)
+
+
+def unsupported_field(name: str) -> InvalidRequest:
+    return InvalidRequest(f"`{name}` is not supported", param=name, code="unsupported_parameter")
+
+
+def unknown_field(name: str, hint: str) -> InvalidRequest:
+    message = f"`{name[:200]}` is not a known field.{hint}"
+    return InvalidRequest(message, param=name[:200], code="unknown_parameter")

@@ -6,7 +6,7 @@ from functools import partial
 from fastapi import APIRouter, Request
 
 from antiphon.errors import InvalidRequest
-from antiphon.gateway.http.bodies import documented, read_json
+from antiphon.gateway.http.bodies import documented, documented_query, read_json
 from antiphon.gateway.lms.upload import LmUploadOptions, store_upload
 from antiphon.gateway.state import CurrentGateway, GatewayState
 from antiphon.link.messages import ModelInfo
@@ -17,11 +17,7 @@ from antiphon_client.types.service import Lm, LmDefaultsChange, LmList
 
 router = APIRouter(tags=["language models"])
 
-_UPLOAD = {
-    "parameters": [
-        {"name": name, "in": "query", "schema": schema}
-        for name, schema in LmUploadOptions.model_json_schema()["properties"].items()
-    ],
+_UPLOAD = documented_query(LmUploadOptions) | {
     "requestBody": {
         "required": True,
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},

@@ -11,7 +11,7 @@ from pydantic import Field
 from starlette.requests import Request
 
 from antiphon.errors import AntiphonError, InvalidRequest, Unavailable, error_for_status
-from antiphon.gateway.http.bodies import limited, validated
+from antiphon.gateway.http.bodies import limited, refuse_form, validated
 from antiphon.gateway.lms.build_messages import LmBuildRequest, LmBuildResult
 from antiphon.gateway.resources.accounts import in_thread
 from antiphon.gateway.state import GatewayState
@@ -48,8 +48,7 @@ async def _store(name: str, request: Request, gateway: GatewayState, held: ExitS
     options = validated(LmUploadOptions, dict(request.query_params))
     gateway.lms.check_changeable(name)
     _check_order(options.order or 1, gateway)
-    if request.headers.get("content-type", "").startswith("multipart/"):
-        raise InvalidRequest("send the file itself as the body, as `curl -T FILE` does")
+    refuse_form(request)
     model = gateway.catalog.find("speech", options.model)
     if not model.needs_loading:
         model.serving_info()

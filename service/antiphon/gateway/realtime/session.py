@@ -1,13 +1,20 @@
 """A stream's settings. What a `session.update` leaves out stays as it was, and null resets it."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from antiphon.errors import InvalidRequest
 from antiphon.gateway.http.bodies import validated
+from antiphon.gateway.resources.accounts import current_account
+from antiphon.gateway.resources.budget import Reservation
 from antiphon.speech.types import TurnDetection
 from antiphon_client.types.realtime import Session
 
-SESSION_COPIES = 4  # of its JSON, in memory
+AnySession = TypeVar("AnySession", bound=BaseModel)
+
+_SESSION_COPIES = 4  # of its JSON, in memory
 
 _WHOLE_VALUES = ("format", "keyword_weights")  # objects that are replaced, not merged
 # OpenAI detects no turns for these, so clients leave `turn_detection` out and commit by themselves.
@@ -33,6 +40,19 @@ def asks_for(session_type: str, message: dict[str, Any]) -> bool:
 
 def updated(session: Session, update: object) -> Session:
     return validated(Session, merged(session.model_dump(), check_update(update)), root="session")
+
+
+async def charged_update(held: Reservation, update: Callable[[], AnySession]) -> AnySession:
+    """The new session. `held` never shrinks, since the old one stays if this is then refused."""
+
+    def measured() -> tuple[AnySession, int]:
+        session = update()
+        return session, _SESSION_COPIES * len(session.model_dump_json())
+
+    account = current_account()
+    session, size = await account.run(measured, held.size + account.memory.size)
+    held.resize(max(held.size, size))
+    return session
 
 
 def check_update(update: object) -> dict[str, Any]:

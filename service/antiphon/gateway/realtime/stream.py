@@ -18,9 +18,9 @@ from antiphon.gateway.realtime.events import UtteranceEvents, client_event_id, e
 from antiphon.gateway.realtime.handover import Handover
 from antiphon.gateway.realtime.inbox import Inbox
 from antiphon.gateway.realtime.session import (
-    SESSION_COPIES,
     OtherSessionType,
     asks_for,
+    charged_update,
     opening,
     turn_detection,
     updated,
@@ -186,15 +186,11 @@ class LiveStream:
         self._announcement, self._update_id = "session.updated", client_event_id(update)
 
     async def _updated(self, message: dict[str, Any]) -> Session:
-        def merge() -> tuple[Session, int]:
+        def merge() -> Session:
             check_lengths(message, self._gateway.limits)
-            session = updated(self._session, message.get("session"))
-            return session, SESSION_COPIES * len(session.model_dump_json())
+            return updated(self._session, message.get("session"))
 
-        held, account = self._account.memory, current_account()
-        session, size = await account.run(merge, held.size + account.memory.size)
-        held.resize(max(held.size, size))  # the old session stays if this one is refused
-        return session
+        return await charged_update(self._account.memory, merge)
 
     async def _go_back(self, error: AntiphonError) -> None:
         """An update that the next model cannot serve is refused, and the stream goes on."""

@@ -8,7 +8,14 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from antiphon.errors import InvalidRequest, NotFound
-from antiphon.gateway.http.bodies import documented, json_response, read_json, validated
+from antiphon.gateway.http.bodies import (
+    documented,
+    documented_query,
+    json_response,
+    read_json,
+    validated,
+    write_json,
+)
 from antiphon.gateway.http.sse import EventStream, NamedEvent
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.responses.records import Records
@@ -26,12 +33,6 @@ class _Page(BaseModel):
     order: Literal["asc", "desc"] = "desc"
 
 
-_PAGE_PARAMETERS = [
-    {"name": name, "in": "query", "schema": schema}
-    for name, schema in _Page.model_json_schema()["properties"].items()
-]
-
-
 @router.post(
     "/v1/responses", response_model=wire.Response, openapi_extra=documented(wire.ResponseRequest)
 )
@@ -46,7 +47,7 @@ async def create_response(request: Request, gateway: CurrentGateway) -> Response
         async for _ in events:
             pass
     assert run.record
-    return await _written(run.record.response)
+    return await write_json(run.record.response)
 
 
 @router.get("/v1/responses/{response_id}", response_model=wire.Response)
@@ -54,7 +55,7 @@ async def get_response(response_id: str, request: Request, gateway: CurrentGatew
     if request.query_params.get("stream", "").lower() == "true":
         message = "a stored response cannot be streamed again"
         raise InvalidRequest(message, param="stream", code="unsupported_parameter")
-    return await _written((await Records(gateway).get(response_id)).response)
+    return await write_json((await Records(gateway).get(response_id)).response)
 
 
 @router.delete("/v1/responses/{response_id}")
@@ -66,7 +67,7 @@ async def delete_response(response_id: str, gateway: CurrentGateway) -> wire.Del
 @router.get(
     "/v1/responses/{response_id}/input_items",
     response_model=ItemList,
-    openapi_extra={"parameters": _PAGE_PARAMETERS},
+    openapi_extra=documented_query(_Page),
 )
 async def list_input_items(response_id: str, request: Request, gateway: CurrentGateway) -> Response:
     """The conversation that a response answered, with that of the responses before it."""
@@ -102,7 +103,3 @@ def _listed(items: list[Item], page: _Page) -> ItemList:
     return ItemList(
         data=items[start:end], first_id=shown[0], last_id=shown[-1], has_more=end < len(items)
     )
-
-
-async def _written(response: wire.Response) -> Response:
-    return await current_account().run(lambda: json_response(response))

@@ -7,6 +7,7 @@ from typing import Any
 
 from antiphon.errors import InvalidRequest, suggestion
 from antiphon.gateway.http.bodies import validated
+from antiphon.gateway.http.error_responses import unknown_field, unsupported_field
 from antiphon.gateway.responses.items import parts_of, text_of
 from antiphon_client.types import chat
 from antiphon_client.types import response_items as wire
@@ -46,14 +47,12 @@ _MESSAGE = re.compile(r"messages\[(\d+)\]")
 def check_other_fields(body: ResponseRequest) -> None:
     for name, value in (body.model_extra or {}).items():
         if name in _NOT_OFFERED and value:
-            message = f"`{name}` is not supported"
-            raise InvalidRequest(message, param=name, code="unsupported_parameter")
+            raise unsupported_field(name)
         if value is not None and name not in _FROM_CHAT | _BOOKKEEPING | _NOT_OFFERED:
             hint = suggestion(name, {*ResponseRequest.model_fields, *_FROM_CHAT})
             if name in _NAMES_HERE:
                 hint = f" Here it is `{_NAMES_HERE[name]}`."
-            message = f"`{name[:200]}` is not a known field.{hint}"
-            raise InvalidRequest(message, param=name[:200], code="unknown_parameter")
+            raise unknown_field(name, hint)
 
 
 class Translation:

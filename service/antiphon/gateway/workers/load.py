@@ -79,16 +79,16 @@ class Quota:
         self._refusal = refusal
         self._held: Counter[str] = Counter()
 
-    def check_room(self, limit: int, amount: int = 1) -> None:
-        if not has_room(self._held, caller_id.get(), amount, limit):
+    def check_room(self, limit: int) -> None:
+        if not has_room(self._held, caller_id.get(), 1, limit):
             raise Overloaded(f"{self._held.total():,} {self._refusal}")
 
     @contextmanager
-    def holding(self, limit: int, amount: int = 1) -> Iterator[None]:
-        self.check_room(limit, amount)
+    def holding(self, limit: int) -> Iterator[None]:
+        self.check_room(limit)
         caller = caller_id.get()
-        self._held[caller] += amount
+        self._held[caller] += 1
         try:
             yield
         finally:
-            self._held -= Counter({caller: amount})
+            self._held -= Counter([caller])

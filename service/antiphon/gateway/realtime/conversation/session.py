@@ -24,7 +24,7 @@ from antiphon.gateway.realtime.conversation.settings import (
 from antiphon.gateway.realtime.conversation.turns import UserTurns
 from antiphon.gateway.realtime.events import Event, client_event_id, error_event
 from antiphon.gateway.realtime.inbox import Inbox
-from antiphon.gateway.realtime.session import SESSION_COPIES, OtherSessionType, asks_for
+from antiphon.gateway.realtime.session import OtherSessionType, asks_for, charged_update
 from antiphon.gateway.resources.accounts import current_account, in_thread
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.synthesis.speaking import voice_name
@@ -157,14 +157,8 @@ class Conversation:
 
     async def _update(self, changes: object) -> None:
         """It applies whole or not at all."""
-
-        def merge() -> tuple[wire.ConversationSession, int]:
-            session = updated_session(self._session, changes)
-            return session, SESSION_COPIES * len(session.model_dump_json())
-
-        held, account = self._session_memory, current_account()
-        session, size = await account.run(merge, held.size + account.memory.size)
-        held.resize(max(held.size, size))
+        merge = partial(updated_session, self._session, changes)
+        session = await charged_update(self._session_memory, merge)
         catalog, listening = self._gateway.catalog, session.audio.input.transcription
         # A service may lack a kind, and still serve a session that has no use for it.
         if catalog.by_preference("chat"):
