@@ -15,8 +15,9 @@ from cachetools import LRUCache
 from antiphon.errors import InvalidRequest, NotFound, Unavailable, suggestion
 from antiphon.speech.types import STORED_NAME
 from antiphon.system.folder_lock import locked_folder
+from antiphon.system.stored_formats import LaterFormat, parse_versioned, refuse_later_format
 from antiphon_kernels.errors import TextError
-from antiphon_kernels.files import atomic_write, decode_text
+from antiphon_kernels.files import atomic_write
 
 FORMAT_VERSION = 1
 NO_LIST = "none"
@@ -39,18 +40,21 @@ class KeywordStore:
         return sorted(p.stem for p in self._folder.glob("*.json") if STORED_NAME.fullmatch(p.stem))
 
     def get(self, name: str, param: str = "name") -> Weights:
+        path = self._path(name, param)
         try:
-            content = self._path(name, param).read_bytes()
+            raw = path.read_bytes()
             # A new file can get the inode of the one before last, and within one tick its time too.
-            key = hashlib.sha256(content).digest()
+            key = hashlib.sha256(raw).digest()
             with self._lock:
                 if key in self._cache:
                     return self._cache[key]
-            weights = _parse(decode_text(content, name))
+            content = parse_versioned(raw, Path(name), FORMAT_VERSION)
+            weights = msgspec.convert(content.get("keywords"), dict[str, float])
         except FileNotFoundError:
             raise self._missing(name, param) from None
         except (OSError, ValueError, TextError) as error:
-            message = f"the keyword list {name!r} cannot be read: {error}; store it again"
+            remedy = "" if isinstance(error, LaterFormat) else "; store it again"
+            message = f"the keyword list {name!r} cannot be read: {error}{remedy}"
             raise InvalidRequest(message, param=param, code="invalid_keyword_list") from error
         if _size(weights) <= _CACHED_BYTES:
             with self._lock:
@@ -60,14 +64,19 @@ class KeywordStore:
     def put(self, name: str, weights: Weights) -> None:
         path, content = self._path(name), {"version": FORMAT_VERSION, "keywords": weights}
         try:
-            with locked_folder(self._folder), atomic_write(path) as file:
-                file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+            with locked_folder(self._folder):
+                refusal = f"the keyword list {name!r} cannot be replaced"
+                refuse_later_format(path, FORMAT_VERSION, refusal)
+                with atomic_write(path) as file:
+                    file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
         except OSError as error:
             raise Unavailable(f"the keyword list could not be stored: {error.strerror}") from error
 
     def delete(self, name: str) -> None:
+        path = self._path(name)
+        refuse_later_format(path, FORMAT_VERSION, f"the keyword list {name!r} cannot be deleted")
         try:
-            self._path(name).unlink()
+            path.unlink()
         except FileNotFoundError:
             raise self._missing(name, "name") from None
         except OSError as error:
@@ -86,13 +95,6 @@ class KeywordStore:
         message = f"there is no keyword list {name!r}; store it with PUT /v1/keywords/{name}."
         hint = suggestion(name, self.names())
         return NotFound(message + hint, param=param, code="keyword_list_not_found")
-
-
-def _parse(text: str) -> Weights:
-    content = msgspec.json.decode(text, type=dict)
-    if content.get("version") != FORMAT_VERSION:
-        raise ValueError(f"its format is version {content.get('version')}, which is unknown")
-    return msgspec.convert(content.get("keywords"), dict[str, float])
 
 
 def _size(weights: Weights) -> int:

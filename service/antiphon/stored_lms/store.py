@@ -30,13 +30,14 @@ from antiphon.speech.types import DEFAULT_SPEECH_MODEL, STORED_NAME
 from antiphon.stored_lms.leases import names_in
 from antiphon.stored_lms.weights import takes_general_weights
 from antiphon.system.folder_lock import locked_folder
+from antiphon.system.stored_formats import LaterFormat, parse_versioned, refuse_later_format
 from antiphon_kernels.errors import TextError
-from antiphon_kernels.files import atomic_write, decode_text, move_durably
+from antiphon_kernels.files import atomic_write, move_durably
 
 log = logging.getLogger(__name__)
 
 # Version 2 binds weights to speech models. A record with no such weights is written as 1.
-FORMAT_VERSIONS = (1, 2)
+FORMAT_VERSION = 2
 
 
 class LmChanged(InvalidRequest):
@@ -129,7 +130,7 @@ class LmStore:
 
     def record(self, name: str) -> LmRecord | None:
         """As it is now. None if there is none, or if it is `unreadable`."""
-        path = self.folder / f"{name}.json"
+        path = self._record_path(name)
         try:
             content, known = path.read_bytes(), self._parsed.get(name)
             record = known[1] if known and known[0] == content else _parse(content, path)
@@ -138,7 +139,8 @@ class LmStore:
             record = None
         except (OSError, ValueError, TextError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
-            message = f"its record cannot be read ({cause}); upload it again"
+            remedy = "" if isinstance(error, LaterFormat) else "; upload it again"
+            message = f"its record cannot be read ({cause}){remedy}"
             if self.unreadable.get(name) != message:
                 log.error("the stored LM %s is left out: %s", path, message)
             self.unreadable[name] = message
@@ -162,6 +164,8 @@ class LmStore:
             os.fsync(written.fileno())  # the slow part, which is better done without the lock
         with self.locked():
             check_case(name, self._names())
+            refusal = f"the LM {name!r} cannot be replaced"
+            refuse_later_format(self._record_path(name), FORMAT_VERSION, refusal)
             (self.folder / "files").mkdir(exist_ok=True)
             move_durably(file, self.path(name, record.sha256))
             self._write(name, record)
@@ -179,11 +183,14 @@ class LmStore:
         """Gives what it was. One that cannot be read is left as it is."""
         with self.locked():
             if record := self.record(name):
-                (self.folder / f"{name}.json").unlink()
+                self._record_path(name).unlink()
         return record
 
     def locked(self) -> AbstractContextManager[None]:
         return locked_folder(self.folder)
+
+    def _record_path(self, name: str) -> Path:
+        return self.folder / f"{name}.json"
 
     def _names(self) -> list[str]:
         return [n.removesuffix(".json") for n in names_in(self.folder) if n.endswith(".json")]
@@ -191,12 +198,9 @@ class LmStore:
     def _write(self, name: str, record: LmRecord) -> None:
         version = 2 if record.model_weights or record.weights_model else 1
         content = {"version": version, **msgspec.to_builtins(record)}
-        with atomic_write(self.folder / f"{name}.json") as written:
+        with atomic_write(self._record_path(name)) as written:
             written.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
 
 
 def _parse(raw: bytes, path: Path) -> LmRecord:
-    content = msgspec.json.decode(decode_text(raw, path), type=dict)
-    if content.get("version") not in FORMAT_VERSIONS:
-        raise ValueError(f"its format is version {content.get('version')}, which is unknown")
-    return msgspec.convert(content, LmRecord)
+    return msgspec.convert(parse_versioned(raw, path, FORMAT_VERSION), LmRecord)

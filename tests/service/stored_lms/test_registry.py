@@ -113,3 +113,20 @@ def test_a_folder_that_cannot_be_written_still_serves_its_lms(start, monkeypatch
     lms = start()
     assert asyncio.run(lms.latest("lm")) == stored
     assert lms.read(stored.ref.digest, 0) == b"words"
+
+
+def test_an_upload_replaces_a_damaged_record_but_not_one_of_a_later_release(start, tmp_path):
+    (folder := tmp_path / "data/lms").mkdir(parents=True)
+    (folder / "later.json").write_text('{"version": 3}')
+    (folder / "damaged.json").write_text("{}")
+
+    async def main():
+        lms = start()
+        await upload(lms, "damaged", b"new")
+        with pytest.raises(InvalidRequest, match=r"'later' cannot be replaced.*version 3"):
+            await upload(lms, "later", b"new")
+        assert "upload it again" not in lms.store.unreadable["later"]
+
+    asyncio.run(main())
+    assert (folder / "later.json").read_text() == '{"version": 3}'
+    assert [path.stem for path in (folder / "files").iterdir()] == ["damaged"]
