@@ -87,12 +87,16 @@ def checkpoint_bytes(model: str) -> int:
 
 
 def checkpoint_size(model: str) -> CheckpointSize:
-    bits = None
-    with suppress(OSError, ValueError, AttributeError):  # loading it then fails, and says why
-        if folder := local_folder(model):
+    import huggingface_hub as hub
+
+    nbytes, bits = checkpoint_bytes(model), None
+    with suppress(Exception):  # loading it then fails, and says why
+        if not (folder := local_folder(model)) and nbytes:
+            folder = Path(hub.hf_hub_download(model, "config.json")).parent  # the hub is up
+        if folder:
             config = json.loads((folder / "config.json").read_bytes())
             bits = _BITS.get(str(config.get("dtype") or config.get("torch_dtype")))
-    return CheckpointSize(checkpoint_bytes(model), bits)
+    return CheckpointSize(nbytes, bits)
 
 
 @contextmanager

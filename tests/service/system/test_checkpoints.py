@@ -38,6 +38,13 @@ def test_a_checkpoints_precision_is_what_its_config_says(tmp_path, config, bits)
     assert checkpoints.checkpoint_size(str(tmp_path)) == (40, bits)
 
 
+def test_the_precision_of_a_checkpoint_that_is_not_downloaded_is_known_too(tmp_path, monkeypatch):
+    (config := tmp_path / "config.json").write_text('{"dtype": "float16"}')
+    monkeypatch.setattr(checkpoints, "checkpoint_bytes", lambda model: 40)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: str(config))
+    assert checkpoints.checkpoint_size("org/name") == (40, 16)
+
+
 def test_a_download_is_logged_as_it_grows_and_an_abandoned_one_is_not(
     tmp_path, monkeypatch, caplog
 ):
