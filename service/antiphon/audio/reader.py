@@ -19,7 +19,7 @@ from antiphon.audio.parts import MOST_PARTS, find_parts
 from antiphon.audio.recording import Recording
 from antiphon.audio.resampling import resample
 from antiphon.audio.source import AudioBlock, FileView, Part, Samples
-from antiphon.audio.tracks import TrackChoice
+from antiphon.audio.tracks import DEFAULT_TRACK, TrackChoice
 from antiphon.errors import InvalidRequest, TooLarge
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,6 @@ _CODEC_PADDING_SECONDS = 0.5
 _LEAD_IN_SECONDS = 1  # for codecs and filters to settle; at whole seconds all rates are in step
 _LOUDEST = 1e6  # float files are sometimes scaled like integers; nothing real is beyond this
 _MOST_LEAKING_CHANNELS = 8  # each is resampled and compared with the one that is read
-_DEFAULT_TRACK = TrackChoice()
 
 
 class AudioReader:
@@ -43,7 +42,7 @@ class AudioReader:
         rate: int,
         channel: int | None = None,
         longest: float = math.inf,
-        track: TrackChoice = _DEFAULT_TRACK,
+        track: TrackChoice = DEFAULT_TRACK,
         *,
         start: int | None = None,
         name: str | None = None,
@@ -143,7 +142,7 @@ def read_audio(
     offset: float = 0,
     duration: float | None = None,
     channel: int | None = None,
-    track: TrackChoice = _DEFAULT_TRACK,
+    track: TrackChoice = DEFAULT_TRACK,
 ) -> Samples:
     """A file or a span of it, as one channel or the mix of all. Warnings are logged.
 

@@ -16,6 +16,9 @@ class TrackChoice(NamedTuple):
     languages: Sequence[str] = ()  # in order of preference
 
 
+DEFAULT_TRACK = TrackChoice()
+
+
 class Track(NamedTuple):
     number: int = 0
     language: str = ""

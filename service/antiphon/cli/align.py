@@ -66,7 +66,6 @@ def align(
     given = SubtitleLayout(**{name: value for name, value in layout.items() if value is not None})
     body = result_text(result, "verbose_json" if chosen == "json" else chosen, given, None)
     if task.target:
-        task.target.parent.mkdir(parents=True, exist_ok=True)
         write_result(task.target, body)
     else:
         print_result(body)

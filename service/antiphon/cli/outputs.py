@@ -1,10 +1,15 @@
-"""Checks on the files that a command is told to write, made before any work."""
+"""Where a command writes its results: checks before any work, and the writing itself."""
 
+import io
 import os
+import shutil
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TextIO
 
 from antiphon.errors import InvalidRequest
+from antiphon_kernels.files import atomic_write
 
 
 def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:
@@ -17,6 +22,25 @@ def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path | s
 
 def is_standard_output(path: Path) -> bool:
     return (inode := _inode(path)) is not None and inode == _inode(1)
+
+
+def result_stream() -> TextIO:
+    """Standard output, in UTF-8 if the locale is ASCII: escapes would spoil JSON and subtitles."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding == "ascii":
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
+    return sys.stdout
+
+
+def write_output(target: Path, content: bytes) -> None:
+    """A file is replaced whole or not at all. A link, a pipe or a device stays what it is."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.exists() and not target.is_file():
+        target.write_bytes(content)
+        return
+    with atomic_write(real := target.resolve()) as file:
+        file.write(content)
+        if real.exists():
+            shutil.copymode(real, file.name)
 
 
 def _inode(file: Path | str | int) -> tuple[int, int] | None:

@@ -8,10 +8,10 @@ import typer
 
 from antiphon.cli.flags import service as flag
 from antiphon.cli.flags.groups import option
-from antiphon.cli.outputs import is_standard_output, refuse_overwriting
+from antiphon.cli.outputs import is_standard_output, refuse_overwriting, write_output
 from antiphon.errors import InvalidRequest
 from antiphon_client.types.speech import SpeechFormat
-from antiphon_kernels.files import atomic_write, decode_text, read_text
+from antiphon_kernels.files import decode_text, read_text
 
 _BY_SUFFIX: dict[str, SpeechFormat] = {f".{name}": name for name in get_args(SpeechFormat)}
 _BY_SUFFIX[".ogg"] = "opus"
@@ -54,7 +54,5 @@ def speak(
     if is_stream:
         sys.stdout.buffer.write(audio)
         return
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(output) as written:
-        written.write(audio)
+    write_output(output, audio)
     print(f"Wrote {output}", file=sys.stderr)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from antiphon.audio.reader import AudioReader
+from antiphon.audio import AudioReader, TrackChoice
 from antiphon.errors import InvalidRequest
 from antiphon.evaluation.comparison import WerChange, wer_change
 from antiphon.evaluation.manifest import ManifestClip
@@ -32,9 +32,8 @@ _CHANNEL_LABEL = re.compile(r"^\[channel \d+\] ", re.MULTILINE)
 @dataclass
 class EvaluationResult:
     errors: WordErrors = field(default_factory=WordErrors)
-    transcripts: list[tuple[ManifestClip, str, int]] = field(
-        default_factory=list
-    )  # with their errors
+    # Each clip, with its transcript and the errors in that.
+    transcripts: list[tuple[ManifestClip, str, int]] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # clips that could not be read
     unspellable: set[str] = field(default_factory=set)
     audio_seconds: float = 0.0
@@ -60,20 +59,23 @@ def evaluate_clips(
     """At a `keyword_weight` of 0, the clips' keywords are counted but not sent."""
 
     separate = options.get("channels") == "separate"
+    track = TrackChoice(options.get("audio_track"), [*filter(None, [options.get("language")])])
+    for_excerpts = options | TranscribeOptions(audio_track=None)  # which have only that track
 
     def transcribe(clip: ManifestClip) -> VerboseTranscription | str:
         weights = clip.keyword_weights(keyword_weight) if keyword_weight else {}
-        steering = options | TranscribeOptions(keyword_weights=weights)
         try:
-            return client.transcribe(_audio(clip, separate), **steering)
+            audio = _audio(clip, separate, track)
+            fields = options if isinstance(audio, Path) else for_excerpts
+            return client.transcribe(audio, **fields | TranscribeOptions(keyword_weights=weights))
         except InvalidRequest as error:
             return str(error)
         except ApiError as error:
-            if error.param not in ("file", "channels"):
+            if error.param not in ("file", "channels", "audio_track"):
                 raise
             return f"{clip.name}: {error}"
 
-    client.transcribe(_wav([0.0] * _EXCERPT_RATE), **options)  # loads the LM before the timing
+    client.transcribe(_wav([0.0] * _EXCERPT_RATE), **for_excerpts)  # loads the LM, untimed
     evaluation, scorer = EvaluationResult(), TranscriptScorer(clips)
     started = time.perf_counter()
     pool = ThreadPoolExecutor(_AT_ONCE)
@@ -109,17 +111,20 @@ def compare(
     return *sides, wer_change(words, *([row[2] for row in side.transcripts] for side in sides))
 
 
-def _audio(clip: ManifestClip, separate: bool) -> Path | bytes:
+def _audio(clip: ManifestClip, separate: bool, track: TrackChoice) -> Path | bytes:
     if clip.channel is None and not clip.span:
         return clip.path
     if clip.channel is not None or not separate:
-        return _wav(clip.samples(_EXCERPT_RATE))
+        return _wav(clip.samples(_EXCERPT_RATE, track))
     try:
-        with clip.path.open("rb") as file, closing(AudioReader(file, _EXCERPT_RATE)) as reader:
+        with (
+            clip.path.open("rb") as file,
+            closing(AudioReader(file, _EXCERPT_RATE, track=track, start=0)) as reader,
+        ):
             channels = range(reader.channels)
     except InvalidRequest as error:
         raise InvalidRequest(f"{clip.name}: {error}", param="file") from error
-    sides = [replace(clip, channel=channel).samples(_EXCERPT_RATE) for channel in channels]
+    sides = [replace(clip, channel=channel).samples(_EXCERPT_RATE, track) for channel in channels]
     return _wav(np.stack(sides, axis=1))
 
 

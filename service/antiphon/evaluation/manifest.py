@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from antiphon.audio import read_audio
+from antiphon.audio import TrackChoice, read_audio
+from antiphon.audio.tracks import DEFAULT_TRACK
 from antiphon.errors import InvalidRequest
 from antiphon.speech.arrays import Samples
 from antiphon.speech.keyword_file import read_keyword_file
@@ -43,10 +44,10 @@ class ManifestClip:
         weights.update(self.own_weights)
         return {phrase: weight * scale for phrase, weight in weights.items()}
 
-    def samples(self, sample_rate: int) -> Samples:
+    def samples(self, sample_rate: int, track: TrackChoice = DEFAULT_TRACK) -> Samples:
         offset, duration = self.span or (0.0, None)
         try:
-            samples = read_audio(self.path, sample_rate, offset, duration, self.channel)
+            samples = read_audio(self.path, sample_rate, offset, duration, self.channel, track)
         except InvalidRequest as error:
             raise InvalidRequest(f"{self.name}: {error}", param="file") from error
         if offset and not len(samples):

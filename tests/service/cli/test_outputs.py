@@ -1,10 +1,15 @@
+import io
+import os
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from antiphon.cli.eval.command import evaluate
+from antiphon.cli.speak import speak
 from antiphon.cli.transcribe.files import plan_outputs
-from antiphon.cli.transcribe.results import write_result
+from antiphon.cli.transcribe.results import print_result, write_result
 from antiphon.errors import InvalidRequest
 
 
@@ -56,3 +61,22 @@ def test_an_input_is_refused_as_the_output(calls):
 def test_standard_output_may_be_named(calls):
     _, [task] = plan_outputs([calls / "d1"], Path("/dev/stdout"), "json")
     assert task.target is None
+
+
+def test_a_result_is_printed_as_utf8_in_an_ascii_locale(monkeypatch):
+    stdout = io.TextIOWrapper(io.BytesIO(), "ascii", "backslashreplace")
+    monkeypatch.setattr("sys.stdout", stdout)
+    print_result('{"text": "café"}')
+    assert stdout.buffer.getvalue().decode() == '{"text": "café"}'
+
+
+def test_speech_is_written_through_a_pipe_or_a_link_and_not_over_it(tmp_path, monkeypatch):
+    service = nullcontext(SimpleNamespace(speak=lambda *_, **__: b"audio")), {"voice": "default"}
+    monkeypatch.setattr("antiphon.cli.private_service.connect_for", lambda *_, **__: service)
+    os.mkfifo(pipe := tmp_path / "pipe.wav")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as player:
+        speak("Hello", output=pipe)
+        assert player.read() == b"audio"
+    (tmp_path / "link.wav").symlink_to("real.wav")
+    speak("Hello", output=tmp_path / "link.wav")
+    assert (tmp_path / "real.wav").read_bytes() == b"audio"

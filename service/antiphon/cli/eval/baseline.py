@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ConfigDict, ValidationError
+from pydantic import ConfigDict, NonNegativeInt, ValidationError
 
 from antiphon.errors import InvalidRequest, in_plain_words, suggestion
 from antiphon.evaluation.manifest import ManifestClip, NamedTranscript, read_transcripts
@@ -17,6 +17,7 @@ class _Changes(DecodingFields):
 
     keyword_weight: Weight = 1.0
     channels: Literal["mix", "separate"] = "mix"
+    audio_track: NonNegativeInt | None = None
 
 
 _FLAGS = _Changes.model_fields.keys() - {"keywords", "keyword_weights", "languages"}

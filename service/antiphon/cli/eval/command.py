@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO, cast
 import typer
 
 from antiphon.cli.flags import service as flag
-from antiphon.cli.flags.decoding import DECODING_FLAGS, Keywords, Lm, SpeechModel
+from antiphon.cli.flags.decoding import DECODING_FLAGS, AudioTrack, Keywords, Lm, SpeechModel
 from antiphon.cli.flags.groups import option, takes
-from antiphon.cli.outputs import is_standard_output, refuse_overwriting
+from antiphon.cli.outputs import is_standard_output, refuse_overwriting, result_stream
 from antiphon_client import TranscribeOptions
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ def evaluate(
     channels: Annotated[
         Literal["mix", "separate"], option(None, "separate: each side of a call on its own.")
     ] = "mix",
+    audio_track: AudioTrack = None,
     as_json: flag.AsJson = False,
     terms: Annotated[int, option("N", "How many keywords to list, with their clips.", min=0)] = 20,
     baseline: Annotated[
@@ -77,6 +78,7 @@ def evaluate(
         "lm": lm,
         "keyword_weight": keyword_weight,
         "channels": channels,
+        "audio_track": audio_track,
     }
     earlier, changes = read_baseline(baseline or [])
     with _opened(output) as file:
@@ -95,7 +97,8 @@ def evaluate(
         if earlier is not None:
             texts = (transcripts_by_clip(clips, each) for each in (earlier, _named(result)))
             figures["comparison"] = comparison_of(*compare(clips, *texts))
-        print(json.dumps(figures, ensure_ascii=False) if as_json else report(figures, terms))
+        shown = json.dumps(figures, ensure_ascii=False) if as_json else report(figures, terms)
+        print(shown, file=result_stream())
     for failure in result.failures:
         print(f"error: {failure}", file=sys.stderr)
     if result.failures:
@@ -135,5 +138,5 @@ def _opened(output: Path | None) -> AbstractContextManager[TextIO | None]:
     if output is None:
         return nullcontext()
     if is_standard_output(output):  # opened anew, it would write over the report
-        return nullcontext(sys.stdout)
+        return nullcontext(result_stream())
     return output.open("a", encoding="utf-8")

@@ -13,6 +13,7 @@ from antiphon.cli.flags.groups import option
 from antiphon.cli.flags.service import AsJson
 from antiphon.cli.lm import remote
 from antiphon.cli.lm.tune import tune
+from antiphon.cli.outputs import refuse_overwriting, result_stream
 from antiphon.cli.plain_words import PlainTyper
 from antiphon.errors import InvalidRequest
 
@@ -129,7 +130,7 @@ def score(
         fields = {
             key: None if value == math.inf else value for key, value in asdict(result).items()
         }
-        print(json.dumps({"unit": opened.unit, **fields}, ensure_ascii=False))
+        print(json.dumps({"unit": opened.unit, **fields}, ensure_ascii=False), file=result_stream())
         return
     print(f"Text           {result.length:,} {opened.unit}s in {result.sentences:,} sentences")
     print(f"Perplexity     {result.perplexity:,.2f}")
@@ -160,8 +161,7 @@ def _check_output(output: Path, inputs: list[Path]) -> None:
         raise InvalidRequest(f"cannot write {output}: it is a folder")
     if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
         raise InvalidRequest(f"cannot write {output}: {output.parent} is not a writable folder")
-    if output.exists() and any(path.exists() and path.samefile(output) for path in inputs):
-        raise InvalidRequest(f"{output} is an input, and would be overwritten")
+    refuse_overwriting([output], inputs)
 
 
 def _describe(lm: "NGramLM", path: Path) -> None:

@@ -6,10 +6,10 @@ import sys
 from itertools import count
 from pathlib import Path
 
+from antiphon.cli.outputs import result_stream, write_output
 from antiphon.transcripts import render
 from antiphon_client.types.subtitles import SubtitleLayout
 from antiphon_client.types.transcription import ResponseFormat, Transcription
-from antiphon_kernels.files import atomic_write
 
 
 def result_text(
@@ -24,19 +24,13 @@ def result_text(
 
 
 def print_result(body: str) -> None:
-    print(body.encode(errors="replace").decode(), end="", flush=True)
+    print(body.encode(errors="replace").decode(), end="", file=result_stream(), flush=True)
 
 
 def write_result(target: Path, body: str) -> None:
-    if target.exists() and not target.is_file():  # a pipe or a device
-        target.write_text(body, encoding="utf-8")
-        return
     if target.suffix.lower() != ".json":
         _keep_original(target, body)
-    with atomic_write(real := target.resolve()) as file:
-        file.write(body.encode())
-        if real.exists():
-            shutil.copymode(real, file.name)
+    write_output(target, body.encode())
 
 
 def _keep_original(target: Path, body: str) -> None:
