@@ -1,21 +1,14 @@
 """What can be told of a model's files, in a folder or on the hub, without reading its weights."""
 
 import json
-import logging
 import os
 import re
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from antiphon.system.memory import gigabytes
-
-log = logging.getLogger(__name__)
-
 _TIMEOUT_SECONDS = 5
-_PROGRESS_SECONDS = 3
 _BITS = {"float32": 32, "float16": 16, "bfloat16": 16}
 _OTHER_FORMATS = {".gguf": "GGUF", ".nemo": "NeMo", ".onnx": "ONNX"}
 # The usual names come first. Beside them may be Mistral's consolidated.safetensors, a copy in
@@ -97,40 +90,6 @@ def checkpoint_size(model: str) -> CheckpointSize:
             config = json.loads((folder / "config.json").read_bytes())
             bits = _BITS.get(str(config.get("dtype") or config.get("torch_dtype")))
     return CheckpointSize(nbytes, bits)
-
-
-@contextmanager
-def download_progress(model: str) -> Iterator[None]:
-    """Log how far the model's download has come. The hub's own bars show only on a terminal."""
-    done = threading.Event()
-    threading.Thread(
-        target=_log_progress, args=(model, done, set(_blobs(model, "*.incomplete"))), daemon=True
-    ).start()
-    try:
-        yield
-    finally:
-        done.set()
-
-
-def _log_progress(model: str, done: threading.Event, abandoned: set[Path]) -> None:
-    """`abandoned` are the partial files that were there before, such as a killed process's."""
-    total, shown = None, 0
-    while not done.wait(_PROGRESS_SECONDS):
-        blobs = set(_blobs(model, "*")) - abandoned
-        if not any(blob.suffix == ".incomplete" for blob in blobs):
-            continue
-        with suppress(OSError):  # a file was completed meanwhile
-            if (fetched := sum(blob.stat().st_size for blob in blobs)) > shown:
-                total = checkpoint_bytes(model) if total is None else total
-                shown = fetched
-                of_total = f" of {gigabytes(total)}" if total >= fetched else ""
-                log.info("downloading %s: %s%s", model, gigabytes(fetched), of_total)
-
-
-def _blobs(model: str, pattern: str) -> list[Path]:
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    return list(Path(HF_HUB_CACHE, f"models--{model.replace('/', '--')}", "blobs").glob(pattern))
 
 
 def _local_weight_bytes(model: str) -> int:

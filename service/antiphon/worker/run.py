@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 
 from antiphon.kinds import KINDS
-from antiphon.system.checkpoints import download_progress
+from antiphon.system.download_progress import download_progress
 from antiphon.system.logs import configure_logging
 from antiphon.system.model_hub import use_cache_if_offline
 from antiphon.system.signals import TERMINATING, is_ignored

@@ -1,9 +1,6 @@
-import logging
-
 import pytest
 
 from antiphon.system import checkpoints
-from tests.service.running import wait_for
 
 
 def sized(path, size):
@@ -43,24 +40,6 @@ def test_the_precision_of_a_checkpoint_that_is_not_downloaded_is_known_too(tmp_p
     monkeypatch.setattr(checkpoints, "checkpoint_bytes", lambda model: 40)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: str(config))
     assert checkpoints.checkpoint_size("org/name") == (40, 16)
-
-
-def test_a_download_is_logged_as_it_grows_and_an_abandoned_one_is_not(
-    tmp_path, monkeypatch, caplog
-):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(checkpoints, "_PROGRESS_SECONDS", 0.01)
-    monkeypatch.setattr(checkpoints, "checkpoint_bytes", lambda model: 2 * 10**9)
-    caplog.set_level(logging.INFO, checkpoints.__name__)
-    blobs = tmp_path / "models--org--name/blobs"
-    sized(blobs / "weights.killed.incomplete", 10**8)
-    with checkpoints.download_progress("org/name"):
-        for count, size in enumerate((5 * 10**8, 15 * 10**8), 1):
-            sized(blobs / "weights.running.incomplete", size)
-            wait_for(lambda count=count: len(caplog.messages) == count)
-    assert caplog.messages == [
-        f"downloading org/name: {done} GB of 2.00 GB" for done in ("0.50", "1.50")
-    ]
 
 
 @pytest.mark.parametrize(
