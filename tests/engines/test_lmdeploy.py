@@ -5,7 +5,7 @@ from unittest.mock import MagicMock
 import pytest
 from transformers import AutoConfig, AutoProcessor
 
-from antiphon.chat.engines.external.model_info import ModelInfo
+from antiphon.chat.engines.external.model_info import ExternalModelInfo
 from antiphon.chat.engines.external.startup_checks import configure
 from antiphon.chat.engines.hf.vision.image_processor import ImageProcessor, _PixtralProcessor
 from antiphon.chat.engines.lmdeploy import settings
@@ -60,7 +60,8 @@ def test_turbominds_converter_reads_our_rope_scaling(tiny_llama, dynamic_ntk, mo
     spec = ChatSpec(tiny_llama, "lmdeploy", engine_args={"backend": "turbomind"}, **fields)
     memory = settings.RankMemory(total=80 << 30, free=80 << 30, weights=1 << 30)
     config = configure(
-        TurbomindEngineConfig, settings.engine_config(spec, ModelInfo.read(spec), memory, {})
+        TurbomindEngineConfig,
+        settings.engine_config(spec, ExternalModelInfo.read(spec), memory, {}),
     )
     assert (config.tp, config.devices, config.session_len) == (2, [0, 1], 3 * CONTEXT)
 

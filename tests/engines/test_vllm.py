@@ -11,7 +11,7 @@ import pytest
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from antiphon.chat.engines.external.model_info import ModelInfo
+from antiphon.chat.engines.external.model_info import ExternalModelInfo
 from antiphon.chat.engines.external.startup_checks import configure
 from antiphon.chat.engines.vllm import settings
 from antiphon.chat.tokenizer import Tokenizer
@@ -85,7 +85,12 @@ def test_its_arguments_for_a_card_with_no_nvcc_are_vllms_own(tiny_llama):
     from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
     spec = ChatSpec(tiny_llama, "vllm")
-    given = (spec, ModelInfo.read(spec), ["cuda:0"], settings.Cards(10, 0.5, has_nvcc=False))
+    given = (
+        spec,
+        ExternalModelInfo.read(spec),
+        ["cuda:0"],
+        settings.Cards(10, 0.5, has_nvcc=False),
+    )
     arguments = configure(AsyncEngineArgs, settings.engine_arguments(*given))
     assert arguments.attention_backend in AttentionBackendEnum.__members__
     variables = settings.VARIABLES | settings.rank_variables(*given)

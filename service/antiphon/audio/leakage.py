@@ -1,6 +1,6 @@
 """Takes out of one channel of a call the quiet, perhaps delayed, copy of another.
 
-A speech model is deaf to loudness, so it would transcribe that copy. The path of the leak is
+A speech model ignores loudness, so it would transcribe that copy. The path of the leak is
 estimated anew for each block, from the moments when the channel is far the quieter one. The leak is
 subtracted, which keeps speech that overlaps it, and what then holds no speech is muted.
 """
@@ -69,8 +69,8 @@ def _without_leak(own: Samples, other: Samples, hop: int) -> Samples | None:
     if delay is None:
         return None
     rest = _stft(own, hop)
-    heard, source_power = _power(rest), _power(_stft(other, hop))
-    leaked = np.zeros_like(heard)
+    observed, source_power = _power(rest), _power(_stft(other, hop))
+    leaked = np.zeros_like(observed)
     for path in range(_MOST_PATHS):
         if path and (delay := _delay(_inverse_stft(rest, hop)[: len(own)], other, hop)) is None:
             break
@@ -78,27 +78,27 @@ def _without_leak(own: Samples, other: Samples, hop: int) -> Samples | None:
         leak = _fitted_leak(rest, source)
         rest, leaked = rest - leak, leaked + _power(leak)
         source_power = np.maximum(source_power, _power(source))
-    gain = _envelope_gain(heard, source_power)
+    gain = _envelope_gain(observed, source_power)
     leaked = np.maximum(leaked, gain * source_power)
-    leaking = (heard < _LOUDEST_LEAK * source_power) & (heard > 0) & (leaked > 0.1 * heard)
+    leaking = (observed < _LOUDEST_LEAK * source_power) & (observed > 0) & (leaked > 0.1 * observed)
     if leaking.sum() < _SHORTEST_LEAK:
         return None
     kept = _is_speech(_power(rest), leaked, leaking, share=0.7 if gain else 0.25)
     return _inverse_stft(rest * kept[:, None], hop)[: len(own)]
 
 
-def _fitted_leak(heard: Spectra, source: Spectra) -> Spectra:
+def _fitted_leak(observed: Spectra, source: Spectra) -> Spectra:
     """By least squares at each frequency. Frames with speech of their own count for little."""
-    leak = np.zeros_like(heard)
-    quiet = (_power(heard) < _LOUDEST_LEAK * _power(source)) & (_power(heard) > 0)
+    leak = np.zeros_like(observed)
+    quiet = (_power(observed) < _LOUDEST_LEAK * _power(source)) & (_power(observed) > 0)
     if quiet.sum() < _SHORTEST_LEAK:
         return leak
     # A codec drops the faintest of a leak, so such frames must not outweigh the others.
     level = np.maximum(_power(source), _power(source)[quiet].mean() / 10)
     for _ in range(2):
-        rest = _power(heard - leak)
+        rest = _power(observed - leak)
         weights = (quiet / (rest + level * np.median((rest / level)[quiet]) + _TINY)).astype("f4")
-        response = weights @ (heard * source.conj()) / (weights @ np.abs(source) ** 2 + _TINY)
+        response = weights @ (observed * source.conj()) / (weights @ np.abs(source) ** 2 + _TINY)
         leak = source * response
     return leak
 
@@ -122,16 +122,16 @@ def _delay(own: Samples, other: Samples, hop: int) -> int | None:
     return int(correlation.argmax()) if stands_out else None
 
 
-def _envelope_gain(heard: Samples, source: Samples) -> float:
+def _envelope_gain(observed: Samples, source: Samples) -> float:
     """The ratio of these powers, if the one rises and falls with the other, and else zero.
 
     A codec that couples the channels keeps a leak's loudness but not its waveform, and can put some
     of it at no delay.
     """
-    quiet = (heard < _LOUDEST_LEAK * source) & (heard > 0) & (source > source.max() / 1000)
+    quiet = (observed < _LOUDEST_LEAK * source) & (observed > 0) & (source > source.max() / 1000)
     if quiet.sum() < 4 * _SHORTEST_LEAK:
         return 0
-    ratios = np.log(heard[quiet] / source[quiet])
+    ratios = np.log(observed[quiet] / source[quiet])
     usual, level = np.median(ratios), np.log(source[quiet])
     follows = np.median(np.abs(ratios - usual)) < np.median(np.abs(level - np.median(level))) / 2
     return float(np.exp(usual)) if follows else 0

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from babel.core import get_global
 
 from antiphon.errors import InvalidRequest
+from antiphon.system.wording import list_some
 
 _MOST_NAMED = 32
 _LONGEST_LABEL = 40
@@ -71,5 +72,4 @@ def _language_code(tag: str) -> str:
 
 
 def _list(tracks: Sequence[Track]) -> str:
-    more = f" and {len(tracks) - _MOST_NAMED} more" * (len(tracks) > _MOST_NAMED)
-    return ", ".join(map(str, tracks[:_MOST_NAMED])) + more
+    return list_some(tracks, _MOST_NAMED)

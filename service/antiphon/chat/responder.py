@@ -45,11 +45,11 @@ class Responder:
         engine: Engine,
         builders: dict[str | None, PromptBuilder],
         defaults: ModelDefaults,
-        toolbox: PluginRegistry = NO_PLUGINS,
+        plugin_registry: PluginRegistry = NO_PLUGINS,
     ) -> None:
         self.spec = spec
         self.engine = engine
-        self.toolbox = toolbox
+        self.plugin_registry = plugin_registry
         self._builders = builders
         self._image_budget = ImageBudget()
         self._resolver = SamplingResolver(defaults, engine.capabilities)
@@ -67,10 +67,10 @@ class Responder:
         """
         spec = with_home_expanded(spec)
         # The weights come last, so that a mistake in the rest is reported at once.
-        toolbox = await asyncio.to_thread(load_plugins, spec, functions)
+        plugin_registry = await asyncio.to_thread(load_plugins, spec, functions)
         builders = await asyncio.to_thread(load_prompt_builders, spec, template)
         defaults = await asyncio.to_thread(lambda: ModelDefaults.load(language_model(spec)))
-        responder = cls(spec, await open_engine(spec), builders, defaults, toolbox)
+        responder = cls(spec, await open_engine(spec), builders, defaults, plugin_registry)
         try:
             await responder._warm_up()
         except BaseException:
@@ -94,7 +94,7 @@ class Responder:
         request.generation.check_ranges()
         builder = self.builder_for(request.adapter)
         enforced, choices = self.engine.capabilities.json_schema, range(request.generation.n)
-        dialect = self.toolbox.dialect_for(request, builder, enforced=enforced)
+        dialect = self.plugin_registry.dialect_for(request, builder, enforced=enforced)
         async with self._image_budget.decoded(self._image_files(request)) as images:
             prepare = partial(self._prepare, builder, images)
             if dialect:
@@ -123,7 +123,7 @@ class Responder:
         if request.prompt is not None:
             return await in_thread(builder.encode_text, request.prompt, request.add_special_tokens)
         task, enforced = RoundRequest(request), self.engine.capabilities.json_schema
-        if dialect := self.toolbox.dialect_for(request, builder, enforced=enforced):
+        if dialect := self.plugin_registry.dialect_for(request, builder, enforced=enforced):
             task = dialect.next_round([], last=self.spec.plugin_rounds == 1)
         return (await in_thread(builder.build, task.request, sys.maxsize, None, task.extras)).ids
 

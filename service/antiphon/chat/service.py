@@ -26,7 +26,7 @@ class ChatService:
             adapters=tuple(responder.spec.adapters),
             context_length=responder.engine.capabilities.context_length,
             images=responder.engine.capabilities.image_token is not None,
-            plugins=tuple(responder.toolbox.plugins),
+            plugins=tuple(responder.plugin_registry.plugins),
         )
 
     async def run(

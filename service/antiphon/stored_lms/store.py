@@ -76,8 +76,8 @@ class LmRecord(msgspec.Struct, frozen=True, kw_only=True):
         record = self
         if not is_named or source == self.weights_model or reported == LmWeights():
             if model:
-                heir = model.source if takes_general_weights(model) else DEFAULT_SPEECH_MODEL
-                by_model[heir] = by_model.get(heir, LmWeights()).over(self.general_weights)
+                tuned_on = model.source if takes_general_weights(model) else DEFAULT_SPEECH_MODEL
+                by_model[tuned_on] = by_model.get(tuned_on, LmWeights()).over(self.general_weights)
             reported = replace(reported, **changes)
             owner = None if reported == LmWeights() else source
             record = msgspec.structs.replace(self, **changes, weights_model=owner)

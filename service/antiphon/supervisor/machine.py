@@ -77,7 +77,7 @@ class MachineSupervisor:
     def stays_loaded(self, model: ModelSupervisor) -> bool:
         """Whether it loads at start, or serves in place of a default that should have."""
         return any(
-            model is next((each for each in self._stand_ins(first) if not each.failure), None)
+            model is next((each for each in self._with_fallbacks(first) if not each.failure), None)
             if first.is_default
             else model is first
             for first in self
@@ -92,14 +92,14 @@ class MachineSupervisor:
             return {}
         return {**self._measured.get(model, {}), HOST: process_memory(pids)}
 
-    def _stand_ins(self, model: ModelSupervisor) -> list[ModelSupervisor]:
+    def _with_fallbacks(self, model: ModelSupervisor) -> list[ModelSupervisor]:
         """The model and, if it is a default, the later defaults of its kind."""
         later = self._models[self._models.index(model) :]
         return [each for each in later if each.kind == model.kind] if model.is_default else [model]
 
     async def _start(self, first: ModelSupervisor) -> None:
         causes = []
-        for model in self._stand_ins(first):
+        for model in self._with_fallbacks(first):
             try:
                 await model.load()
             except Unavailable as error:

@@ -1,6 +1,6 @@
 """Short-lived processes, for work that needs libraries or memory that the gateway must not hold.
 
-The order is a line of JSON on standard input, and the reply is JSON on standard output.
+The request is a line of JSON on standard input, and the reply is JSON on standard output.
 """
 
 import asyncio
@@ -12,11 +12,11 @@ from typing import TypeVar
 
 import msgspec
 
-Order = TypeVar("Order")
+Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
 
-async def ask_process(module: str, order: object, reply: type[Reply]) -> Reply | None:
+async def ask_process(module: str, request: object, reply: type[Reply]) -> Reply | None:
     """Run a module that calls `answer_parent`. None if it died. Cancelling this ends it."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", module),
@@ -26,7 +26,7 @@ async def ask_process(module: str, order: object, reply: type[Reply]) -> Reply |
     )
     assert process.stdin and process.stdout
     try:
-        process.stdin.write(msgspec.json.encode(order) + b"\n")
+        process.stdin.write(msgspec.json.encode(request) + b"\n")
         report = await process.stdout.read()
     finally:
         process.stdin.close()  # at which it exits
@@ -34,13 +34,13 @@ async def ask_process(module: str, order: object, reply: type[Reply]) -> Reply |
     return msgspec.json.decode(report, type=reply) if report else None
 
 
-def answer_parent(order: type[Order], work: Callable[[Order], object]) -> None:
+def answer_parent(request: type[Request], work: Callable[[Request], object]) -> None:
     """The whole life of the process."""
-    orders, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # no library may wait for a typed answer
     os.dup2(2, 1)  # nor print into the reply
-    given = msgspec.json.decode(orders.readline(), type=order)
-    threading.Thread(target=_exit_with_parent, args=(orders.fileno(),), daemon=True).start()
+    given = msgspec.json.decode(requests.readline(), type=request)
+    threading.Thread(target=_exit_with_parent, args=(requests.fileno(),), daemon=True).start()
     os.nice(10)  # requests come first
     replies.write(msgspec.json.encode(work(given)))
     replies.flush()

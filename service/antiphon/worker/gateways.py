@@ -43,7 +43,7 @@ class Gateways:
             reason = error.message
             raise
         finally:
-            await self._part_from(list(self._serving), reason)
+            await self._disconnect(list(self._serving), reason)
 
     def drain(self) -> None:
         """Finish the requests in flight, take no more, and let `serve` return."""
@@ -69,7 +69,7 @@ class Gateways:
         for round_number in count(1):
             addresses = await self._addresses.resolve()
             gone = (each for each in self._serving if each.address not in addresses)
-            await self._part_from([each for each in gone if each.is_silent], "it is not listed")
+            await self._disconnect([each for each in gone if each.is_silent], "it is not listed")
             for address in addresses - {each.address for each in self._serving}:
                 if not self._draining.is_set():
                     gateway = GatewayConnection(
@@ -81,7 +81,7 @@ class Gateways:
             await asyncio.sleep(_RESOLVE_SECONDS)
 
     async def _check(self, service: WorkerService) -> None:
-        """One gateway's refusal is borne, since it may be the last of an older release."""
+        """One gateway's refusal is tolerated, since it may be the last of an older release."""
         while True:
             service.check()
             for task in self._serving.values():
@@ -97,7 +97,7 @@ class Gateways:
             async with asyncio.timeout(self._settings.drain_seconds + _IN_TRANSIT_SECONDS):
                 await asyncio.gather(*(gateway.drain() for gateway in self._serving))
 
-    async def _part_from(self, gateways: Iterable[GatewayConnection], reason: str) -> None:
+    async def _disconnect(self, gateways: Iterable[GatewayConnection], reason: str) -> None:
         tasks = []
         for gateway in gateways:
             tasks += [self._serving.pop(gateway), *gateway.close(reason)]

@@ -81,8 +81,8 @@ def answer_file(
         check_untouched(output, journal)
 
     with _locked(journal) as file:
-        records, mended = _resume(file, journal, tasks, run)
-        left = [*range(len(records), len(tasks)), *mended]
+        records, corrected = _resume(file, journal, tasks, run)
+        left = [*range(len(records), len(tasks)), *corrected]
         if records and left:
             _log(f"Resuming after {len(tasks) - len(left)} of {len(tasks)} answers.")
         answers = _answers(opened, base, image, [tasks[n] for n in left], len(tasks), batch_size)
@@ -97,7 +97,7 @@ def answer_file(
                     if number == len(records):
                         _append(file, journal, record)
                     records[number : number + 1] = [record]
-            if mended:
+            if corrected:
                 with atomic_write(journal) as anew:
                     anew.writelines(map(_line, records))
         finally:
@@ -198,7 +198,7 @@ def _resume(
     if not _RECORD_START.startswith(torn[: len(_RECORD_START)]):
         raise mismatch("is not a file of answers")
     records: list[dict[str, Any]] = []
-    mended: list[int] = []
+    corrected: list[int] = []
     version = None
     for line in filter(bytes.strip, lines):
         done = len(records)
@@ -226,13 +226,13 @@ def _resume(
             in_place = all(record.get(key) == expected.get(key) for key in ("index", "repeat"))
             if not (in_place and "error" in record):
                 raise mismatch("answers other prompts, or has another --predict-repeat")
-            mended.append(done)
+            corrected.append(done)
         records.append(record)
     if version == 1 and len(records) < len(tasks):
         _log(f"{output} has format 1, which does not show whether the weights have changed since.")
     if torn:
         file.truncate(len(data) - len(torn))
-    return records, mended
+    return records, corrected
 
 
 def _outcome(reply: ChatDelta | InvalidRequest, *, has_schema: bool) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from antiphon_client.types.transcription import ResponseFormat, TranscriptDone, 
 from antiphon_kernels.files import remove_unfinished
 
 _AT_ONCE = 4  # so that the worker has something to batch
-_PATIENCE_SECONDS = 600  # with a service that is busy or gone, for one file
+_RETRY_SECONDS = 600  # with a service that is busy or gone, for one file
 _LONGEST_PAUSE_SECONDS = 10
 
 
@@ -99,9 +99,9 @@ class Batch:
             try:
                 return _Outcome(self._transcribe(task.source, progress), origin)
             except ClientError as error:
-                if not self._may_pass(error):
+                if not self._is_transient(error):
                     raise
-                deadline = deadline or time.monotonic() + _PATIENCE_SECONDS
+                deadline = deadline or time.monotonic() + _RETRY_SECONDS
                 if origin is None or time.monotonic() > deadline or self._stopping.is_set():
                     raise
                 if not self._is_waiting:
@@ -111,7 +111,7 @@ class Batch:
                 raise InterruptedError
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
-    def _may_pass(self, error: ClientError) -> bool:
+    def _is_transient(self, error: ClientError) -> bool:
         """A gateway that has just started again knows no model until its workers have joined."""
         lacks_model = isinstance(error, ApiError) and error.code == "model_not_found"
         return isinstance(error, Busy | ConnectionFailed) or (lacks_model and self._has_answered)

@@ -18,7 +18,7 @@ _EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
 
 
 @dataclass(frozen=True)
-class ModelInfo:
+class ExternalModelInfo:
     source: str  # a folder, or a name on the hub
     kind: str  # the config's `model_type`
     image_token: int | None  # what its template writes for an image

@@ -15,7 +15,7 @@ from antiphon.chat.types import ChatSpec
 from antiphon.errors import StartupError
 
 if TYPE_CHECKING:
-    from antiphon.chat.engines.external.model_info import ModelInfo
+    from antiphon.chat.engines.external.model_info import ExternalModelInfo
 
 # With tp, the PyTorch engine starts Ray, which would report usage and listen on every interface.
 VARIABLES = LOOPBACK | {
@@ -102,14 +102,14 @@ def refuse_unsupported(spec: ChatSpec) -> None:
     check_spec(spec, _RESERVED)
 
 
-def image_token(spec: ChatSpec, model: "ModelInfo") -> int | None:
+def image_token(spec: ChatSpec, model: "ExternalModelInfo") -> int | None:
     """None if LMDeploy cannot be given images for this model."""
     text_only = backend_name(spec) == "turbomind" or spec.engine_args.get("language_model_only")
     return None if text_only or model.kind not in _IMAGE_MODEL_TYPES else model.image_token
 
 
 def engine_config(
-    spec: ChatSpec, model: "ModelInfo", memory: RankMemory, adapters: dict[str, str]
+    spec: ChatSpec, model: "ExternalModelInfo", memory: RankMemory, adapters: dict[str, str]
 ) -> dict[str, Any]:
     """The fields of `PytorchEngineConfig` or `TurbomindEngineConfig`."""
     tp = spec.mapping().tp_size

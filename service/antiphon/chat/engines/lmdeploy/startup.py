@@ -12,7 +12,7 @@ from types import ModuleType
 import torch
 from huggingface_hub import snapshot_download
 
-from antiphon.chat.engines.external.model_info import ModelInfo
+from antiphon.chat.engines.external.model_info import ExternalModelInfo
 from antiphon.chat.engines.external.startup_checks import configure
 from antiphon.chat.engines.lmdeploy import settings
 from antiphon.chat.engines.lmdeploy.adapters import write_plain_adapter
@@ -32,7 +32,7 @@ def load_backend(spec: ChatSpec) -> LmdeployBackend:
     if spec.threads:
         torch.set_num_threads(spec.threads)
         os.environ["OMP_NUM_THREADS"] = str(spec.threads)
-    model = ModelInfo.read(spec)
+    model = ExternalModelInfo.read(spec)
     folder, weight_bytes = _fetch(model.source)
     free, total = torch.cuda.mem_get_info()
     memory = settings.RankMemory(total, free, weight_bytes // len(devices))

@@ -26,7 +26,7 @@ from vllm.utils.flashinfer import has_flashinfer
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from antiphon.chat.engines.external import conversion
-from antiphon.chat.engines.external.model_info import ModelInfo
+from antiphon.chat.engines.external.model_info import ExternalModelInfo
 from antiphon.chat.engines.external.startup_checks import configure
 from antiphon.chat.engines.interface import Capabilities, EngineOutput, EngineRequest, Logprobs
 from antiphon.chat.engines.prompt_checks import check_placeholders
@@ -45,7 +45,7 @@ _STATIC_NTK = "vLLM applies dynamic_ntk at the full context length to short prom
 
 
 class VllmBackend:
-    def __init__(self, engine: Any, model: ModelInfo) -> None:
+    def __init__(self, engine: Any, model: ExternalModelInfo) -> None:
         self._engine = engine
         self._model = model
         self._request_ids = map(str, itertools.count())
@@ -71,7 +71,7 @@ class VllmBackend:
     @classmethod
     async def load(cls, spec: ChatSpec) -> Self:
         devices = _devices(spec)
-        model = ModelInfo.read(spec)
+        model = ExternalModelInfo.read(spec)
         cards = _cards(devices)
         fields = settings.engine_arguments(spec, model, devices, cards)
         arguments = configure(AsyncEngineArgs, fields)

@@ -15,7 +15,7 @@ from antiphon.errors import StartupError
 from antiphon.system.resources import usable_cores
 
 if TYPE_CHECKING:
-    from antiphon.chat.engines.external.model_info import ModelInfo
+    from antiphon.chat.engines.external.model_info import ExternalModelInfo
 
 VARIABLES = LOOPBACK | {
     "VLLM_HOST_IP": "127.0.0.1",  # or it aims a socket at a public address to learn its own
@@ -72,7 +72,7 @@ def refuse_unsupported(spec: ChatSpec) -> None:
 
 
 def engine_arguments(
-    spec: ChatSpec, model: "ModelInfo", devices: list[str], cards: Cards = _ANY_CARDS
+    spec: ChatSpec, model: "ExternalModelInfo", devices: list[str], cards: Cards = _ANY_CARDS
 ) -> dict[str, Any]:
     """The fields of `AsyncEngineArgs`. `devices` has one entry for each rank."""
     mapping = spec.mapping()
@@ -126,7 +126,7 @@ def _memory_share(spec: ChatSpec, cards: Cards) -> float:
     return max(_NO_DEMAND, share)
 
 
-def _triton_kernels(spec: ChatSpec, model: "ModelInfo", cards: Cards) -> dict[str, Any]:
+def _triton_kernels(spec: ChatSpec, model: "ExternalModelInfo", cards: Cards) -> dict[str, Any]:
     """For where vLLM would choose FlashInfer without asking whether that can compile."""
     kernels = {"gdn_prefill_backend": "triton"}  # of Qwen3.5's linear attention
     fp8_cache = str(spec.engine_args.get("kv_cache_dtype")).startswith("fp8")
@@ -145,7 +145,7 @@ def _refuse_on_cpu(spec: ChatSpec) -> None:
         raise StartupError("on a CPU, vLLM cannot combine pp with adapters or enforce_eager")
 
 
-def _lora_arguments(spec: ChatSpec, model: "ModelInfo") -> dict[str, Any]:
+def _lora_arguments(spec: ChatSpec, model: "ExternalModelInfo") -> dict[str, Any]:
     """Its own cache holds every adapter, so it never reads one's files a second time."""
     count = len(model.adapters) + spec.adapter_slots
     ranks = [adapter.rank for adapter in model.adapters.values()]
@@ -160,7 +160,7 @@ def _lora_arguments(spec: ChatSpec, model: "ModelInfo") -> dict[str, Any]:
     }
 
 
-def _rope_overrides(model: "ModelInfo") -> dict[str, Any]:
+def _rope_overrides(model: "ExternalModelInfo") -> dict[str, Any]:
     rope = model.rope_parameters or {}
     if rope["rope_type"] != "dynamic":
         return {"rope_parameters": rope}
@@ -173,7 +173,7 @@ def _rope_overrides(model: "ModelInfo") -> dict[str, Any]:
 
 
 def rank_variables(
-    spec: ChatSpec, model: "ModelInfo", devices: list[str], cards: Cards = _ANY_CARDS
+    spec: ChatSpec, model: "ExternalModelInfo", devices: list[str], cards: Cards = _ANY_CARDS
 ) -> dict[str, str]:
     """What vLLM's ranks take from their environment alone."""
     compiled = () if cards.has_nvcc else ("VLLM_ALLREDUCE_USE_FLASHINFER", "VLLM_USE_DEEP_GEMM")

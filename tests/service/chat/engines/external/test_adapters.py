@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from antiphon.chat.engines.external.model_info import ModelInfo
+from antiphon.chat.engines.external.model_info import ExternalModelInfo
 from antiphon.chat.engines.lmdeploy.adapters import write_plain_adapter
 from antiphon.chat.engines.vllm.settings import engine_arguments
 from antiphon.chat.types import ChatSpec
@@ -25,7 +25,7 @@ def read(tiny_llama, tmp_path):
         save_file(weights, tmp_path / "adapter_model.safetensors")
         (tmp_path / "adapter_config.json").write_text(json.dumps({"r": rank, **config}))
         spec = ChatSpec(model=tiny_llama, engine="vllm", adapter=str(tmp_path))
-        return spec, ModelInfo.read(spec)
+        return spec, ExternalModelInfo.read(spec)
 
     return read
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from antiphon.chat.engines.external import conversion
-from antiphon.chat.engines.external.model_info import ModelInfo
+from antiphon.chat.engines.external.model_info import ExternalModelInfo
 from antiphon.chat.engines.interface import EngineRequest, Sampling, open_engine
 from antiphon.chat.engines.lmdeploy import json_schemas as schemas
 from antiphon.chat.engines.lmdeploy import settings as lmdeploy
@@ -26,7 +26,7 @@ def test_xtuners_llava_is_refused_by_name(engine, setting):
 def test_lmdeploy_takes_images_on_its_pytorch_engine_alone(tmp_path, tiny_llama):
     def image_token(folder, **engine_args):
         spec = ChatSpec(folder, "lmdeploy", engine_args=engine_args)
-        return lmdeploy.image_token(spec, ModelInfo.read(spec))
+        return lmdeploy.image_token(spec, ExternalModelInfo.read(spec))
 
     llava = save_tiny_llava(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pytest
 from huggingface_hub.utils import filter_repo_objects
 
-from antiphon.chat.engines.external.model_info import ModelInfo
+from antiphon.chat.engines.external.model_info import ExternalModelInfo
 from antiphon.chat.engines.external.startup_checks import configure, prepare_environment
 from antiphon.chat.engines.interface import Sampling, open_engine
 from antiphon.chat.engines.lmdeploy import settings as lmdeploy
@@ -33,7 +33,7 @@ def read(tmp_path):
         base = {"model_type": "llama", "num_hidden_layers": 61, "max_position_embeddings": 4096}
         (tmp_path / "config.json").write_text(json.dumps(base | {"rope_theta": 5e5} | dict(config)))
         spec = ChatSpec(model=str(tmp_path), **{"engine": "vllm", **fields})
-        return spec, ModelInfo.read(spec)
+        return spec, ExternalModelInfo.read(spec)
 
     return read
 
