@@ -74,10 +74,8 @@ class DecoderSettings:
         A phrase weighs 1 unless `weights` says otherwise, and a negative weight suppresses it.
         A `prompt` adds its items if it is a list, and its rare words if it is prose.
         """
-        weighed, has_case = (
-            weigh_phrases(phrases, weights),
-            self.fusion.vocab.letter_case == "mixed",
-        )
+        weighed = weigh_phrases(phrases, weights)
+        has_case = self.fusion.vocab.letter_case == "mixed"
         suggested, plain = prompt_keywords(prompt or "", has_case)
         return Keywords(self.fusion, suggested | weighed, plain - weighed.keys())
 

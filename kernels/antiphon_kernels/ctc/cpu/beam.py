@@ -17,13 +17,13 @@ from antiphon_kernels.ctc.cpu.beam_state import (
     STAYED,
     BeamBuffers,
 )
-from antiphon_kernels.decoding import prefix_tree as prefix_tree
+from antiphon_kernels.decoding import prefix_tree
 from antiphon_kernels.decoding.inputs import Lengths, unusable_frame
 from antiphon_kernels.decoding.paths import EMISSION, DecodedPath
 from antiphon_kernels.fusion.cpu.scorer import CpuFusion
 from antiphon_kernels.jit import read_only
 
-_NODES_PER_HYPOTHESIS = 128  # the history's first size
+_NODES_PER_HYPOTHESIS = 128  # the prefix tree's first size
 _NO_PATH = -1
 
 

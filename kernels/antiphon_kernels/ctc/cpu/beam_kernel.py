@@ -114,10 +114,8 @@ def _add_extensions(
     candidate_count: int,
 ) -> int:
     """Rank the extensions among the stays, and return the number of successors."""
-    weights, count = (
-        scoring.load_weights(cursor),
-        beam_state.drop_distant(beam, cursor, cursor.size),
-    )
+    weights = scoring.load_weights(cursor)
+    count = beam_state.drop_distant(beam, cursor, cursor.size)
     cutoff = beam_state.score_cutoff(beam, cursor, count)
     for index in range(cursor.size):
         hypothesis: Record = beam.hypotheses[index]
@@ -282,12 +280,12 @@ def search_rows(
     log_probs: NDArray[np.float32],  # [batch, frames, vocab]
     lengths: Lengths,  # [batch]
     cursors: NDArray[np.void],  # [rows], searched one after another
-    first: int,  # the control to begin with
+    first: int,  # the cursor to begin with
     found: NBestPaths,
 ) -> tuple[int, bool]:
-    """Returns the control that it stopped at, if any, and whether an unusable frame stopped it.
+    """Returns the cursor that it stopped at, if any, and whether an unusable frame stopped it.
 
-    If none did, the history needs more room, and another call can then go on from there.
+    If none did, the prefix tree needs more room, and another call can then go on from there.
     """
     for index in range(first, len(cursors)):
         cursor: Record = cursors[index]

@@ -93,11 +93,12 @@ def _copy(source: NDArray[np.float32], target: NDArray[np.float32]) -> None:
 @helper
 def _update_cell(gates: NDArray[np.float32], state: NDArray[np.float32]) -> None:
     hidden, cell, width = state[_HIDDEN], state[_CELL], state.shape[1]
-    keep, value, show = gates[width:], gates[2 * width :], gates[3 * width :]
+    forget, value, output = gates[width:], gates[2 * width :], gates[3 * width :]
     for unit in range(width):
-        cell[unit] = _sigmoid(keep[unit]) * cell[unit] + _sigmoid(gates[unit]) * _tanh(value[unit])
+        kept = _sigmoid(forget[unit]) * cell[unit]
+        cell[unit] = kept + _sigmoid(gates[unit]) * _tanh(value[unit])
     for unit in range(width):
-        hidden[unit] = _sigmoid(show[unit]) * _tanh(cell[unit])
+        hidden[unit] = _sigmoid(output[unit]) * _tanh(cell[unit])
 
 
 @helper

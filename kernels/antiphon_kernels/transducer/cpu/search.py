@@ -18,7 +18,7 @@ from antiphon_kernels.transducer.cpu.kernel import search_rows
 from antiphon_kernels.transducer.cpu.network import NO_SLOT, REQUEST, Predictions, network_scratch
 from antiphon_kernels.transducer.cpu.weights import PackedNetwork
 
-_NODES_PER_HYPOTHESIS = 64  # the history's first size
+_NODES_PER_HYPOTHESIS = 64  # the prefix tree's first size
 _SLOTS_PER_HYPOTHESIS = 3  # a step needs two, and the rest is a cache
 _FRESH_CONTEXT = 1
 

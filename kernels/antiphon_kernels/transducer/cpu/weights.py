@@ -1,6 +1,6 @@
 """A network's weights as the kernels read them. A search is bound by reading them, so they shrink.
 
-- The first LSTM layer's input is a token, so its product is a table.
+- The first LSTM layer's input is a token, so its matrix multiplication is a table look-up.
 - A beam runs the LSTM in 16 bits, which moves a logit by about 0.001. Greedy search keeps all 32,
   so that it decides even a near tie as transformers does.
 - The head's 8 bits only find the labels that matter, which are then scored in 32.

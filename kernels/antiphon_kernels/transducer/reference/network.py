@@ -24,9 +24,9 @@ class Prediction:
         below, state = self._network.embedding[self._token], []
         for layer, (hidden, cell) in zip(self._network.layers, self._before, strict=True):
             gates = layer.input_weight @ below + layer.hidden_weight @ hidden + layer.bias
-            write, keep, value, show = np.split(gates, 4)
-            cell = _sigmoid(keep) * cell + _sigmoid(write) * np.tanh(value)
-            below = _sigmoid(show) * np.tanh(cell)
+            input_gate, forget_gate, value, output_gate = np.split(gates, 4)
+            cell = _sigmoid(forget_gate) * cell + _sigmoid(input_gate) * np.tanh(value)
+            below = _sigmoid(output_gate) * np.tanh(cell)
             state.append((below, cell))
         return state
 
