@@ -1,10 +1,9 @@
-"""What a back end is given, and what it returns. `reference/` defines what lies between."""
+"""The settings that a back end is given. `reference/` defines what it does with them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from antiphon_kernels.decoding.inputs import Lengths, LogProbs
-from antiphon_kernels.decoding.paths import DecodedPath
+from antiphon_kernels.decoding.backend import Backend
 from antiphon_kernels.fusion.options import FusionOptions
 
 # A prefix is known by `hash * HASH_FACTOR + token + 1`, from 0, in wrapping 64-bit integers.
@@ -32,18 +31,4 @@ class RowOptions(FusionOptions):
     beam_threshold: float  # how far below the best hypothesis another may be
 
 
-class CtcBackend(Protocol):
-    """Made from `FusionModels`. May be called from several threads at once."""
-
-    @property
-    def name(self) -> str: ...
-
-    def decode(
-        self,
-        log_probs: LogProbs,  # [batch, frames, vocab], any float dtype, layout and device
-        lengths: Lengths,  # [batch], each from 0 to frames
-        rows: list[RowOptions],
-        search: SearchOptions,
-    ) -> list[list[DecodedPath]]:
-        """For each row, up to `n_best` paths, best first. Raises `unusable_frame`'s error."""
-        ...
+CtcBackend = Backend[SearchOptions, RowOptions]  # takes log-probabilities

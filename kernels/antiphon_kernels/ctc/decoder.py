@@ -15,11 +15,7 @@ from antiphon_kernels.decoding.decoder import BackendName, FusedDecoder
 from antiphon_kernels.decoding.inputs import LogProbs
 from antiphon_kernels.decoding.result import Result
 from antiphon_kernels.fusion.models import prepare_fusion
-from antiphon_kernels.fusion.options import (
-    FusionOptions,
-    KeywordList,
-    PerRowWeight,
-)
+from antiphon_kernels.fusion.options import FusionOptions, KeywordList, PerRowWeight
 from antiphon_kernels.lm import NGramLM
 from antiphon_kernels.vocabulary import Vocabulary
 
@@ -131,4 +127,4 @@ class CtcDecoder(FusedDecoder[SearchOptions, RowOptions]):
 
         if self._backend == "triton":
             return open_path("triton+graph", self.fusion)
-        return GpuBackend(self.fusion)
+        return GpuBackend(self.fusion, self._threads)

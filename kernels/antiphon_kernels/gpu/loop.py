@@ -47,3 +47,10 @@ class DeviceLoop:
                 self._step()
             if not self._more.item():
                 return
+
+    def run_steps(self, count: int) -> None:
+        """Like `run`, but it never waits: the host knows that so many steps are enough."""
+        self._start()
+        if self._step is not None:
+            for _ in range(count):
+                self._step()

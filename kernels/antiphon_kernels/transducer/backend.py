@@ -1,4 +1,4 @@
-"""What a back end is given, and what it returns. `reference/` defines what lies between."""
+"""The settings that a back end is given. `reference/` defines what it does with them."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -6,8 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_kernels.decoding.inputs import Floats, Lengths
-from antiphon_kernels.decoding.paths import DecodedPath
+from antiphon_kernels.decoding.backend import Backend
 from antiphon_kernels.decoding.stream import StreamSearch
 from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.options import FusionOptions
@@ -43,21 +42,7 @@ class RowOptions(FusionOptions):
     boost_threshold: float  # or, amid a keyword, how far below the best score
 
 
-class TransducerBackend(Protocol):
-    """Made from `FusionModels` and a `TransducerNetwork`. Threads may call it at once."""
-
-    @property
-    def name(self) -> str: ...
-
-    def decode(
-        self,
-        encoder_output: Floats,  # [batch, frames, width], any float dtype, layout and device
-        lengths: Lengths,  # [batch], each from 0 to frames
-        rows: list[RowOptions],
-        search: SearchOptions,
-    ) -> list[list[DecodedPath]]:
-        """For each row, up to `n_best` paths, best first. Raises `unusable_frame`'s error."""
-        ...
+TransducerBackend = Backend[SearchOptions, RowOptions]  # takes the encoder's output
 
 
 class TransducerSearch(StreamSearch, Protocol):

@@ -124,7 +124,7 @@ class TransducerDecoder(FusedDecoder[SearchOptions, RowOptions]):
     def _plan_row(self, row: FusionOptions, n_best: int) -> tuple[SearchOptions, RowOptions]:
         beam_size = self._choose_beam_size(row, n_best, defaults.DEFAULT_BEAM_SIZE)
         search = defaults.search_options(beam_size, n_best)
-        return search, defaults.row_options(row, beam_size, n_best)
+        return search, defaults.row_options(row, n_best)
 
     def _result(self, paths: list[DecodedPath], frames: int, keywords: Keywords | None) -> Result:
         vocab = self.fusion.vocab
@@ -145,6 +145,8 @@ class TransducerDecoder(FusedDecoder[SearchOptions, RowOptions]):
 
     @cached_property
     def _gpu(self) -> TransducerBackend:
-        from antiphon_kernels.transducer.gpu import open_backend
+        from antiphon_kernels.transducer.gpu.backend import GpuBackend, open_path
 
-        return open_backend(self.fusion, self.network, strict=self._backend == "triton")
+        if self._backend == "triton":  # unchecked, on the path that asks least of the driver
+            return open_path("triton+graph", self.fusion, self.network)
+        return GpuBackend(self.fusion, self.network, self._threads)

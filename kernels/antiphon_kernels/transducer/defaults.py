@@ -49,7 +49,7 @@ def search_options(beam_size: int, n_best: int) -> SearchOptions:
     )
 
 
-def row_options(row: FusionOptions, beam_size: int, n_best: int) -> RowOptions:
+def row_options(row: FusionOptions, n_best: int) -> RowOptions:
     """The thresholds widen for whatever the caller has asked to overrule the model by more.
 
     But not `insertion_threshold`, which keeps a keyword of any weight out of silence.

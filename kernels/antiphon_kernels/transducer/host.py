@@ -47,7 +47,7 @@ def _difference(
     towards = network.head.weight[tokens] - network.head.weight[network.blank]
     frames = 2 * towards / towards.std(axis=1, keepdims=True).clip(min=1e-6)
     keywords = Keywords(models, dict.fromkeys(vocab.text(tokens.tolist()).split(), 1.0))
-    row = defaults.row_options(FusionOptions(0.0, 0.5, keywords), beam_size, 1)
+    row = defaults.row_options(FusionOptions(0.0, 0.5, keywords), n_best=1)
     inputs = frames[None], np.array([_FRAMES]), [row], defaults.search_options(beam_size, 1)
     [[found]] = CpuBackend(models, network).decode(*inputs)
     [[expected]] = ReferenceBackend(models, network).decode(*inputs)

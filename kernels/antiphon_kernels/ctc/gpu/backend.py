@@ -1,7 +1,6 @@
-"""The `auto` back end on a GPU: the fastest path that passes the start-up check."""
+"""CTC's paths on a GPU, and the start-up check that chooses among them."""
 
-from functools import cached_property
-from typing import Protocol, cast, get_args
+from typing import cast, get_args
 
 import numpy as np
 import torch
@@ -11,8 +10,9 @@ from antiphon_kernels.ctc.backend import CtcBackend, RowOptions, SearchOptions
 from antiphon_kernels.ctc.cpu import CpuBackend
 from antiphon_kernels.ctc.gpu.stepwise import StepMode, StepwiseBackend
 from antiphon_kernels.ctc.reference import ReferenceBackend
-from antiphon_kernels.decoding.inputs import Lengths, LogProbs
-from antiphon_kernels.decoding.paths import DecodedPath, describe_difference
+from antiphon_kernels.decoding.backend import DeviceBackend
+from antiphon_kernels.decoding.gpu.auto_backend import AutoBackend
+from antiphon_kernels.decoding.paths import describe_difference
 from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.fusion.models import FusionModels, prepare_fusion
 from antiphon_kernels.gpu.decoder_paths import (
@@ -20,7 +20,6 @@ from antiphon_kernels.gpu.decoder_paths import (
     PathChoice,
     allowed_paths,
     first_path,
-    warn_of_cpu,
 )
 from antiphon_kernels.gpu.graphs import resolve_device
 from antiphon_kernels.lm import NGramLM
@@ -31,12 +30,10 @@ _CHECKED_SEARCHES = (SearchOptions(1, 1, 1), SearchOptions(8, 1, 8))
 PATHS = ("triton+graph", "triton", *get_args(StepMode), "cpu")  # in the order that they are tried
 
 
-class DeviceBackend(CtcBackend, Protocol):
-    def refusal(self, search: SearchOptions) -> str | None:
-        """Why it cannot do this search, if it cannot."""
+CtcDeviceBackend = DeviceBackend[SearchOptions, RowOptions]
 
 
-def check_backend(backend: DeviceBackend, models: FusionModels, device: torch.device) -> None:
+def check_backend(backend: CtcDeviceBackend, models: FusionModels, device: torch.device) -> None:
     """Raise unless a small batch decodes as on the reference, in each way that `backend` offers."""
     generator, lengths = torch.Generator().manual_seed(0), np.array(_CHECKED_LENGTHS)
     logits = 4 * torch.randn(len(lengths), max(lengths), len(models.vocab), generator=generator)
@@ -59,36 +56,21 @@ def check_backend(backend: DeviceBackend, models: FusionModels, device: torch.de
                     raise ValueError(f"at beam {search.beam_size}, {difference}")
 
 
-class GpuBackend:
-    """Decodes on the input's device, and leaves to the CPU the searches that its path cannot do."""
+class GpuBackend(AutoBackend[SearchOptions, RowOptions]):
+    def __init__(self, models: FusionModels, threads: int | None = None) -> None:
+        self._models, self._threads = models, threads
 
-    name = "gpu"
+    def _choose_path(self, device: torch.device) -> PathChoice:
+        return choose_path(self._models, device)
 
-    def __init__(self, models: FusionModels) -> None:
-        self._models = models
+    def _open_path(self, path: str) -> CtcDeviceBackend:
+        return open_path(path, self._models)
 
-    def decode(
-        self, log_probs: LogProbs, lengths: Lengths, rows: list[RowOptions], search: SearchOptions
-    ) -> list[list[DecodedPath]]:
-        backend = self.backend_for(torch.as_tensor(log_probs).device, search)
-        return backend.decode(log_probs, lengths, rows, search)
-
-    def backend_for(self, device: torch.device, search: SearchOptions) -> CtcBackend:
-        path = choose_path(self._models, device).path
-        if path == "cpu":
-            return self._cpu
-        backend = open_path(path, self._models)
-        if refusal := backend.refusal(search):
-            warn_of_cpu(refusal)
-            return self._cpu
-        return backend
-
-    @cached_property
-    def _cpu(self) -> CpuBackend:
-        return CpuBackend(self._models)
+    def _open_cpu(self) -> CtcBackend:
+        return CpuBackend(self._models, self._threads)
 
 
-def open_path(path: str, models: FusionModels) -> DeviceBackend:
+def open_path(path: str, models: FusionModels) -> CtcDeviceBackend:
     """The back end for any of PATHS but the last, unchecked."""
     if path in get_args(StepMode):
         return StepwiseBackend(models, cast(StepMode, path))

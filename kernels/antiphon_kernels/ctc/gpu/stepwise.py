@@ -1,6 +1,5 @@
 """Greedy decoding by the reference's step, frame by frame. It needs no Triton."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
@@ -15,10 +14,16 @@ from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.fusion.reference.keyword_tensors import KeywordTensors
 from antiphon_kernels.gpu.buckets import bucket, bucket_frames
 from antiphon_kernels.gpu.graphs import DeviceGraphs, graphs_on
+from antiphon_kernels.gpu.loop import DeviceLoop, LoopMode
 from antiphon_kernels.gpu.program import memory_of
 
 # The step inside a conditional while node; one graph replayed for each frame; no graphs.
 StepMode = Literal["steps+while", "steps+graph", "steps"]
+_LOOPS: dict[StepMode, LoopMode] = {
+    "steps+while": "while",
+    "steps+graph": "graph",
+    "steps": "eager",
+}
 
 
 class StepwiseBackend:
@@ -42,18 +47,18 @@ class StepwiseBackend:
         with graphs.exclusive():
             if any(row.keywords for row in rows):  # their tables would be part of the graph
                 keywords = KeywordTensors(self._models, rows, graphs.device)
-                loop = _StepLoop(graphs, self._models, len(rows), shape[1], "steps", keywords)
+                program = _StepProgram(graphs, self._models, len(rows), shape[1], "steps", keywords)
             else:
                 # Whatever the input's dtype, the step's buffer is fp32.
                 key = (self.name, self._models.vocab, self._models.lm, shape)
-                build = partial(_StepLoop, graphs, self._models, *shape, self.name)
-                loop = graphs.cache.get(key, build)
-            loop.steps.load(scores, lengths, rows)
-            loop.run(scores.shape[1])
-            return [[path] for path in loop.steps.paths(lengths)]
+                build = partial(_StepProgram, graphs, self._models, *shape, self.name)
+                program = graphs.cache.get(key, build)
+            program.steps.load(scores, lengths, rows)
+            program.loop.run_steps(scores.shape[1])
+            return [[path] for path in program.steps.paths(lengths)]
 
 
-class _StepLoop:
+class _StepProgram:
     """The step's static buffers, and the graphs over them."""
 
     def __init__(
@@ -73,19 +78,4 @@ class _StepLoop:
             held += vars(automaton).values()
         self.memory = memory_of(value for value in held if isinstance(value, torch.Tensor))
 
-        self._start: Callable[[], None] = steps.set_up
-        self._step: Callable[[], None] | None = steps.step
-        if mode == "steps+graph":
-            self._start = graphs.capture(steps.set_up).replay
-            self._step = graphs.capture(steps.step).replay
-        elif mode == "steps+while":
-            from antiphon_kernels.gpu.while_node import WhileGraph
-
-            parts = [graphs.capture(part, raw=True) for part in (steps.set_up, steps.step)]
-            self._start, self._step = WhileGraph(parts[0], parts[1], steps.active).replay, None
-
-    def run(self, frames: int) -> None:
-        self._start()
-        if self._step is not None:
-            for _ in range(frames):
-                self._step()
+        self.loop = DeviceLoop(graphs, steps.set_up, steps.step, steps.active, _LOOPS[mode])

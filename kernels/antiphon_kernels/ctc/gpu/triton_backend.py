@@ -5,18 +5,17 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-import triton
 
 from antiphon_kernels.ctc.backend import RowOptions, SearchOptions
 from antiphon_kernels.ctc.gpu.beam import BeamProgress, BeamShape, beam_program
 from antiphon_kernels.ctc.gpu.greedy import greedy_paths, greedy_program
 from antiphon_kernels.ctc.gpu.rows import load_rows
+from antiphon_kernels.decoding.gpu.triton_backend import BaseTritonBackend
 from antiphon_kernels.decoding.inputs import Lengths, LogProbs, as_tensor
 from antiphon_kernels.decoding.paths import DecodedPath
-from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.gpu.buckets import bucket, bucket_frames
-from antiphon_kernels.gpu.graphs import DeviceGraphs, graphs_on, resolve_device
+from antiphon_kernels.gpu.graphs import DeviceGraphs, graphs_on
 from antiphon_kernels.gpu.program import (
     BufferSpec,
     GraphProgram,
@@ -49,38 +48,16 @@ class CopiedLogProbs(NamedTuple):
         return inputs["log_probs"]
 
 
-class TritonBackend:
-    """Decodes on the input's GPU, or else on the current one, or in Triton's interpreter."""
-
+class TritonBackend(BaseTritonBackend[SearchOptions]):
     def __init__(self, models: FusionModels, captured: bool = True) -> None:
-        self._models = models
-        self._interpreted = bool(triton.knobs.runtime.interpret)
-        self._captured = captured and not self._interpreted
-        if not self._interpreted and not torch.cuda.is_available():
-            raise DecodeError("the triton back end needs a CUDA device; try backend='cpu'")
-
-    @property
-    def name(self) -> str:
-        return "triton+graph" if self._captured else "triton"
-
-    def refusal(self, search: SearchOptions) -> str | None:
-        """Why this search is beyond the kernels, if it is."""
-        for what, value, limit in (
-            ("beam", search.beam_size, MAX_BEAM_SIZE),
-            ("vocabulary", len(self._models.vocab), MAX_VOCAB),
-            ("list of candidate tokens", search.max_tokens, MAX_TOKENS),
-        ):
-            if value > limit:
-                return f"the Triton kernels take a {what} of at most {limit}"
-        return None
+        super().__init__()
+        self._models, self._captured = models, captured and not self._interpreted
+        self.name = "triton+graph" if self._captured else "triton"
 
     def decode(
         self, log_probs: LogProbs, lengths: Lengths, rows: list[RowOptions], search: SearchOptions
     ) -> list[list[DecodedPath]]:
         scores = as_tensor(log_probs)
-        device = resolve_device(
-            "cpu" if self._interpreted else scores.device if scores.is_cuda else "cuda"
-        )
         longest = int(lengths.max())
         step = max(longest, 1) if search.beam_size == 1 else PIECE_FRAMES
         pieces = []
@@ -90,7 +67,7 @@ class TritonBackend:
                 bucket(len(rows)), bucket_frames(piece.shape[1]), scores.shape[2], scores.dtype
             )
             pieces.append((source, partial(_copy, piece), (lengths - first).clip(0, step)))
-        return self._decode(device, pieces, rows, search)
+        return self._decode(self._device_for(scores), pieces, rows, search)
 
     def decode_from(
         self,
@@ -104,6 +81,13 @@ class TritonBackend:
         """Decode in the same graph as `source`, whose inputs `load` writes."""
         return self._decode(device, [(source, load, lengths)], rows, search)
 
+    def _limits(self, search: SearchOptions) -> list[tuple[str, int, int]]:
+        return [
+            ("beam", search.beam_size, MAX_BEAM_SIZE),
+            ("vocabulary", len(self._models.vocab), MAX_VOCAB),
+            ("list of candidate tokens", search.max_tokens, MAX_TOKENS),
+        ]
+
     def _decode(
         self,
         device: torch.device,
@@ -111,8 +95,7 @@ class TritonBackend:
         rows: list[RowOptions],
         search: SearchOptions,
     ) -> list[list[DecodedPath]]:
-        if refusal := self.refusal(search):
-            raise DecodeError(f"{refusal}; try backend='auto' or 'cpu'")
+        self._check_search(search)
         graphs = graphs_on(device)
 
         def loaded(index: int, shape: BeamShape | None) -> tuple[GraphProgram, Lengths]:

@@ -1,1 +1,1 @@
-"""What the beam searches of all model families share in Triton."""
+"""What the searches of all model families share on a GPU."""

@@ -1,21 +1,18 @@
-"""The `auto` back end on a GPU: the fastest path that passes the start-up check."""
+"""A transducer's paths on a GPU, and the choice among them."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import torch
 
 from antiphon_kernels.caching import cache_while_alive
-from antiphon_kernels.decoding.inputs import Floats, Lengths
-from antiphon_kernels.decoding.paths import DecodedPath
+from antiphon_kernels.decoding.gpu.auto_backend import AutoBackend
 from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.gpu.decoder_paths import (
     PROBING_ON_CPU,
     PathChoice,
     allowed_paths,
     first_path,
-    warn_of_cpu,
 )
 from antiphon_kernels.gpu.graphs import resolve_device
 from antiphon_kernels.transducer.backend import RowOptions, SearchOptions, TransducerBackend
@@ -29,13 +26,6 @@ if TYPE_CHECKING:
 PATHS = ("triton+while", "triton+graph", "triton", "cpu")  # in the order that they are tried
 
 
-def open_backend(
-    models: FusionModels, network: TransducerNetwork, *, strict: bool
-) -> TransducerBackend:
-    """With `strict`, the kernels unchecked, on the path that asks least of the driver."""
-    return open_path("triton+graph", models, network) if strict else GpuBackend(models, network)
-
-
 def open_path(path: str, models: FusionModels, network: TransducerNetwork) -> "TritonBackend":
     """The back end for any of PATHS but the last, unchecked."""
     from antiphon_kernels.transducer.gpu.triton_backend import TritonBackend
@@ -43,37 +33,20 @@ def open_path(path: str, models: FusionModels, network: TransducerNetwork) -> "T
     return TritonBackend(models, network, path)
 
 
-class GpuBackend:
-    """Decodes on the input's device, and leaves to the CPU the searches that its path cannot do."""
+class GpuBackend(AutoBackend[SearchOptions, RowOptions]):
+    def __init__(
+        self, models: FusionModels, network: TransducerNetwork, threads: int | None = None
+    ) -> None:
+        self._models, self._network, self._threads = models, network, threads
 
-    name = "gpu"
+    def _choose_path(self, device: torch.device) -> PathChoice:
+        return choose_path(self._models, self._network, device)
 
-    def __init__(self, models: FusionModels, network: TransducerNetwork) -> None:
-        self._models, self._network = models, network
+    def _open_path(self, path: str) -> "TritonBackend":
+        return open_path(path, self._models, self._network)
 
-    def decode(
-        self,
-        encoder_output: Floats,
-        lengths: Lengths,
-        rows: list[RowOptions],
-        search: SearchOptions,
-    ) -> list[list[DecodedPath]]:
-        backend = self.backend_for(torch.as_tensor(encoder_output).device, search)
-        return backend.decode(encoder_output, lengths, rows, search)
-
-    def backend_for(self, device: torch.device, search: SearchOptions) -> TransducerBackend:
-        path = choose_path(self._models, self._network, device).path
-        if path == "cpu":
-            return self._cpu
-        backend = open_path(path, self._models, self._network)
-        if refusal := backend.refusal(search):
-            warn_of_cpu(refusal)
-            return self._cpu
-        return backend
-
-    @cached_property
-    def _cpu(self) -> TransducerBackend:
-        return open_host_backend(self._models, self._network, threads=None)[0]
+    def _open_cpu(self) -> TransducerBackend:
+        return open_host_backend(self._models, self._network, self._threads)[0]
 
 
 def choose_path(

@@ -34,13 +34,13 @@ def check_backend(
     keywords = Keywords(models, dict.fromkeys(models.vocab.text(spoken).split(), 0.5))
     fused, plain = FusionOptions(0.2, 0.5, keywords), FusionOptions(0.1, 0.0, None)
 
-    def options(row: FusionOptions, beam_size: int, n_best: int) -> RowOptions:
-        usual = defaults.row_options(row, beam_size, n_best)
+    def options(row: FusionOptions, n_best: int) -> RowOptions:
+        usual = defaults.row_options(row, n_best)
         return replace(usual, token_threshold=reach, insertion_threshold=reach)
 
     for beam_size, n_best in ((1, 1), (defaults.DEFAULT_BEAM_SIZE, 2)):
         search = defaults.search_options(beam_size, n_best)
-        rows = [options(row, beam_size, n_best) for row in (fused, plain, plain)]
+        rows = [options(row, n_best) for row in (fused, plain, plain)]
         expected = ReferenceBackend(models, network).decode(frames, lengths, rows, search)
         found = backend.decode(torch.tensor(frames, device=device), lengths, rows, search)
         for ours, theirs in zip(found, expected, strict=True):

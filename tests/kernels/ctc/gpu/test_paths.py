@@ -4,11 +4,13 @@ import gc
 import subprocess
 import sys
 import weakref
+from unittest import mock
 
 import pytest
 import torch
 
 from antiphon_kernels import CtcDecoder
+from antiphon_kernels.ctc import cpu
 from antiphon_kernels.ctc.backend import SearchOptions
 from antiphon_kernels.ctc.gpu import backend, check_device
 from antiphon_kernels.ctc.gpu.backend import PATHS, GpuBackend, choose_path
@@ -108,3 +110,17 @@ def test_without_triton_the_cpu_decodes():
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert run.stdout == "cpu\n"
     assert "triton+graph was passed over: ModuleNotFoundError" in run.stderr
+
+
+def test_the_cpu_that_stands_in_for_a_gpu_keeps_to_the_decoders_threads(monkeypatch):
+    class OnGpu(torch.Tensor):
+        is_cuda = True
+
+    monkeypatch.setenv(FIRST_PATH_VARIABLE, "cpu")
+    monkeypatch.setattr(cpu, "cores", lambda: 4)
+    monkeypatch.setattr(cpu, "_MIN_WORK_PER_THREAD", 1)
+    models, log_probs, lengths, _ = random_case(0, None, [9, 9])
+    decoder = CtcDecoder(models.vocab, threads=1)
+    with mock.patch.object(cpu, "share_rows", wraps=cpu.share_rows) as share_rows:
+        decoder.decode(torch.as_tensor(log_probs).as_subclass(OnGpu), lengths)
+    assert share_rows.call_args.args[-1] == 1

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ import torch
 from antiphon_kernels import TransducerDecoder
 from antiphon_kernels.errors import DecodeError
 from antiphon_kernels.gpu.decoder_paths import FIRST_PATH_VARIABLE
+from antiphon_kernels.transducer import cpu
 from antiphon_kernels.transducer.gpu import backend
 from antiphon_kernels.transducer.gpu.backend import PATHS, GpuBackend, choose_path
 from antiphon_kernels.transducer.reference import ReferenceBackend
@@ -75,3 +77,17 @@ def test_asking_for_triton_without_a_gpu_says_what_to_do():
     models, network, frames, lengths, _ = random_case(0, None, TDT, [3])
     with pytest.raises(DecodeError, match="needs a CUDA device; try backend='cpu'"):
         TransducerDecoder(models.vocab, network, backend="triton").decode(frames, lengths)
+
+
+def test_the_cpu_that_stands_in_for_a_gpu_keeps_to_the_decoders_threads(monkeypatch):
+    class OnGpu(torch.Tensor):
+        is_cuda = True
+
+    monkeypatch.setenv(FIRST_PATH_VARIABLE, "cpu")
+    monkeypatch.setattr(cpu, "cores", lambda: 4)
+    monkeypatch.setattr(cpu, "_MIN_FRAMES_PER_THREAD", 1)
+    models, network, frames, lengths, _ = random_case(0, None, TDT, [9, 9])
+    decoder = TransducerDecoder(models.vocab, network, threads=1)
+    with mock.patch.object(cpu, "share_rows", wraps=cpu.share_rows) as share_rows:
+        decoder.decode(torch.as_tensor(frames).as_subclass(OnGpu), lengths)
+    assert share_rows.call_args.args[-1] == 1
