@@ -4,14 +4,14 @@ Word starts are compared with those of the words that the same model recognises.
 """
 
 import argparse
-import json
 import statistics
 import time
 
 from rapidfuzz.distance import LCSseq
 
 from antiphon_client import Client
-from benchmarks.logits import manifest_path
+from benchmarks.manifests import manifest_path, read_rows
+from benchmarks.served import DEFAULT_MODEL
 from tests.service.running import Server
 
 ADDED = "The committee of the whole house then voted on the price of winter wheat in the north."
@@ -67,11 +67,11 @@ def measure(client: Client, audio, sentences: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="nvidia/parakeet-tdt-0.6b-v3")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     manifest = manifest_path("long")
     flags = ("--speech-model", parser.parse_args().model, "--chat-model", "none")
     with Server("", *flags) as server, Client(server.url) as client:
-        for row in map(json.loads, manifest.read_text().splitlines()):
+        for row in read_rows(manifest):
             sentences = [segment["text"] for segment in row["segments"]]
             measure(client, manifest.parent / row["audio_filepath"], sentences)
 

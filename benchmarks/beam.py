@@ -18,7 +18,8 @@ from antiphon_kernels import CtcDecoder, NGramLM, Vocabulary
 from antiphon_kernels.lm import load_builtin
 from benchmarks.books_lms import char_lm, word_lm
 from benchmarks.decoding import Timed, batches, peers, timed
-from benchmarks.logits import Clips, cache_folder, load_clips, manifest_path
+from benchmarks.logits import Clips, cache_folder, load_clips
+from benchmarks.manifests import manifest_path
 
 _WORDS, _CHARACTERS = "word 4-gram", "character 10-gram"
 _BEAMS, _DEFAULT_BEAM = (4, 8, 16, 32, 64), 16

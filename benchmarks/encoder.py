@@ -24,7 +24,7 @@ from antiphon.evaluation.manifest import read_manifest
 from antiphon.evaluation.wer import count_errors
 from antiphon.speech.arrays import Samples
 from antiphon.speech.types import RuntimeName, SpeechSpec
-from benchmarks.logits import manifest_path
+from benchmarks.manifests import manifest_path
 
 PEERS = ["transformers", "onnxruntime"]
 RATE = 16_000
@@ -35,23 +35,12 @@ _transcribe: Callable[[Samples], str]  # in a system's own process
 
 def ours(model: str, runtime: RuntimeName) -> tuple[Callable[[Samples], str], str]:
     """A function from audio to text, and the name of the path that it runs on."""
-    from transformers import AutoConfig, AutoTokenizer
-
-    from antiphon.speech.networks.weights import Checkpoint
     from antiphon.speech.transducer.encoder import load_encoder
-    from antiphon.speech.transducer.family import vocabulary
-    from antiphon_kernels import TransducerDecoder, TransducerNetwork
+    from antiphon_kernels import TransducerDecoder
+    from benchmarks.encodings import load_transducer
 
-    encoder, checkpoint = load_encoder(SpeechSpec(model, runtime=runtime), "cpu"), Checkpoint(model)
-    config, prefixes = AutoConfig.from_pretrained(model), TransducerNetwork.TENSOR_PREFIXES
-    tensors = {
-        name: checkpoint.read(name) for name in checkpoint.names if name.startswith(prefixes)
-    }
-    decoder = TransducerDecoder(
-        vocabulary(config, AutoTokenizer.from_pretrained(model)),
-        TransducerNetwork.from_tensors(tensors, config),
-        beam_size=1,
-    )
+    encoder = load_encoder(SpeechSpec(model, runtime=runtime), "cpu")
+    decoder = TransducerDecoder(*load_transducer(model), beam_size=1)
     path = encoder.paths["acoustic"]
     return lambda samples: decoder.decode(encoder.encode([samples])[0][None])[0].text, path
 

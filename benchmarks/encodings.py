@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import safe_open
 from transformers import AutoConfig, AutoTokenizer
 
 from antiphon.evaluation.manifest import ManifestClip
 from antiphon.speech.networks.weights import Checkpoint
 from antiphon.speech.transducer.encoder import Encoder, load_encoder
+from antiphon.speech.transducer.family import vocabulary
 from antiphon.speech.types import SpeechSpec
 from antiphon_kernels import TransducerNetwork, Vocabulary
 from benchmarks.logits import cache_folder
@@ -24,16 +24,14 @@ SAMPLE_RATE = 16_000
 
 def load_transducer(model: str = DEFAULT_MODEL) -> tuple[Vocabulary, TransducerNetwork]:
     """Reads none of the encoder's weights."""
-    tensors = {}
-    for path in Checkpoint(model).files:
-        with safe_open(path, "pt") as file:
-            names = (
-                n for n in list(file.keys()) if n.startswith(TransducerNetwork.TENSOR_PREFIXES)
-            )
-            tensors |= {name: file.get_tensor(name) for name in names}
-    network = TransducerNetwork.from_tensors(tensors, AutoConfig.from_pretrained(model))
-    tokens = AutoTokenizer.from_pretrained(model).convert_ids_to_tokens(range(network.blank))
-    return Vocabulary(tokens, network.blank), network
+    checkpoint, config = Checkpoint(model), AutoConfig.from_pretrained(model)
+    names = (
+        name for name in checkpoint.names if name.startswith(TransducerNetwork.TENSOR_PREFIXES)
+    )
+    network = TransducerNetwork.from_tensors(
+        {name: checkpoint.read(name) for name in names}, config
+    )
+    return vocabulary(config, AutoTokenizer.from_pretrained(model)), network
 
 
 @cache

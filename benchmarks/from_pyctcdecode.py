@@ -21,7 +21,8 @@ from antiphon.evaluation.wer import count_errors
 from antiphon_kernels import Vocabulary
 from antiphon_kernels.files import read_text
 from benchmarks.books_lms import peer, word_lm
-from benchmarks.logits import Clips, load_clips, manifest_path
+from benchmarks.logits import Clips, load_clips
+from benchmarks.manifests import keywords_beside, manifest_path, rows_by_clip
 
 _PROGRAM = Path(__file__).with_name("pyctcdecode_program.py")
 _KERNELS = Path(__file__).resolve().parent.parent / "kernels"
@@ -38,15 +39,14 @@ def _install_alone(folder: Path) -> list[Path]:
     return [python, program]
 
 
-def _hotwords(folder: Path, clips: Clips) -> list[list[str]]:
-    if (path := folder / "keywords.jsonl").exists():
-        rows = map(json.loads, read_text(path).splitlines())
-        lists = {row["audio_filepath"]: row["biasing_list"] for row in rows}
-        return [lists[name] for name in clips.names]
-    if (path := folder / "terms.txt").exists():
-        terms = Vocabulary(clips.tokens, clips.blank).fold(read_text(path)).splitlines()
-        return [terms] * len(clips.names)
-    return []
+def _hotwords(path: Path | None, clips: Clips) -> list[list[str]]:
+    if path is None:
+        return []
+    if path.suffix == ".jsonl":
+        rows = rows_by_clip(path)
+        return [rows[name]["biasing_list"] for name in clips.names]
+    terms = Vocabulary(clips.tokens, clips.blank).fold(read_text(path)).splitlines()
+    return [terms] * len(clips.names)
 
 
 def _run(command: list[Path], job: Path) -> Any:
@@ -58,8 +58,8 @@ def _run(command: list[Path], job: Path) -> Any:
 
 
 def _compare(manifest: str, lm: Path, commands: list[list[Path]], folder: Path) -> None:
-    clips, source = load_clips(manifest), manifest_path(manifest).resolve().parent
-    hotwords = _hotwords(source, clips)
+    clips, source = load_clips(manifest), manifest_path(manifest).resolve()
+    hotwords = _hotwords(keywords_beside(source), clips)
     calls = ["decode", "decode_beams", *(["hotwords"] if hotwords else [])]
     cases = [(call, beam) for call in calls for beam in _BEAMS]
     np.savez(folder / "clips.npz", *clips.log_probs)
@@ -68,7 +68,7 @@ def _compare(manifest: str, lm: Path, commands: list[list[Path]], folder: Path) 
     (folder / "job.json").write_text(text, encoding="utf-8")
     before, after = (_run(command, folder / "job.json") for command in commands)
 
-    print(f"\n{source.name}, {clips.seconds:.0f} s of audio")
+    print(f"\n{source.parent.name}, {clips.seconds:.0f} s of audio")
     print(f"torch is {'' if after['has_torch'] else 'not '}in the new environment")
     print(f"Building and first call: {before['start_up']:.1f} s -> {after['start_up']:.1f} s")
     print(f"{'call':13} beam {'WER':>14} {'CPU seconds':>16} times as fast")

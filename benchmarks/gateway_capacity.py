@@ -23,6 +23,7 @@ from antiphon.chat.types import ChatDelta, Usage
 from antiphon.clips import WALK
 from antiphon.speech import messages as m
 from antiphon.speech.types import Segment, Word
+from benchmarks.served import request_bytes
 from tests.service.running import wait_for
 from tests.service.scripted import ScriptedWorker, start_gateway
 
@@ -100,9 +101,7 @@ def measured(gateway):
 
 async def repeat(gateway, request, callers: int, seconds: float) -> int:
     """How many were answered. An HTTP library would take more time than the gateway does."""
-    head = f"{request.method} {request.url.path} HTTP/1.1\r\n"
-    head += "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
-    message = f"{head}Connection: close\r\n\r\n".encode() + request.read()
+    message = request_bytes(request)
     end = time.perf_counter() + seconds
 
     async def caller() -> int:
@@ -149,7 +148,6 @@ def main() -> None:
     arguments = parser.parse_args()
     seconds = arguments.seconds
     with start_gateway(CONFIG) as gateway, ExitStack() as stack:
-        del gateway.http.headers["connection"]
         build = gateway.http.build_request
         file = build("POST", "/v1/audio/transcriptions", files={"file": WALK.path.read_bytes()})
         print("workers  files a second  of the ideal  gateway's core")

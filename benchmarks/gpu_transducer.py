@@ -26,7 +26,7 @@ from antiphon_kernels.transducer.defaults import DEFAULT_BEAM_SIZE
 from antiphon_kernels.transducer.gpu.backend import PATHS, choose_path
 from benchmarks.encodings import DEFAULT_MODEL, SAMPLE_RATE, load_transducer
 from benchmarks.gpu import table_line, time_calls
-from benchmarks.logits import manifest_path
+from benchmarks.manifests import manifest_path
 
 _DEVICE = torch.device("cuda", 0)
 _BATCHES = 3

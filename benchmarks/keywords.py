@@ -7,7 +7,6 @@ and a `biasing_list` that hides those among others. By default they lie beside t
 """
 
 import argparse
-import json
 import random
 import time
 from pathlib import Path
@@ -18,7 +17,8 @@ from antiphon_kernels.fusion.keywords import Keywords
 from antiphon_kernels.lm import load_builtin
 from benchmarks.books_lms import word_lm
 from benchmarks.decoding import BATCH_SIZE, Batch, Timed, batches, timed
-from benchmarks.logits import Clips, load_clips, manifest_path
+from benchmarks.logits import Clips, load_clips
+from benchmarks.manifests import manifest_path, rows_by_clip
 
 _LONG_LIST = 20_000
 _ROUNDS = 7
@@ -79,8 +79,7 @@ def main() -> None:
     arguments = parser.parse_args()
     clips = load_clips(arguments.manifest)
     path = arguments.lists or manifest_path(arguments.manifest).with_name("keywords.jsonl")
-    lines = path.read_text(encoding="utf-8-sig").split("\n")
-    by_clip = {row["audio_filepath"]: row for row in map(json.loads, filter(str.strip, lines))}
+    by_clip = rows_by_clip(path)
     rows = [by_clip[name] for name in clips.names]
 
     vocab = Vocabulary(clips.tokens, clips.blank)

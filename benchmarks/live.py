@@ -21,8 +21,8 @@ import openai
 
 from antiphon.audio import read_audio
 from antiphon.speech.arrays import Samples
-from benchmarks.encodings import DEFAULT_MODEL
 from benchmarks.served import (
+    DEFAULT_MODEL,
     MODEL_NAME,
     acoustic_path,
     read_recordings,

@@ -7,13 +7,14 @@ Reading the cache needs only numpy, so the peers' environment can import this mo
 
 import argparse
 import hashlib
-import json
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from benchmarks.manifests import manifest_path, read_rows
 
 DEFAULT_MODEL = "facebook/wav2vec2-base-960h"
 _FORMAT_VERSION = 1
@@ -30,16 +31,6 @@ class Clips(NamedTuple):
     blank: int
 
 
-def manifest_path(name: str) -> Path:
-    """A manifest's path, given either that or the name of a set under ANTIPHON_TEST_DATA."""
-    if Path(name).is_file():
-        return Path(name)
-    path = Path(os.environ.get("ANTIPHON_TEST_DATA", ".")) / "speech" / name / "manifest.jsonl"
-    if not path.is_file():
-        raise SystemExit(f"{name} is neither a manifest nor a set under ANTIPHON_TEST_DATA/speech")
-    return path
-
-
 def cache_folder() -> Path:
     """Where benchmarks keep what is costly to compute."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "antiphon-benchmarks"
@@ -49,7 +40,7 @@ def load_clips(name: str, model: str = DEFAULT_MODEL) -> Clips:
     """Log-probabilities and reference texts; the model runs only on the first call."""
     manifest = manifest_path(name)
     content = manifest.read_text(encoding="utf-8-sig")
-    rows = [json.loads(line) for line in content.split("\n") if line.strip()]
+    rows = read_rows(manifest)
     names = [row["audio_filepath"] for row in rows]
     key = hashlib.sha256(f"{_FORMAT_VERSION} {model} {content}".encode()).hexdigest()[:16]
     path = cache_folder() / f"logits-{manifest.resolve().parent.name}-{key}.npz"

@@ -18,8 +18,8 @@ import soundfile
 
 from antiphon.audio import read_audio
 from antiphon.speech.arrays import Samples
-from benchmarks.encodings import DEFAULT_MODEL
 from benchmarks.served import (
+    DEFAULT_MODEL,
     Recording,
     acoustic_path,
     cpu_seconds,

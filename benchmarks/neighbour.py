@@ -25,6 +25,7 @@ from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidSta
 
 from antiphon.audio import read_audio
 from antiphon.clips import JARGON, QUESTION, WALK
+from benchmarks.served import request_bytes
 
 CHAT, SPEECH, SUBTITLES = "/v1/chat/completions", "/v1/audio/transcriptions", "/v1/subtitles"
 LOADS = ("chat", "files", "bodies", "keywords", "silent", "stalled")
@@ -86,11 +87,8 @@ class Neighbour:
         return "".join(self._random.choices(string.ascii_lowercase, k=len(NONCE)))
 
     def _post(self, path: str, *, reads: bool = True, **content: Any) -> Act:
-        headers = self._headers | {"Connection": "close"}
-        request = httpx.Request("POST", self._url.join(path), headers=headers, **content)
-        lines = (f"{name}: {value}\r\n" for name, value in request.headers.items())
-        data = f"POST {path} HTTP/1.1\r\n{''.join(lines)}\r\n".encode() + request.read()
-        before, nonce, after = data.partition(NONCE)
+        request = httpx.Request("POST", self._url.join(path), headers=self._headers, **content)
+        before, nonce, after = request_bytes(request).partition(NONCE)
 
         async def act() -> None:
             reader, writer = await asyncio.open_connection(self._url.host, self._url.port)

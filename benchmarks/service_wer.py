@@ -4,7 +4,6 @@ python -m benchmarks.service_wer [MANIFEST] [--text FILE]
 """
 
 import argparse
-import json
 import os
 import subprocess
 import tempfile
@@ -15,6 +14,7 @@ from openai import OpenAI
 
 from antiphon.evaluation.wer import count_errors
 from antiphon.speech.types import DEFAULT_SPEECH_MODEL
+from benchmarks.manifests import read_rows
 from tests.service.running import ANTIPHON, Server
 
 CONFIG = "[speech.english]\n[chat.assistant]"  # wav2vec2-base and SmolLM2-135M
@@ -33,7 +33,7 @@ def main():
     parser.add_argument("--text", type=Path, default=data / "books.txt.xz")
     parser.add_argument("--lm", type=Path, help="a 10-gram that is already built")
     options = parser.parse_args()
-    clips = [json.loads(line) for line in options.manifest.read_text().splitlines() if line]
+    clips = read_rows(options.manifest)
 
     with tempfile.TemporaryDirectory() as folder:
         lm = options.lm or Path(folder, "characters.lm")
@@ -51,9 +51,9 @@ def main():
                 ).text
 
             for label, fields in SETTINGS.items():
-                heard = list(pool.map(transcribe, clips, [fields] * len(clips)))
-                errors = count_errors([clip["text"] for clip in clips], heard)
-                print(f"{label:<28}WER {100 * errors.errors / errors.words:.2f}", flush=True)
+                texts = list(pool.map(transcribe, clips, [fields] * len(clips)))
+                errors = count_errors([clip["text"] for clip in clips], texts)
+                print(f"{label:<28}WER {errors.wer:.2f}", flush=True)
             messages = [{"role": "user", "content": "What is the capital of France?"}]
             stream = sdk.chat.completions.create(
                 model="default", messages=messages, stream=True, temperature=0

@@ -173,9 +173,8 @@ class Soak:
     async def chat_stream(self):
         word = self.random.choice(WORDS)
         body = self._question(word) | {"stream": True}
-        return _joined(await self._events(url="/v1/chat/completions", json=body)), self._answers[
-            word
-        ]
+        events = await self._events(url="/v1/chat/completions", json=body)
+        return _joined(events), self._answers[word]
 
     async def chat_socket(self):
         word = self.random.choice(WORDS)

@@ -8,7 +8,6 @@ import argparse
 import io
 import json
 import random
-import statistics
 import subprocess
 import tempfile
 import time
@@ -21,12 +20,13 @@ from scipy.optimize import linear_sum_assignment
 
 from antiphon.audio import read_audio
 from antiphon_client import Client
-from benchmarks.logits import manifest_path
+from benchmarks.books_lms import PEERS
+from benchmarks.manifests import manifest_path
+from benchmarks.served import DEFAULT_MODEL
 from tests.service.running import Server
 from tests.service.speech.speaker_models import campplus
 
 RATE = 16_000
-PEER_PYTHON = Path(".venv-peers/bin/python")
 
 
 def choose_voices(speech: Path, count: int, rng: random.Random) -> list[list[Path]]:
@@ -81,7 +81,7 @@ def read_speech(client: Client, speech: Path, recordings: int, seed: int) -> Non
             shares.append(correct / len(words))
         counted = f"{right_counts} of {recordings}"
         print(f"{count:8}  {counted:>11}  {right / total:11.1%}  {min(shares):.1%}", flush=True)
-    with_speakers, plain = map(statistics.fsum, zip(*extra, strict=True))
+    with_speakers, plain = map(sum, zip(*extra, strict=True))
     print(f"speakers add {with_speakers / plain - 1:.0%} to a request's time")
 
 
@@ -103,11 +103,11 @@ def conversations(server: Server, folder: Path, python: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="nvidia/parakeet-tdt-0.6b-v3")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--speaker-model", type=Path)
     parser.add_argument("--recordings", type=int, default=5, help="for each number of speakers")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--peer-python", type=Path, default=PEER_PYTHON)
+    parser.add_argument("--peer-python", type=Path, default=PEERS / "python")
     arguments = parser.parse_args()
     speech = manifest_path("librispeech").parent.parent
     flags = ("--speech-model", arguments.model, "--chat-model", "none")

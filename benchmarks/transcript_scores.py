@@ -1,6 +1,5 @@
 """Scores transcripts as published results are scored: after Whisper's normalisers."""
 
-import json
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -9,7 +8,9 @@ from typing import NamedTuple
 from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
+from antiphon.evaluation.manifest import ManifestClip
 from antiphon.evaluation.wer import WordErrors, plain_words
+from benchmarks.manifests import rows_by_clip
 
 _ENGLISH, _BASIC = EnglishTextNormalizer(), BasicTextNormalizer()
 
@@ -52,7 +53,7 @@ def count_keywords(
     return KeywordCounts(found, total, false)
 
 
-def rare_word_recall(
+def _rare_word_recall(
     transcripts: Sequence[str], rare_words: Sequence[Sequence[str]]
 ) -> tuple[int, int]:
     """How many of the clips' rare words were written letter for letter, and how many there are."""
@@ -64,11 +65,24 @@ def rare_word_recall(
     return sum(found), len(found)
 
 
-def read_rare_words(lists: Path, names: Sequence[str]) -> list[list[str]]:
-    """The `rare_words` of each named clip, from JSON Lines."""
-    lines = filter(str.strip, lists.read_text(encoding="utf-8-sig").split("\n"))
-    by_clip = {row["audio_filepath"]: row.get("rare_words", []) for row in map(json.loads, lines)}
-    return [by_clip.get(name, []) for name in names]
+def score_keywords(
+    clips: Sequence[ManifestClip], transcripts: Sequence[str], lists: Path | None
+) -> KeywordCounts:
+    """Where the file of `lists` names each clip's `rare_words`, those are the ones to find."""
+    references = [clip.text for clip in clips]
+    counts = count_keywords(references, transcripts, [clip.keywords for clip in clips])
+    rows = rows_by_clip(lists) if lists and lists.suffix == ".jsonl" else {}
+    rare = [rows.get(clip.name, {}).get("rare_words", []) for clip in clips]
+    if any(rare):
+        return KeywordCounts(*_rare_word_recall(transcripts, rare), counts.false)
+    return counts
+
+
+def print_scores(
+    name: str, clips: Sequence[ManifestClip], transcripts: Sequence[str], lists: Path | None
+) -> None:
+    wer = word_error_rate([clip.text for clip in clips], transcripts)
+    print(f"{name:18}{wer:6.2f}   {score_keywords(clips, transcripts, lists)}", flush=True)
 
 
 def _occurrences(phrase: tuple[str, ...], words: tuple[str, ...]) -> int:

@@ -10,8 +10,6 @@ search greedily, with no keywords, and are handed decoded samples.
 """
 
 import argparse
-import json
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -23,9 +21,8 @@ from antiphon.evaluation.manifest import ManifestClip, read_manifest
 from antiphon_client import Client
 from benchmarks import transcript_scores as scores
 from benchmarks.acoustic import spread
-from benchmarks.encodings import DEFAULT_MODEL
-from benchmarks.logits import manifest_path
-from benchmarks.served import acoustic_path, speech_server
+from benchmarks.manifests import keywords_beside, manifest_path, read_rows
+from benchmarks.served import DEFAULT_MODEL, System, acoustic_path, speech_server, take_turns
 from benchmarks.transducer import never_said
 
 RATE = 16_000
@@ -54,15 +51,6 @@ def transcribe(client: Client, setting: Setting, clip: ManifestClip) -> str:
     return client.transcribe(clip.path, **setting(clip)).text
 
 
-def score(name: str, clips: Sequence[ManifestClip], texts: list[str], lists: Path | None) -> None:
-    references = [clip.text for clip in clips]
-    counts = scores.count_keywords(references, texts, [clip.keywords for clip in clips])
-    if lists and lists.suffix == ".jsonl":
-        rare = scores.read_rare_words(lists, [clip.name for clip in clips])
-        counts = scores.KeywordCounts(*scores.rare_word_recall(texts, rare), counts.false)
-    print(f"{name:18}{scores.word_error_rate(references, texts):6.2f}   {counts}", flush=True)
-
-
 def score_languages(client: Client, clips: Sequence[ManifestClip], languages: list[str]) -> None:
     for language in dict.fromkeys(languages):
         own = [clip for clip, code in zip(clips, languages, strict=True) if code == language]
@@ -72,23 +60,20 @@ def score_languages(client: Client, clips: Sequence[ManifestClip], languages: li
         print(f"{language:18}{wer:6.2f}   named {[result.language for result in results]}")
 
 
-def race(systems: dict[str, Callable[[ManifestClip], str]], clips: Sequence[ManifestClip]) -> None:
-    seconds = dict.fromkeys(systems, 0.0)
+def race(systems: dict[str, System], clips: Sequence[ManifestClip]) -> None:
     for system in systems.values():
         system(clips[0])
-    for first in range(0, len(clips), CLIPS_PER_TURN):
-        for name, system in systems.items():
-            started = time.perf_counter()
-            for clip in clips[first : first + CLIPS_PER_TURN]:
-                system(clip)
-            seconds[name] += time.perf_counter() - started
-    audio, base = sum(len(clip.samples(RATE)) for clip in clips) / RATE, seconds["transformers"]
+    runs = take_turns(systems, clips, CLIPS_PER_TURN)
+    audio, base = (
+        sum(len(clip.samples(RATE)) for clip in clips) / RATE,
+        runs["transformers"].seconds,
+    )
     print(f"Times real time on {len(clips)} clips ({audio:.0f} s), and the ratio to the first")
-    for name, spent in seconds.items():
+    for name, (_, spent) in runs.items():
         print(f"{name:18}{audio / spent:6.1f}{base / spent:7.2f}")
 
 
-def peers(model: str, clips: Sequence[ManifestClip]) -> dict[str, Callable[[ManifestClip], str]]:
+def peers(model: str, clips: Sequence[ManifestClip]) -> dict[str, System]:
     from benchmarks.encoder_peers import PEERS
 
     samples = {clip: clip.samples(RATE) for clip in clips}
@@ -110,11 +95,9 @@ def main() -> None:
     arguments = parser.parse_args()
 
     manifest = manifest_path(arguments.manifest)
-    beside = (manifest.with_name(name) for name in ("keywords.jsonl", "terms.txt"))
-    lists = next(filter(Path.exists, beside), None)
+    lists = keywords_beside(manifest)
     clips = read_manifest(manifest, keywords_file=lists)[:: arguments.every]
-    rows = filter(str.strip, manifest.read_text(encoding="utf-8-sig").split("\n"))
-    languages = [json.loads(row).get("language") for row in rows][:: arguments.every]
+    languages = [row.get("language", "") for row in read_rows(manifest)][:: arguments.every]
     settings = settings_for(clips, has_lm=arguments.text is not None)
 
     with speech_server(arguments.model) as server, Client(server.url) as client:
@@ -128,7 +111,7 @@ def main() -> None:
             print(f"{'':18}{'WER':>6}   keywords found")
             with ThreadPoolExecutor(2) as pool:
                 for name, system in systems.items():
-                    score(name, clips, list(pool.map(system, clips)), lists)
+                    scores.print_scores(name, clips, list(pool.map(system, clips)), lists)
         if arguments.timed:
             timed = [clips[index] for index in spread(len(clips), arguments.timed)]
             race(peers(arguments.model, timed) | systems, timed)

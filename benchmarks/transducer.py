@@ -32,7 +32,7 @@ from benchmarks.encodings import (
     load_encodings,
     load_transducer,
 )
-from benchmarks.logits import manifest_path
+from benchmarks.manifests import keywords_beside, manifest_path
 
 _NEVER_SAID = 1000
 _RARE = -13.0  # a unigram's log-probability in `en-us`
@@ -45,7 +45,7 @@ Lists = Sequence[Sequence[str]]  # each clip's keywords
 class Clips(NamedTuple):
     clips: list[ManifestClip]
     encodings: list[NDArray[np.float32]]
-    rare_words: list[list[str]]
+    keywords_file: Path | None
     seconds: float
     language: str
 
@@ -59,7 +59,7 @@ class Setting(NamedTuple):
 def never_said(texts: Sequence[str], count: int = _NEVER_SAID) -> list[str]:
     """Rare English words and names that are in none of these texts."""
     lm, said = load_builtin(), {word for text in texts for word in plain_words(text)}
-    unigrams = zip(lm.words, lm.automaton.arcs["weight"].tolist(), strict=False)
+    unigrams = zip(lm.words, lm.unigrams.tolist(), strict=True)
     rare = {word for word, score in unigrams if score < _RARE and word.isalpha()}
     return random.Random(0).sample(sorted(rare - said), count)
 
@@ -96,11 +96,7 @@ def _report(name: str, search: str, data: Clips, found: Timed) -> None:
     references, lists = zip(*((clip.text, clip.keywords) for clip in data.clips), strict=True)
     wer = scores.word_error_rate(references, found.outputs, data.language)
     line = f"{name:22} {search:10} {wer:6.2f} {1000 * found.seconds / data.seconds:7.1f}"
-    counts = scores.count_keywords(references, found.outputs, lists)
-    if any(data.rare_words):
-        counts = scores.KeywordCounts(
-            *scores.rare_word_recall(found.outputs, data.rare_words), counts.false
-        )
+    counts = scores.score_keywords(data.clips, found.outputs, data.keywords_file)
     print(line, f"  {counts}" if any(lists) else "", flush=True)
 
 
@@ -173,15 +169,11 @@ def _parse_arguments() -> argparse.Namespace:
 
 def _load_clips(arguments: argparse.Namespace) -> Clips:
     manifest = manifest_path(arguments.manifest)
-    beside = (manifest.with_name(name) for name in ("keywords.jsonl", "terms.txt"))
-    keywords = arguments.keywords or next(filter(Path.exists, beside), None)
+    keywords = arguments.keywords or keywords_beside(manifest)
     clips = read_manifest(manifest, keywords_file=keywords)[:: arguments.every]
-    rare_words = []
-    if keywords and keywords.suffix == ".jsonl":
-        rare_words = scores.read_rare_words(keywords, [clip.name for clip in clips])
     encodings = load_encodings(clips, arguments.model, arguments.encodings)
     seconds = sum(len(clip.samples(SAMPLE_RATE)) for clip in clips) / SAMPLE_RATE
-    return Clips(clips, encodings, rare_words, seconds, arguments.language)
+    return Clips(clips, encodings, keywords, seconds, arguments.language)
 
 
 def main() -> None:

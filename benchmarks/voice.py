@@ -60,9 +60,9 @@ def clarity(client: Client, rounds: int) -> None:
     began = time.perf_counter()
     spoken = [client.speak(sentence) for sentence in SENTENCES * rounds]
     pace = sum(map(len, spoken)) / 48_000 / (time.perf_counter() - began)
-    heard = [client.transcribe(audio).text for audio in spoken]
-    error_rate = word_error_rate(SENTENCES * rounds, heard)
-    print(f"{len(heard)} sentences: WER {error_rate:.2f}, spoken at {pace:.1f} times real time")
+    texts = [client.transcribe(audio).text for audio in spoken]
+    error_rate = word_error_rate(SENTENCES * rounds, texts)
+    print(f"{len(texts)} sentences: WER {error_rate:.2f}, spoken at {pace:.1f} times real time")
 
 
 def one_turn(session, events, pcm: bytes) -> list[float]:
@@ -96,17 +96,20 @@ def turns(client: Client, clips, count: int) -> list[list[float]]:
     return timed[1:]  # the first loads the models
 
 
-async def hears_at_once(job, inputs):
+async def transcribes_at_once(job, inputs):
     """A turn ends at each first piece of silence."""
     item, was_silent = 0, True
     async for piece in inputs:
         if isinstance(piece, m.ConfigureStream):
             yield m.StreamConfigured()
-        elif (is_silent := not any(piece.samples)) != was_silent and (was_silent := is_silent):
+            continue
+        is_silent = not any(piece.samples)
+        if is_silent and not was_silent:
             yield m.TurnEvent(item, "speech_stopped", 0)
             yield m.TurnEvent(item, "committed", 0)
             yield m.ItemCompleted(item, (Segment((Word("Hello", 0, 1, 1),)),), 1)
             item += 1
+        was_silent = is_silent
 
 
 async def answers_at_once(job, inputs):
@@ -121,7 +124,7 @@ async def speaks_at_once(job, inputs):
 
 
 def own_share(count: int) -> None:
-    scripts = {"speech": hears_at_once, "chat": answers_at_once, "voice": speaks_at_once}
+    scripts = {"speech": transcribes_at_once, "chat": answers_at_once, "voice": speaks_at_once}
     with start_gateway() as gateway, ExitStack() as stack, Client(gateway.url) as client:
         for kind, script in scripts.items():
             stack.enter_context(ScriptedWorker(gateway, kind, kind, script, sample_rate=24_000))

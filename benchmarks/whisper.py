@@ -8,8 +8,6 @@ Both are told that the speech is English.
 
 import argparse
 import io
-import json
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -21,17 +19,16 @@ from antiphon.evaluation.manifest import ManifestClip, read_manifest
 from antiphon.system.resources import usable_cores
 from antiphon_client import Client
 from antiphon_kernels.files import cache_dir
-from benchmarks.logits import manifest_path
+from benchmarks.manifests import keywords_beside, manifest_path, read_rows
 from benchmarks.no_speech import RATE, no_speech
-from benchmarks.served import acoustic_path, speech_server
-from benchmarks.transcription import score
+from benchmarks.served import System, acoustic_path, speech_server, take_turns
+from benchmarks.transcript_scores import print_scores
 from benchmarks.written_text import print_errors
 
-System = Callable[[ManifestClip], str]
 PARTS = ("tokens", "clips", "keywords", "long", "languages", "no-speech")
 
 
-def faster_whisper(model: str):
+def faster_whisper(model: str) -> Callable[..., str]:
     """From the same checkpoint, converted once."""
     from ctranslate2.converters import TransformersConverter
     from faster_whisper import WhisperModel
@@ -53,31 +50,23 @@ def faster_whisper(model: str):
 
 def clips_of(name: str, every: int = 1) -> tuple[list[ManifestClip], Path | None]:
     manifest = manifest_path(name)
-    beside = (manifest.with_name(each) for each in ("keywords.jsonl", "terms.txt"))
-    lists = next(filter(Path.exists, beside), None)
+    lists = keywords_beside(manifest)
     return read_manifest(manifest, keywords_file=lists)[::every], lists
 
 
 def race(name: str, every: int, systems: dict[str, System]) -> None:
     clips, lists = clips_of(name, every)
-    texts, seconds = {each: [] for each in systems}, dict.fromkeys(systems, 0.0)
-    for clip in clips:
-        for each, system in systems.items():
-            started = time.perf_counter()
-            texts[each].append(system(clip))
-            seconds[each] += time.perf_counter() - started
-    audio, first = (
-        sum(len(clip.samples(RATE)) for clip in clips) / RATE,
-        next(iter(seconds.values())),
-    )
+    runs = take_turns(systems, clips, clips_per_turn=1)
+    audio = sum(len(clip.samples(RATE)) for clip in clips) / RATE
+    first = next(iter(runs.values())).seconds
     print(f"\n{name}: {len(clips)} clips, {audio:.0f} s")
     print(f"× real time, ratio{'WER':>24}   keywords found")
-    for each, spent in seconds.items():
+    for each, (texts, spent) in runs.items():
         print(f"{audio / spent:9.1f}{first / spent:7.2f}  ", end="")
-        score(each, clips, texts[each], lists)
+        print_scores(each, clips, texts, lists)
     if (written := manifest_path(name).with_name("written.jsonl")).exists():
-        for each in systems:
-            print_errors(each, read_manifest(written)[::every], texts[each])
+        for each, run in runs.items():
+            print_errors(each, read_manifest(written)[::every], run.outputs)
 
 
 def compare_tokens(model: str, clips: Sequence[ManifestClip]) -> None:
@@ -105,7 +94,7 @@ def compare_tokens(model: str, clips: Sequence[ManifestClip]) -> None:
 
 def detect_languages(client: Client) -> None:
     manifest = manifest_path("fleurs")
-    for row in map(json.loads, manifest.read_text(encoding="utf-8-sig").splitlines()):
+    for row in read_rows(manifest):
         result = client.transcribe(manifest.parent / row["audio_filepath"])
         print(f"{row['language']}: {result.language}", end="; ")
     print(

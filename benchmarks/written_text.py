@@ -20,9 +20,8 @@ from antiphon.evaluation.manifest import ManifestClip, read_manifest
 from antiphon.evaluation.wer import WordErrors
 from antiphon.speech.text.writer import write_text
 from antiphon_client import Client
-from benchmarks.encodings import DEFAULT_MODEL
-from benchmarks.logits import manifest_path
-from benchmarks.served import speech_server
+from benchmarks.manifests import manifest_path
+from benchmarks.served import DEFAULT_MODEL, speech_server
 
 _FILLER_OR_FRAGMENT = re.compile(r"(?i)\b(?:u+[hm]+|erm?|ah|h?mm+)\b|\b\w+-(?=\s|$)")
 _WORD = re.compile(r"[$€]?\w+(?:[.,:'’]\w+)*%?")

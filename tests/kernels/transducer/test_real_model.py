@@ -70,9 +70,8 @@ def test_lists_find_rare_words(model, test_data):
     folder = test_data / "speech" / "librispeech"
     clips = read_manifest(folder / "manifest.jsonl", keywords_file=folder / "keywords.jsonl")[::2]
     texts = transcribe(TransducerDecoder(*model), clips, [clip.keywords for clip in clips])
-    rare_words = scores.read_rare_words(folder / "keywords.jsonl", [clip.name for clip in clips])
     assert wer(clips, texts) <= 2.7
-    assert scores.rare_word_recall(texts, rare_words)[0] >= 180
+    assert scores.score_keywords(clips, texts, folder / "keywords.jsonl").found >= 180
 
 
 @pytest.mark.parametrize("weight", [1, 5, 1000])
