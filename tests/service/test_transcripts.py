@@ -7,6 +7,7 @@ from antiphon.gateway.transcription.response_builder import TranscriptionBuilder
 from antiphon.speech.types import Segment, Word
 from antiphon.transcripts import render, render_cues
 from antiphon.transcripts.cues import cut_phrases, make_cues
+from antiphon.transcripts.turns import diarized
 from antiphon_client.types.subtitles import SubtitleLayout, TimedWord
 from antiphon_client.types.transcription import TranscriptionRequest
 
@@ -60,6 +61,14 @@ def test_times_run_past_an_hour_and_channels_are_named():
     result = transcription([[("late", 3661.5, 2)]], channel=1)
     assert render(result, "srt") == "1\n01:01:01,500 --> 01:01:03,500\n[channel 1]\nlate\n\n"
     assert render(result, "vtt").endswith("01:01:01.500 --> 01:01:03.500\n<v channel 1>late\n\n")
+
+
+def test_a_turn_is_padded_within_the_audio():
+    result = transcription([[("one", 0.05, 1)], [("two", 2, 1)]])
+    assert [(turn.start, turn.end) for turn in diarized(result).segments] == [
+        (0, 1.25),
+        (2.95, 4.05),
+    ]
 
 
 def phrases(*words):

@@ -1,9 +1,11 @@
 """Speakers' turns: how text shows them, and OpenAI's `diarized_json`."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
 from antiphon.transcripts.cues import words_by_segment
+from antiphon.transcripts.padding import padded_span
 from antiphon_client.types.transcription import (
     DiarizedSegment,
     DiarizedTranscription,
@@ -14,8 +16,6 @@ from antiphon_client.types.transcription import (
 
 _PAUSE_SECONDS = 1.5  # a longer one ends a turn
 _LONG_SECONDS = 30  # a longer turn ends with its sentence
-# A model's times for a word lie within it, and mostly end early.
-_LEAD_SECONDS, _TAIL_SECONDS = 0.1, 0.2
 
 
 def separator(label: str | None, previous: str | None, *, is_first: bool, joined: bool) -> str:
@@ -36,15 +36,15 @@ def diarized(result: VerboseTranscription) -> DiarizedTranscription:
 def turns(result: VerboseTranscription) -> Iterator[tuple[DiarizedSegment, str]]:
     """Each, with what it adds to the text."""
     runs = list(_runs(result))
-    # Between two turns, each may take half of the pause.
-    room = [max(0, after[0].start - before[-1].end) / 2 for before, after in pairwise(runs)]
-    room = [runs[0][0].start, *room, result.duration - runs[-1][-1].end] if runs else []
+    between = (max(0, after[0].start - before[-1].end) for before, after in pairwise(runs))
+    pauses = [math.inf, *between, math.inf]
     for number, run in enumerate(runs):
         first, previous = run[0], runs[number - 1][0].speaker if number else None
+        start, end = padded_span(first.start, run[-1].end, pauses[number], pauses[number + 1])
         segment = DiarizedSegment(
             id=f"seg_{number}",
-            start=round(first.start - min(_LEAD_SECONDS, room[number]), 3),
-            end=min(round(run[-1].end + min(_TAIL_SECONDS, room[number + 1]), 3), result.duration),
+            start=round(max(start, 0), 3),
+            end=min(round(min(end, result.duration), 3), result.duration),
             speaker=first.speaker or "A",
             text="".join(" " * (not word.joined) + word.word for word in run).lstrip(),
             channel=first.channel,

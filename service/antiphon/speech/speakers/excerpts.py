@@ -7,12 +7,11 @@ from itertools import groupby, pairwise
 
 from antiphon.speech.speakers.types import Excerpt
 from antiphon.speech.types import Segment, Word
+from antiphon.transcripts.padding import padded_span
 
 _LONGEST_SECONDS, _USUAL_SECONDS = 2.5, 2.0
-_MID_SPEECH_SECONDS = 1.25  # are enough to hear that a speaker goes on, and save time
+_MID_SPEECH_SECONDS = 1.25  # are enough to tell that a speaker goes on, and save time
 _PAUSE_SECONDS = 0.3
-# A model's times for a word lie within it, and mostly end early.
-_LEAD_SECONDS, _TAIL_SECONDS = 0.1, 0.2
 _COMMA_SECONDS = 0.2  # a cut at a comma is worth a pause this much longer
 _OFF_CENTRE_COST = 0.4  # in seconds of pause, for each second
 _AT_A_SENTENCE, _AT_A_PAUSE, _IN_MID_SPEECH = 0.25, 0.75, 2.0  # what a change of speaker costs
@@ -26,8 +25,9 @@ def cut_excerpts(segments: Sequence[Segment]) -> list[Excerpt]:
         start, end = run[0].start, run[-1].end
         pause = start - runs[number - 1][0][-1].end if number else math.inf
         next_pause = runs[number + 1][0][0].start - end if number + 1 < len(runs) else math.inf
-        start = max(start - min(_LEAD_SECONDS, pause / 2), excerpts[-1].end if excerpts else 0)
-        end = max(end + min(_TAIL_SECONDS, next_pause / 2), start)
+        start, end = padded_span(start, end, pause, next_pause)
+        start = max(start, excerpts[-1].end if excerpts else 0)
+        end = max(end, start)
         if opens_segment or pause >= _PAUSE_SECONDS:
             cost = _AT_A_SENTENCE if opens_segment else _AT_A_PAUSE
         else:
