@@ -12,13 +12,13 @@ from transformers import audio_utils
 
 from antiphon.audio import read_audio
 from antiphon.clips import WALK
-from antiphon.errors import StartupError
+from antiphon.errors import InvalidRequest, StartupError
 from antiphon.speech.messages import Audio
 from antiphon.speech.speakers.clustering import Voiceprints, find_speakers, match_known
 from antiphon.speech.speakers.embedder import SpeakerEmbedder
 from antiphon.speech.speakers.excerpts import cut_excerpts, with_speakers
 from antiphon.speech.speakers.features import filter_banks
-from antiphon.speech.speakers.messages import Diarize
+from antiphon.speech.speakers.messages import Diarize, KnownVoice, SpeakerNames
 from antiphon.speech.speakers.names import anonymous_names, channel_name
 from antiphon.speech.speakers.service import open_service
 from antiphon.speech.speakers.types import Excerpt, SpeakerSpec
@@ -148,6 +148,19 @@ def test_a_file_that_is_no_speaker_model_is_named(tmp_path):
     ):
         with pytest.raises(StartupError, match=cause):
             SpeakerEmbedder(SpeakerSpec(str(model)))
+
+
+def test_with_no_excerpts_reference_clips_are_checked_and_not_embedded(tmp_path):
+    spec = SpeakerSpec(str(save_band_model(tmp_path / "bands.onnx")))
+
+    async def check(samples):
+        service = await open_service("speakers", spec, None)
+        job = Diarize((), None, (KnownVoice("Ann", samples.tobytes()),))
+        return [event async for event in service.run(job, None)], service.ranks()[0].batches
+
+    assert asyncio.run(check(read_audio(WALK.path, 16_000))) == ([SpeakerNames(())], 0)
+    with pytest.raises(InvalidRequest, match="too little speech"):
+        asyncio.run(check(np.zeros(32_000, np.float32)))
 
 
 def test_the_worker_holds_little_of_a_long_recording_and_bears_one_that_ends_early(tmp_path):

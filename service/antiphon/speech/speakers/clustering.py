@@ -167,7 +167,7 @@ def _best_path(scores: Vectors, change_costs: Numbers) -> Labels:
 
 
 def _give_each_a_turn(labels: Labels, scores: Vectors) -> None:
-    """A caller who says how many speak is believed."""
+    """A stated number of speakers is kept to: each gets the excerpt that costs least."""
     for group in np.setdiff1d(np.arange(scores.shape[1]), labels):
         losses = scores[np.arange(len(labels)), labels] - scores[:, group]
         labels[np.where(np.bincount(labels)[labels] > 1, losses, np.inf).argmin()] = group

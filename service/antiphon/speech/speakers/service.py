@@ -47,11 +47,15 @@ class SpeakerService(OnnxService):
         self, job: m.Job, inputs: AsyncIterator[m.Input]
     ) -> AsyncGenerator[m.Event, None]:
         """It holds a few excerpts' audio at a time, and a kilobyte for each of the others."""
-        references = [
-            (voice.name, await self._embed(clip))
+        known = [
+            (voice.name, clip)
             for number, voice in enumerate(job.known)
             for clip in await asyncio.to_thread(_reference_clips, voice, number)
         ]
+        if not job.excerpts:  # as when the gateway only wants the reference clips checked
+            yield m.SpeakerNames(())
+            return
+        references = [(name, await self._embed(clip)) for name, clip in known]
         embedded: list[_Embedded] = []
         running: deque[asyncio.Task[_Embedded]] = deque()
         try:
@@ -82,8 +86,6 @@ class SpeakerService(OnnxService):
     def _names(
         self, job: m.Diarize, embedded: list[_Embedded], references: list[tuple[str, _Embedded]]
     ) -> tuple[str, ...]:
-        if not embedded:
-            return ()
         prints = _voiceprints(embedded)
         costs = np.array([excerpt.change_cost for excerpt in job.excerpts], np.float32)
         labels = find_speakers(prints, costs, job.speakers, self._threshold)
