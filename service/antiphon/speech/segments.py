@@ -8,13 +8,13 @@ from typing import Self
 
 from antiphon.speech.recognizer import ModelDescription
 from antiphon.speech.types import Segment, Word
+from antiphon_kernels.text.punctuation import ENDS_WITH_SENTENCE_MARK
 
 PAUSE_SECONDS = 0.6  # counts as the end of a sentence, unless the model writes punctuation
 LONG_PAUSE_SECONDS = 2.0  # ends a segment even in the middle of a sentence
 LONGEST_SEGMENT_SECONDS = 15.0
 
 _PRONOUN = re.compile(r"i(['’](m|d|ll|ve))?[.,;:!?]*")
-_SENTENCE_END = re.compile(r"""[.!?…。！？؟।]["'”’»)」』]*$""")
 _CLAUSE_ENDS = (",", ";", ":", "，", "、", "،")
 _CLAUSE_SECONDS = 0.5  # a cut at a clause's end is worth a pause this much longer
 # Initials, and the titles that stand before a name in the commonest languages.
@@ -27,9 +27,7 @@ _ABBREVIATION = re.compile(
 class SentenceCaser:
     recase: bool  # the model writes in one letter case
     english: bool
-    punctuates: bool = (
-        False  # the model writes capitals and full stops, so it ends sentences itself
-    )
+    punctuates: bool = False  # the model ends sentences itself, with capitals and full stops
 
     @classmethod
     def for_model(cls, model: ModelDescription) -> Self:
@@ -42,7 +40,8 @@ class SentenceCaser:
     def starts_segment(self, previous: Word | None, word: Word) -> bool:
         if previous is None:
             return True
-        pause, has_stop = round(word.start - previous.end, 3), _SENTENCE_END.search(previous.text)
+        pause = round(word.start - previous.end, 3)
+        has_stop = ENDS_WITH_SENTENCE_MARK.search(previous.text)
         if not self.punctuates:
             return pause >= PAUSE_SECONDS or bool(has_stop)
         goes_on = word.text[0].islower() and not word.is_keyword

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from antiphon_kernels.text.punctuation import CLOSING_MARKS, ENDS_WITH_SENTENCE_MARK
 from antiphon_kernels.text.scripts import UNSPACED_LETTER
 
-_SENTENCE_END = re.compile(r"""[.!?…。！？؟।]["'”’»)」』）]*$""")
-_CLAUSE_END = re.compile(r"""[,;:—–，、；：،]["'”’»)」』）]*$""")
+_CLAUSE_END = re.compile(f"[,;:—–，、；：،][{CLOSING_MARKS}]*$")
 _TITLE = re.compile(r"(Mrs?|Ms|Dr|Prof|St|\w)\.")
 _OPENS_A_CLAUSE = re.compile(
     "and|but|or|because|so|that|which|who|when|while|where|if|although|until"
@@ -41,7 +41,7 @@ def break_quality(before: Piece, after: Piece) -> float:
     """1 between sentences, 0 between any two words, and less between words that go together."""
     if after.joined and not _may_break(before.text[-1], after.text[0]):
         return _FORBIDDEN
-    if _SENTENCE_END.search(before.text):
+    if ENDS_WITH_SENTENCE_MARK.search(before.text):
         return -0.5 if _TITLE.fullmatch(before.text) else 1.0
     if _CLAUSE_END.search(before.text):
         return 0.6

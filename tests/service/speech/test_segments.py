@@ -47,6 +47,7 @@ def test_segments_are_cut_at_pauses_and_put_in_sentence_case(text, expected):
             ["Ask Dr. Okafor or J. Lee.", "So do I.", "Yes"],
         ),
         ("At 5 p.m. we go. *iPhones stay", ["At 5 p.m. we go.", "iPhones stay"]),
+        ("（好。） 走吧。", ["（好。）", "走吧。"]),
         (f"And then {'_' * 20} nothing", ["And then", "nothing"]),
     ],
 )

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from antiphon.speech.types import Word
+from antiphon_kernels.text.punctuation import SENTENCE_MARKS
 
 _PARTS = re.compile(r"([^\w$€£¥]*)(.*[\w%])?(.*)", re.DOTALL)
-SENTENCE_ENDS = frozenset(".!?…。！？")
+_SENTENCE_MARKS = frozenset(SENTENCE_MARKS)
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Token:
 
     @property
     def ends_sentence(self) -> bool:
-        return not SENTENCE_ENDS.isdisjoint(self.trail) and ".." not in self.trail
+        return not _SENTENCE_MARKS.isdisjoint(self.trail) and ".." not in self.trail
 
     def to_word(self) -> Word:
         text = self.lead + self.core + self.trail

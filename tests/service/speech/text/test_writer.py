@@ -79,6 +79,7 @@ def test_what_a_person_would_leave_in_words_stays(text):
         ),
         ("es", "veinte por ciento", "20 %"),
         ("pt", "um momento, vinte e cinco por cento", "um momento, 25%"),
+        ("ar", "هل جاء uh؟ نعم", "هل جاء؟ نعم"),
         ("pl", "dwadzieścia yyy lat", "dwadzieścia lat"),
     ],
 )
