@@ -5,7 +5,7 @@ and the encodings are decoded in order. An encoding means something only to its 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
 
 from antiphon.speech.arrays import Samples
@@ -28,6 +28,7 @@ class ModelDescription:
     translates: bool = False  # into English
     # Its search runs the model, so `encode` is given every window's config, and decodes it too.
     is_autoregressive: bool = False
+    tokenizer: Any = field(default=None, compare=False, repr=False)  # transformers'
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,7 @@ class Multilingual(Protocol):
 
     @property
     def languages(self) -> Mapping[str, float]:
-        """The log-probability of each that it considered. Empty if it heard no speech."""
+        """The log-probability of each that it considered. Empty if it found no speech."""
 
 
 class Windower(Protocol):
@@ -126,7 +127,7 @@ class Recognizer(Protocol):
     device: str
     batch_limits: BatchLimits
     windows_ahead: int  # of one recording, that are worth encoding while an earlier is decoded
-    decodes_on_device: bool  # whether `encode` has a use for `configs`
+    decodes_on_device: bool  # whether `encode` can search a whole recording there too
 
     @property
     def paths(self) -> dict[str, str]:
@@ -161,3 +162,8 @@ class Recognizer(Protocol):
 
     def previewer(self, offset: float) -> Previewer | None:
         """None if an utterance's words come only when it has ended."""
+
+
+def encode_takes_config(recognizer: Recognizer, is_whole: bool) -> bool:
+    """Whether `encode` also decodes a window. `is_whole` if that is all of its recording."""
+    return recognizer.description.is_autoregressive or (is_whole and recognizer.decodes_on_device)

@@ -19,7 +19,7 @@ from antiphon.speech.families import load_recognizer
 from antiphon.speech.language_id import detector_for
 from antiphon.speech.live.session import LiveSession
 from antiphon.speech.model_threads import ModelThreads
-from antiphon.speech.recognizer import Recognizer, Window
+from antiphon.speech.recognizer import Recognizer, Window, encode_takes_config
 from antiphon.speech.stream import RecognitionStream
 from antiphon.speech.types import BUILTIN_LM, DecodeOptions, LmRef, SpeechSpec
 from antiphon.speech.vad import load_vad
@@ -88,9 +88,9 @@ class SpeechService:
         with suppress(LmError):  # then only the requests that have a prompt fail, with the cause
             await asyncio.to_thread(config.decoder.compile_keywords, prompt="This loads the LM.")
         model, clip = self._recognizer, self._recognizer.probe_clip()
-        is_decoded = model.decodes_on_device or model.description.is_autoregressive
+        is_decoded = encode_takes_config(model, is_whole=True)
         encoding = await self._batcher.submit(clip, config=config if is_decoded else None)
-        decode = self._recognizer.window_decoder(0.0).decode
+        decode = model.window_decoder(0.0).decode
         await asyncio.to_thread(decode, Window(clip, 0, len(clip), None), encoding, config)
 
     def run(self, job: m.Job, inputs: AsyncIterator[m.Input]) -> AsyncGenerator[m.Event, None]:

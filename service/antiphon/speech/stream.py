@@ -20,6 +20,7 @@ from antiphon.speech.recognizer import (
     Recognizer,
     Window,
     WindowDecoder,
+    encode_takes_config,
 )
 from antiphon.speech.segments import Segmenter, SentenceCaser
 from antiphon.speech.text.writer import TextWriter
@@ -121,8 +122,7 @@ class RecognitionStream:
     def _encode(
         self, window: Window, config: DecodeConfig, is_whole: bool = False
     ) -> asyncio.Future[Encoding]:
-        on_device = is_whole and self._recognizer.decodes_on_device
-        is_decoded = on_device or self._recognizer.description.is_autoregressive
+        is_decoded = encode_takes_config(self._recognizer, is_whole)
         self._seconds_served += len(window.samples) / self._rate
         size = LIVE_FINAL_SIZE if self._is_live else file_size(self._seconds_served)
         return self._batcher.submit(window.samples, size, config if is_decoded else None)
@@ -149,7 +149,7 @@ class RecognitionStream:
         if self._wants_alternatives:
             shared = self._words[: len(self._words) - len(endings[0].words)]
             seconds = self.seconds_done * len(endings)
-            self.alternatives = await decoding_threads.run(seconds, self._whole, shared, endings)
+            self.alternatives = await decoding_threads.run(seconds, self._n_best, shared, endings)
         return segments
 
     async def _in_its_language(self, window: Window, encoding: Encoding) -> Encoding:
@@ -190,7 +190,7 @@ class RecognitionStream:
             self._words += words
         return segments
 
-    def _whole(self, shared: list[Word], endings: Sequence[Hypothesis]) -> tuple[Alternative, ...]:
+    def _n_best(self, shared: list[Word], endings: Sequence[Hypothesis]) -> tuple[Alternative, ...]:
         """Of those that differ only in what written text leaves out, the first stays."""
         scores: dict[str, float] = {}
         for ending in endings:

@@ -1,6 +1,6 @@
 """From a Whisper model's files to its transcriber."""
 
-from transformers import AutoConfig, AutoFeatureExtractor, AutoTokenizer
+from transformers import AutoConfig, AutoFeatureExtractor
 
 from antiphon.speech.networks.weights import Checkpoint
 from antiphon.speech.recognizer import ModelDescription
@@ -16,12 +16,12 @@ def load_transcriber(
     spec: SpeechSpec, description: ModelDescription, device: str
 ) -> tuple[Transcriber, list[str]]:
     """Also why faster ways of running it were passed over."""
-    config, extractor, tokenizer = (
+    config, extractor = (
         part.from_pretrained(spec.model, trust_remote_code=spec.trust_remote_code)
-        for part in (AutoConfig, AutoFeatureExtractor, AutoTokenizer)
+        for part in (AutoConfig, AutoFeatureExtractor)
     )
     settings = generation_settings(spec.model, config)
-    prompter = Prompter(description.vocab, tokenizer, config, settings)
+    prompter = Prompter(description.vocab, description.tokenizer, config, settings)
     if unknown := set(description.languages) - set(prompter.languages or ["en"]):
         raise ValueError(f"it has no token for the language {min(unknown)!r}")
     files = WhisperFiles(
