@@ -1,8 +1,10 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
 
-from antiphon.speech.networks import wav2vec2, wrap
+from antiphon.speech.networks import wav2vec2, weights, wrap
 from antiphon.speech.runtimes import TorchRuntime
 from tests.service.speech.tiny import tiny_parakeet, tiny_wav2vec2
 
@@ -79,3 +81,16 @@ def test_the_mask_of_exports_and_graphs_hides_padding_from_huge_attention_scores
     runtime = TorchRuntime(wrap(model, extractor))
     alone, beside = runtime.run(noises[2:3])[0], runtime.run(noises)[2]
     np.testing.assert_allclose(alone, beside, atol=1e-2)
+
+
+def test_a_pickled_checkpoint_is_mapped_anew_by_bytes_read_and_not_for_each_tensor(
+    tmp_path, monkeypatch
+):
+    saved = {str(number): torch.full([25], float(number)) for number in range(20)}
+    torch.save(saved, tmp_path / "pytorch_model.bin")
+    monkeypatch.setattr(torch, "load", load := Mock(wraps=torch.load))
+    monkeypatch.setattr(weights, "_MAPPED_BYTES", 950)
+    checkpoint = weights.Checkpoint(str(tmp_path))
+    checkpoint.read("0").add_(1)  # a copy, which later reads do not see
+    torch.testing.assert_close({name: checkpoint.read(name) for name in checkpoint.names}, saved)
+    assert load.call_count == 3

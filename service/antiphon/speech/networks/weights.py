@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
@@ -12,6 +13,8 @@ from transformers.utils import SAFE_WEIGHTS_NAME, WEIGHTS_NAME
 from transformers.utils.hub import cached_file
 
 from antiphon.speech.networks.layers import Affine, Dense, joined
+
+_MAPPED_BYTES = 128 << 20  # that are read from a pickled file before it is mapped anew
 
 
 class Weights(Protocol):
@@ -65,9 +68,10 @@ class Checkpoint:
     def __init__(self, source: str) -> None:
         self.files = _weight_files(source)
         self._file_of: dict[str, Path] = {}
+        self._unpickle, self._bytes_read = lru_cache(1)(_pickled), 0
         for path in self.files:
             if path.suffix == ".bin":
-                self._file_of |= dict.fromkeys(_pickled(path), path)
+                self._file_of |= dict.fromkeys(self._unpickle(path), path)
             else:
                 with safe_open(path, "pt") as file:
                     self._file_of |= dict.fromkeys(file.keys(), path)
@@ -77,14 +81,23 @@ class Checkpoint:
         return list(self._file_of)
 
     def read(self, name: str) -> Tensor:
-        """A tensor in fp32. The file is mapped anew each time, so its pages do not add up."""
+        """A tensor in fp32. No file stays mapped for long, so its pages do not add up."""
         if name not in self._file_of:
             raise ValueError(f"it has no weights for {name}")
         if (path := self._file_of[name]).suffix == ".bin":
-            return _pickled(path)[name].to(torch.float32, copy=True)
+            return self._read_pickled(path, name)
         with safe_open(path, "pt") as file:
             tensor: Tensor = file.get_tensor(name).to(torch.float32, copy=True)
         return tensor
+
+    def _read_pickled(self, path: Path, name: str) -> Tensor:
+        """Unpickling takes time for every tensor in the file, so one mapping serves many reads."""
+        mapped = self._unpickle(path)[name]
+        self._bytes_read += mapped.nbytes
+        if self._bytes_read > _MAPPED_BYTES:
+            self._unpickle.cache_clear()
+            self._bytes_read = 0
+        return mapped.to(torch.float32, copy=True)
 
 
 def _pickled(path: Path) -> dict[str, Tensor]:
