@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from antiphon.speech.networks.layers import MatmulLayer
+
 
 class Network(nn.Module, ABC):
     """Raw audio in, and a vector out for each frame.
@@ -27,9 +29,12 @@ class Network(nn.Module, ABC):
     def frame_count(self, samples: int) -> int:
         """How many frames a clip of this length gives."""
 
-    @abstractmethod
     def lower_precision(self, dtype: torch.dtype) -> None:
         """Do the heavy arithmetic in `dtype` from now on. Input and output stay in fp32."""
+        # So do the norms and the residual sums: they are cheap, and errors add up there.
+        for module in self.modules():
+            if isinstance(module, MatmulLayer):
+                module.to(dtype)
 
 
 def may_loop(samples: Tensor) -> bool:

@@ -9,7 +9,6 @@ from torch.nn import functional
 
 from antiphon.speech.networks.base import Network, framed, may_loop, within
 from antiphon.speech.networks.conformer import Conformer, Layout
-from antiphon.speech.networks.layers import MatmulLayer
 from antiphon.speech.networks.subsampling import Subsampling
 from antiphon.speech.networks.weights import Weights
 
@@ -62,11 +61,6 @@ class Parakeet(Network):
 
     def frame_count(self, samples: int) -> int:
         return -(-(samples // self.mel_hop) // self.subsampling.factor)
-
-    def lower_precision(self, dtype: torch.dtype) -> None:
-        for module in self.modules():
-            if isinstance(module, MatmulLayer):
-                module.to(dtype)
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         factor = self.subsampling.factor

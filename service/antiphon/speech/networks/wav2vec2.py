@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from antiphon.speech.networks.base import Network, framed, may_loop, within
-from antiphon.speech.networks.layers import Convolution, Dense, MatmulLayer
+from antiphon.speech.networks.layers import Convolution, Dense
 from antiphon_kernels.interruption import pause_point
 
 _MODEL_TYPES = ("wav2vec2", "hubert", "unispeech", "unispeech-sat")
@@ -53,12 +53,6 @@ class Wav2Vec2(Network):
 
     def frame_count(self, samples: int) -> int:
         return max((samples - self.min_samples) // self.hop + 1, 0)
-
-    def lower_precision(self, dtype: torch.dtype) -> None:
-        # The norms and the residual sums stay in fp32: they are cheap, and errors add up there.
-        for module in self.modules():
-            if isinstance(module, MatmulLayer):
-                module.to(dtype)
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         frames = ((lengths + self.hop - self.min_samples) // self.hop).clamp(min=0)

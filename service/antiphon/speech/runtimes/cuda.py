@@ -1,9 +1,9 @@
 """An acoustic network on a GPU: in half precision, over static buffers, replayed from graphs."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -30,6 +30,30 @@ _MIN_SAMPLES = 32_000
 _MAX_ERROR = 0.1  # against fp32 on the CPU, relative to the spread of a frame's outputs
 # Not cuDNN's attention, which compiles for each new shape while a request waits.
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+Opened = TypeVar("Opened")
+
+
+def path_name(precision: str, captured: bool) -> str:
+    return f"torch-{precision}" + "+graph" * captured
+
+
+def open_fastest(
+    attempt: Callable[[str, bool], Opened],
+    device: str | torch.device,
+    may_capture: bool,
+    precisions: Iterable[str] = PRECISIONS,
+) -> tuple[Opened, list[str]]:
+    """Try each precision with a graph and then without. Also why earlier attempts failed."""
+    attempts = {
+        path_name(precision, captured): partial(attempt, precision, captured)
+        for precision in precisions
+        for captured in ((True, False) if may_capture else (False,))
+    }
+    opened, notes = first_that_works("acoustic model", attempts)
+    if opened is None:
+        raise StartupError(f"the model does not run on {device}: {notes[-1]}")
+    return opened, notes
 
 
 class ShapedNetwork(NamedTuple):
@@ -85,7 +109,7 @@ class GpuModel:
 
     @property
     def name(self) -> str:
-        return f"torch-{self.precision}" + "+graph" * self.captured
+        return path_name(self.precision, self.captured)
 
     def set_precision(self, precision: str) -> None:
         self.precision = precision  # part of each key, so no graph meets weights that have moved
@@ -157,15 +181,7 @@ class CudaRuntime:
                     _check_close(found, rows[0, : int(frames)].numpy())
             return model
 
-        attempts = {
-            f"torch-{precision}" + "+graph" * captured: partial(attempt, precision, captured)
-            for precision in PRECISIONS
-            for captured in ((True, False) if network.pads_exactly else (False,))
-        }
-        model, self.notes = first_that_works("acoustic model", attempts)
-        if model is None:
-            raise StartupError(f"the model does not run on {device}: {self.notes[-1]}")
-        self.model = model
+        self.model, self.notes = open_fastest(attempt, device, may_capture=network.pads_exactly)
 
     @property
     def paths(self) -> dict[str, str]:

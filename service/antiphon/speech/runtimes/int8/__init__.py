@@ -28,10 +28,14 @@ class Int8Runtime(TorchRuntime):
         self.paths = {"acoustic": f"int8-{matmul.instructions()}"}
 
 
-def open_int8(config: Any, extractor: Any, checkpoint: Checkpoint) -> tuple[Int8Runtime, list[str]]:
-    """The runtime and notes. It is checked against fp32's output, which is cached too."""
+def require_avx2() -> None:
     if not tile.AVAILABLE:
         raise ValueError("the processor has no AVX2 instructions")
+
+
+def open_int8(config: Any, extractor: Any, checkpoint: Checkpoint) -> tuple[Int8Runtime, list[str]]:
+    """The runtime and notes. It is checked against fp32's output, which is cached too."""
+    require_avx2()
 
     def convert() -> Tensors:
         logger.info("converting the encoder's weights to int8")

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from antiphon.errors import StartupError
 from antiphon.speech.networks.weights import Checkpoint, PlainWeights, StreamedWeights
 from antiphon.speech.runtimes import passed_over
 from antiphon.speech.runtimes.base import probe_clips
@@ -21,7 +19,6 @@ from antiphon.speech.whisper.backends.base import Backend, Dimensions, Suppressi
 from antiphon.speech.whisper.backends.eager import EagerBackend
 from antiphon.speech.whisper.backends.network import WhisperNetwork, weight_reader
 from antiphon_kernels.gpu.graphs import graphs_on, resolve_device
-from antiphon_kernels.gpu.startup import first_that_works
 
 logger = logging.getLogger(__name__)
 
@@ -101,13 +98,12 @@ class WhisperFiles:
         return EagerBackend(network, self.dimensions, torch.tensor(self.biases))
 
     def _in_int8(self) -> tuple[Backend, list[str]]:
-        from antiphon.speech.runtimes.int8 import tile
+        from antiphon.speech.runtimes.int8 import require_avx2
         from antiphon.speech.runtimes.int8.cache import Tensors, open_cached
         from antiphon.speech.runtimes.int8.weights import Int8Weights
         from antiphon.speech.whisper.backends.int8 import Int8Backend
 
-        if not tile.AVAILABLE:
-            raise ValueError("the processor has no AVX2 instructions")
+        require_avx2()
 
         def build(tensors: Tensors) -> Backend:
             weights = Int8Weights(PlainWeights(weight_reader(self.checkpoint)), tensors)
@@ -130,7 +126,7 @@ class WhisperFiles:
         return open_cached(self.checkpoint.files, settings, convert, checked)
 
     def _on_gpu(self, device: torch.device, is_plain: bool) -> tuple[Backend, list[str]]:
-        from antiphon.speech.runtimes.cuda import PRECISIONS
+        from antiphon.speech.runtimes.cuda import PRECISIONS, open_fastest
         from antiphon.speech.whisper.backends.cuda import CudaBackend
 
         expected, read = self.probe(self._plain(StreamedWeights)), weight_reader(self.checkpoint)
@@ -143,12 +139,5 @@ class WhisperFiles:
             with graphs_on(device).on_trial():
                 return self._checked(backend, expected)
 
-        attempts = {
-            f"torch-{precision}" + "+graph" * captured: partial(attempt, precision, captured)
-            for precision in (["fp32"] if is_plain else PRECISIONS)
-            for captured in ([False] if is_plain else [True, False])
-        }
-        backend, notes = first_that_works("acoustic model", attempts)
-        if backend is None:
-            raise StartupError(f"the model does not run on {device}: {notes[-1]}")
-        return backend, notes
+        precisions = ["fp32"] if is_plain else PRECISIONS
+        return open_fastest(attempt, device, may_capture=not is_plain, precisions=precisions)

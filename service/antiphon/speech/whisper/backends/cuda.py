@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 
 from antiphon.speech.arrays import Samples
-from antiphon.speech.runtimes.cuda import ATTENTION_KERNELS, PRECISIONS
+from antiphon.speech.runtimes.cuda import ATTENTION_KERNELS, PRECISIONS, path_name
 from antiphon.speech.whisper.backends.base import (
     CANDIDATES,
     MAX_BEAM_SIZE,
@@ -44,7 +44,7 @@ class CudaBackend(EagerBackend):
         captured: bool,
     ) -> None:
         super().__init__(network, dimensions, biases, PRECISIONS[precision])
-        self.name = f"torch-{precision}" + "+graph" * captured
+        self.name = path_name(precision, captured)
         self._graphs, self._captured = graphs_on(biases.device), captured
         free = torch.cuda.mem_get_info(biases.device)[0] if biases.is_cuda else 0
         allowed = int(min(_CACHE_BYTES, _CACHE_SHARE * free)) // self._dtype.itemsize
