@@ -17,3 +17,8 @@ def read_samples(data: bytes) -> Samples:
     """Float32 bytes as samples that no model can overflow on."""
     samples: Samples = np.frombuffer(data, np.float32, len(data) // 4)
     return np.clip(np.nan_to_num(samples, nan=0, posinf=0, neginf=0), -_LOUDEST, _LOUDEST)
+
+
+def audible(clip: Samples, min_samples: int) -> Samples:
+    """The clip, or nothing if it is too short for a model or only digital silence."""
+    return clip if len(clip) >= min_samples and clip.min() < clip.max() else NO_SAMPLES

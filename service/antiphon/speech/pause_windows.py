@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from antiphon.speech.arrays import NO_SAMPLES, Samples
+from antiphon.speech.arrays import NO_SAMPLES, Samples, audible
 from antiphon.speech.recognizer import Window
 from antiphon.speech.sample_buffer import SampleBuffer
 from antiphon.speech.speech_detection import (
@@ -139,11 +139,10 @@ class PauseWindower:
             for first, last in likely_speech(probabilities[cut.start : cut.end])
         ]
         clip = self._buffer.read()[start - self._buffer.start : end - self._buffer.start]
-        self._buffer.take(resume)
+        self._buffer.drop(resume)
         self._first_chunk += cut.resume
         self._probabilities = self._probabilities[cut.resume :]
-        audible = len(clip) >= self._min_samples and clip.min() < clip.max()
-        return Window(clip.copy() if audible else NO_SAMPLES, start, end, resume, speech)
+        return Window(audible(clip, self._min_samples).copy(), start, end, resume, speech)
 
     def _sample(self, chunk: int) -> int:
         return min(round((self._first_chunk + chunk) * self._chunk), self._buffer.end)

@@ -39,23 +39,23 @@ class RedecodingPreviewer:
 
     def feed(self, samples: Samples) -> None:
         self._buffer.append(samples)
-        self._buffer.take(self._buffer.end - self._samples(_LONGEST_CLIP_SECONDS))
+        self._buffer.drop(self._buffer.end - self._samples(_LONGEST_CLIP_SECONDS))
 
     def next_clip(self) -> tuple[Samples, float | None]:
         resumed = None
         if self._buffer.start > self._settled:
-            self._buffer.take(self._buffer.end - self._samples(_LEFT_SECONDS))
+            self._buffer.drop(self._buffer.end - self._samples(_LEFT_SECONDS))
             self._settled = self._buffer.start + self._samples(_EDGE_SECONDS)
             self._last_stable, self._tentative, resumed = None, [], self._seconds(self._settled)
-        self._buffer.take(self._settled - self._samples(_LEFT_SECONDS))
+        self._buffer.drop(self._settled - self._samples(_LEFT_SECONDS))
         self._window = Window(self._buffer.read(), self._buffer.start, self._buffer.end, None)
         return self._window.samples, resumed
 
     def decode(
         self, encoding: Encoding, config: DecodeConfig, with_tentative: bool
     ) -> tuple[list[Word], list[Word]]:
-        heard = self._window_decoder(self._offset).decode(self._window, encoding, config).final
-        words = words_after(self._last_stable, heard, self._seconds(self._settled))
+        decoded = self._window_decoder(self._offset).decode(self._window, encoding, config).final
+        words = words_after(self._last_stable, decoded, self._seconds(self._settled))
         count = self._stable_count(words)
         stable, self._tentative = words[:count], words[count:]
         self._last_stable = stable[-1] if stable else self._last_stable

@@ -67,4 +67,4 @@ class CtcPreviewer:
         return self._buffer.end // self._grid.hop - self._grid.frames(seconds)
 
     def _drop_before(self, frame: int) -> None:
-        self._buffer.take(frame * self._grid.hop)
+        self._buffer.drop(frame * self._grid.hop)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from antiphon.speech.arrays import NO_SAMPLES, LogProbs, Samples
+from antiphon.speech.arrays import NO_SAMPLES, LogProbs, Samples, audible
 from antiphon.speech.recognizer import Window
 from antiphon_kernels import Vocabulary
 
@@ -32,8 +32,7 @@ class FrameGrid:
         return round(seconds * self.sample_rate / self.hop)
 
     def audible(self, clip: Samples) -> Samples:
-        """The clip, or nothing if it is too short for the model or only digital silence."""
-        return clip if len(clip) >= self.min_samples and clip.min() < clip.max() else NO_SAMPLES
+        return audible(clip, self.min_samples)
 
     def silence(self, samples: int) -> LogProbs:
         """The frames of a clip that is not audible."""

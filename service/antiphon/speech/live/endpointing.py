@@ -153,7 +153,7 @@ class Endpointer:
     def _take(self, until: int) -> Samples:
         samples = self._pending.take(until)
         self._past.append(samples)
-        self._past.take(self._past.end - self._samples(_LEAD_IN_SECONDS))
+        self._past.drop(self._past.end - self._samples(_LEAD_IN_SECONDS))
         return samples
 
     def _reset(self) -> None:

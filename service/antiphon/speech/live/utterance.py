@@ -35,7 +35,7 @@ class LiveUtterance:
         batcher: Batcher,
         config: DecodeConfig,
         events: LiveEventQueue,
-        languages: LanguageTracker | None = None,
+        languages: LanguageTracker,
     ) -> None:
         self.number = number
         self.partials = False
