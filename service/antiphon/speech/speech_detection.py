@@ -16,6 +16,7 @@ from antiphon.speech.sample_buffer import SampleBuffer
 Probabilities = NDArray[np.float32]  # [chunks]
 
 CHUNK_SECONDS = 0.032  # of audio, for each probability of speech
+BRIEF_SECONDS = 0.55  # a shorter run of speech may be a knock, a note or a cough
 
 _LIKELY = 0.5
 _POSSIBLE = 0.2  # a chunk below this probability is part of a pause

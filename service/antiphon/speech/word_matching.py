@@ -24,9 +24,9 @@ def words_after(last: Word | None, words: Sequence[Word], until: float) -> list[
 
 
 def is_same_word(one: Word, other: Word) -> bool:
-    """But for letter case and punctuation."""
-    return _bare(one) == _bare(other)
+    return bare_text(one) == bare_text(other)
 
 
-def _bare(word: Word) -> str:
+def bare_text(word: Word) -> str:
+    """Without its letter case and punctuation."""
     return "".join(filter(str.isalnum, word.text)).casefold()

@@ -21,7 +21,7 @@ _SAME, _DIFFERENT = 2, -2
 _AT_A_SENTENCE, _AT_A_WORD, _WITHIN_A_WORD = 1, 2, 3  # what each end of a gap costs
 _ANCHOR_MARGIN = 2  # words at each end of a run, which may be equal by chance
 _MOST_CELLS = 4_000_000
-_COMPARABLE_LENGTHS = 3  # what is this many times longer than the other is no mishearing of it
+_COMPARABLE_LENGTHS = 3  # what is this many times longer than the other is no misspelling of it
 
 
 class Letters:
@@ -55,30 +55,30 @@ class _Span(NamedTuple):
         return self.end - self.start
 
 
-def match_letters(text: Letters, heard: Letters) -> Matching:
+def match_letters(text: Letters, recognised: Letters) -> Matching:
     partners = np.full(len(text.codes), UNPAIRED, np.intp)
-    at_text = at_heard = 0
-    for start, heard_start, size in _anchors(text, heard):
+    at_text = at_recognised = 0
+    for start, recognised_start, size in _anchors(text, recognised):
         for letter, partner in _pairs(
-            _Span(text, at_text, start), _Span(heard, at_heard, heard_start)
+            _Span(text, at_text, start), _Span(recognised, at_recognised, recognised_start)
         ):
             partners[letter] = partner
-        at_text, at_heard = start + size, heard_start + size
-        partners[start:at_text] = np.arange(heard_start, at_heard)
+        at_text, at_recognised = start + size, recognised_start + size
+        partners[start:at_text] = np.arange(recognised_start, at_recognised)
     is_same = partners != UNPAIRED
-    is_same[is_same] = text.codes[is_same] == heard.codes[partners[is_same]]
-    _pair_the_rest(partners, text, heard)
+    is_same[is_same] = text.codes[is_same] == recognised.codes[partners[is_same]]
+    _pair_the_rest(partners, text, recognised)
     return Matching(partners, is_same)
 
 
-def _anchors(text: Letters, heard: Letters) -> Iterator[tuple[int, int, int]]:
+def _anchors(text: Letters, recognised: Letters) -> Iterator[tuple[int, int, int]]:
     """Where each starts in both, and its letters. The last is empty, and at the end of both."""
-    for block in LCSseq.editops(text.words, heard.words).as_matching_blocks():
+    for block in LCSseq.editops(text.words, recognised.words).as_matching_blocks():
         if block.size > 2 * _ANCHOR_MARGIN:
             start = text.offsets[block.a + _ANCHOR_MARGIN]
             end = text.offsets[block.a + block.size - _ANCHOR_MARGIN]
-            yield start, heard.offsets[block.b + _ANCHOR_MARGIN], end - start
-    yield len(text.codes), len(heard.codes), 0
+            yield start, recognised.offsets[block.b + _ANCHOR_MARGIN], end - start
+    yield len(text.codes), len(recognised.codes), 0
 
 
 def _pairs(one: _Span, other: _Span) -> Iterator[tuple[int, int]]:
@@ -133,14 +133,14 @@ def _best_path(
             column = int((best[row, :column] - column_costs[:column]).argmax())
 
 
-def _pair_the_rest(partners: Indices, text: Letters, heard: Letters) -> None:
-    """Where both sides have letters left over, the one was misheard as the other."""
+def _pair_the_rest(partners: Indices, text: Letters, recognised: Letters) -> None:
+    """Where both sides have letters left over, the one was recognised as the other."""
     paired = np.flatnonzero(partners != UNPAIRED)
     ours = np.concatenate([[-1], paired, [len(partners)]])
-    theirs = np.concatenate([[-1], partners[paired], [len(heard.codes)]])
+    theirs = np.concatenate([[-1], partners[paired], [len(recognised.codes)]])
     for gap in np.flatnonzero((np.diff(ours) > 1) & (np.diff(theirs) > 1)):
         one = _Span(text, ours[gap] + 1, ours[gap + 1])
-        other = _Span(heard, theirs[gap] + 1, theirs[gap + 1])
+        other = _Span(recognised, theirs[gap] + 1, theirs[gap + 1])
         if other.size > _COMPARABLE_LENGTHS * one.size:
             partners[one.start : one.end] = _at_the_ends(one, other)
         elif one.size > _COMPARABLE_LENGTHS * other.size:

@@ -11,22 +11,22 @@ from antiphon.speech.alignment.script import Script, split_unspaced
 from antiphon.speech.segments import Segmenter, SentenceCaser
 from antiphon.speech.types import Segment, Word
 
-_LONGEST_UNHEARD_SECONDS = 0.3  # of a word for which nothing was recognised
+_LONGEST_UNMATCHED_SECONDS = 0.3  # of a word for which nothing was recognised
 _MOST_WORDS_IN_A_SEGMENT = 100
 
 _Times = tuple[float, float]
 
 
-def align(script: Script, recognised: Sequence[Segment], duration: float) -> list[Segment]:
-    """A word's confidence is the share of its letters that were heard at its place."""
-    heard, heard_ends = [], []
-    for segment in recognised:
+def align(script: Script, transcript: Sequence[Segment], duration: float) -> list[Segment]:
+    """A word's confidence is the share of its letters that were recognised at its place."""
+    recognised, recognised_ends = [], []
+    for segment in transcript:
         parts = [part for word in segment.words for part in _parts(word)]
-        heard += parts
-        heard_ends += [False] * (len(parts) - 1) + [True]
+        recognised += parts
+        recognised_ends += [False] * (len(parts) - 1) + [True]
     ends = [word.ends_sentence or after.opens_line for word, after in pairwise(script.words)]
     ours = Letters([word.letters for word in script.words], [*ends, True])
-    theirs = Letters([script.speller.spell(word.text)[0] for word in heard], heard_ends)
+    theirs = Letters([script.speller.spell(word.text)[0] for word in recognised], recognised_ends)
     matching = match_letters(ours, theirs)
     ranges: list[tuple[int, int] | None] = []
     confidences: list[float] = []
@@ -37,7 +37,7 @@ def align(script: Script, recognised: Sequence[Segment], duration: float) -> lis
             confidences.append(int(matching.is_same[start:end].sum()) / (end - start))
         else:
             confidences.append(confidences[-1] if confidences else 1.0)
-    times = _fill_in(_times(ranges, heard, theirs), duration)
+    times = _fill_in(_times(ranges, recognised, theirs), duration)
     words = [
         Word(word.text, start, end, confidence, joined=word.joined)
         for word, (start, end), confidence in zip(script.words, times, confidences, strict=True)
@@ -55,17 +55,19 @@ def _parts(word: Word) -> Iterator[Word]:
 
 
 def _times(
-    ranges: Sequence[tuple[int, int] | None], heard: Sequence[Word], letters: Letters
+    ranges: Sequence[tuple[int, int] | None], recognised: Sequence[Word], letters: Letters
 ) -> list[_Times | None]:
     """A recognised word goes whole to the words that have its letters, shared out by those."""
-    owners = np.repeat(np.arange(len(heard)), np.diff(letters.offsets))
+    owners = np.repeat(np.arange(len(recognised)), np.diff(letters.offsets))
 
     def time_of(letter: int) -> float:
-        word, (first, end) = heard[owners[letter]], letters.offsets[owners[letter] :][:2]
+        word, (first, end) = recognised[owners[letter]], letters.offsets[owners[letter] :][:2]
         return float(word.start + (word.end - word.start) * (letter - first) / (end - first))
 
     found = [each for each in ranges if each]
-    times = [[heard[owners[first]].start, heard[owners[last]].end] for first, last in found]
+    times = [
+        [recognised[owners[first]].start, recognised[owners[last]].end] for first, last in found
+    ]
     for number, ((_, last), (first, _)) in enumerate(pairwise(found)):
         if owners[last] == owners[first]:
             times[number][1] = times[number + 1][0] = time_of(first)
@@ -74,16 +76,16 @@ def _times(
 
 
 def _fill_in(times: Sequence[_Times | None], duration: float) -> list[_Times]:
-    """Words that were not heard share the pause at their place, which may be none."""
+    """Words that were not recognised share the pause at their place, which may be none."""
     filled: list[_Times] = []
-    for is_unheard, group in groupby(times, key=lambda each: each is None):
+    for is_unmatched, group in groupby(times, key=lambda each: each is None):
         run = list(group)
-        if not is_unheard:
+        if not is_unmatched:
             filled += filter(None, run)
             continue
         following = next(filter(None, times[len(filled) + len(run) :][:1]), None)
         start, end = filled[-1][1] if filled else 0, following[0] if following else duration
-        step = min(max(0, end - start) / len(run), _LONGEST_UNHEARD_SECONDS)
+        step = min(max(0, end - start) / len(run), _LONGEST_UNMATCHED_SECONDS)
         if following and not filled:
             start = max(0, end - step * len(run))
         edges = [min(start + step * number, max(start, end)) for number in range(len(run) + 1)]

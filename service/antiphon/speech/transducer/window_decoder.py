@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 import antiphon_kernels
 from antiphon.speech.recognizer import DecodeConfig, DecodedWords, Hypothesis, Window
+from antiphon.speech.speech_detection import BRIEF_SECONDS
 from antiphon.speech.types import Word
 from antiphon_kernels import Result
 
 _UNDECIDED_SECONDS = 20.0
 
-# A note, a knock or a cough can pass for a short word, and the model then guesses one, most often
-# "Yeah.". So in a window with no longer run of speech than this, a word needs some confidence.
-_BRIEF_SECONDS = 0.55
+# For a noise the model guesses a short word, most often "Yeah.". So in a window whose runs of
+# speech are all brief, a word needs some confidence.
 _LEAST_CONFIDENCE, _LEAST_CONFIDENCE_OF_YEAH = 0.35, 0.7
 
 
@@ -118,7 +118,7 @@ class TransducerWindowDecoder:
 
     def _is_brief(self, window: Window) -> bool:
         runs = [end - start for start, end in window.speech]
-        return bool(runs) and max(runs) < _BRIEF_SECONDS * self._rate
+        return bool(runs) and max(runs) < BRIEF_SECONDS * self._rate
 
     def _stretch_index(self, frame: int) -> int:
         return max(bisect_right(self._stretches, frame, key=lambda each: each.first_frame) - 1, 0)

@@ -12,7 +12,7 @@ from torch import Tensor
 from antiphon.speech.arrays import Samples
 from antiphon.speech.recognizer import DecodeConfig, Hypothesis, ModelDescription
 from antiphon.speech.types import Word, join_words
-from antiphon.speech.whisper import faults
+from antiphon.speech.whisper import hallucinations
 from antiphon.speech.whisper.alignment import token_starts
 from antiphon.speech.whisper.backends.base import NONE, Backend, Session, Suppression
 from antiphon.speech.whisper.fusion import CappedScorer, is_fused
@@ -143,16 +143,19 @@ class Transcriber:
         needs_scorer = any(is_fused(fusion, each) for each in options)
         scorer = CappedScorer(fusion, options) if needs_scorer else None
         with self.backend.session(encoded, self._capacity(jobs)) as session:
-            openings = self._openings(session, jobs)
-            rows = [self._row(job, odds) for job, (odds, _) in zip(jobs, openings, strict=True)]
+            detected = self._detect_languages(session, jobs)
+            rows = [
+                self._row(job, languages)
+                for job, (languages, _) in zip(jobs, detected, strict=True)
+            ]
             beam_size, n_best = jobs[0].beam_size, first.options.n_best
             found = BeamSearch(session, rows, scorer, self.prompter.end, beam_size, n_best).run()
             return [
-                self._judged(session, clip, job, found[clip], *openings[clip])
+                self._transcript(session, clip, job, found[clip], *detected[clip])
                 for clip, job in enumerate(jobs)
             ]
 
-    def _openings(
+    def _detect_languages(
         self, session: Session, jobs: Sequence[_Job]
     ) -> list[tuple[dict[str, float], float]]:
         """What follows a bare start: each language's log-probability, and that of no speech."""
@@ -160,16 +163,18 @@ class Transcriber:
         found = session.run(
             session.tree.add(starts, np.full_like(starts, NONE)), 1, Suppression.NOTHING
         )
-        openings, ids = [], self.prompter.languages
+        detected, ids = [], self.prompter.languages
         for job, [tokens], [log_probs] in zip(
             jobs, *(each.tolist() for each in found), strict=True
         ):
             listed = dict(zip(tokens, log_probs, strict=True))
             codes = job.config.options.languages or self._model.languages
-            odds = {code: listed.get(ids[code], log_probs[-1]) for code in codes if code in ids}
+            languages = {
+                code: listed.get(ids[code], log_probs[-1]) for code in codes if code in ids
+            }
             no_speech = math.exp(listed.get(self.prompter.no_speech, -math.inf))
-            openings.append((odds or {"en": 0.0}, no_speech))
-        return openings
+            detected.append((languages or {"en": 0.0}, no_speech))
+        return detected
 
     def _row(self, job: _Job, languages: dict[str, float]) -> SearchRow:
         attempt, options = job.attempts[0], job.config.options
@@ -178,7 +183,7 @@ class Transcriber:
         rng = np.random.default_rng(None if options.temperature else len(job.results))
         return SearchRow(prefix, self._max_tokens(job), attempt.temperature, rng)
 
-    def _judged(
+    def _transcript(
         self,
         session: Session,
         clip: int,
@@ -188,7 +193,7 @@ class Transcriber:
         no_speech: float,
     ) -> ClipTranscript:
         best, options = paths[0], job.config.options
-        if faults.is_silence(best, no_speech):
+        if hallucinations.is_silence(best, no_speech):
             return ClipTranscript([Hypothesis([], 0.0)], {}, 0.0)
         language = "en" if options.task == "translate" else _likeliest(languages)
         frames = math.ceil(len(job.clip) / self.backend.hop)
@@ -203,18 +208,19 @@ class Transcriber:
         by_text: dict[str, Hypothesis] = {}
         for path in paths:
             kept = words if path is best else words_of(path)
-            kept = faults.without_crowds(kept) if is_well_timed else kept
+            kept = hallucinations.without_crowds(kept) if is_well_timed else kept
             by_text.setdefault(join_words(kept), Hypothesis(kept, path.score))
             if len(by_text) == options.n_best:
                 break
         hypotheses = list(by_text.values())
+        lost_words = len(hypotheses[0].words) < len(words)
         return ClipTranscript(
             hypotheses,
             languages,
             best.avg_logprob,
-            is_runaway=faults.is_runaway(best, words) or len(hypotheses[0].words) < len(words),
-            is_unsure=faults.is_unsure(best),
-            is_echo=faults.is_echo(best, job.attempts[0].context),
+            is_runaway=hallucinations.is_runaway(best, words) or lost_words,
+            is_unsure=hallucinations.is_unsure(best),
+            is_echo=hallucinations.is_echo(best, job.attempts[0].context),
         )
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from antiphon.speech.recognizer import DecodeConfig, DecodedWords, Hypothesis, Window
 from antiphon.speech.types import Word
-from antiphon.speech.whisper.faults import is_guess
+from antiphon.speech.whisper.hallucinations import is_guess
 from antiphon.speech.whisper.transcriber import ClipTranscript, Transcriber
 from antiphon.speech.word_matching import words_after
 
@@ -28,8 +28,8 @@ class WhisperWindowDecoder:
     ) -> DecodedWords:
         if isinstance(encoding, Tensor):
             [encoding] = self._transcriber.transcribe([window.samples], [config], [encoding])
-        heard = self._believed(encoding, window) or [Hypothesis([], 0.0)]
-        endings = [each._replace(words=self._placed(each.words, window)) for each in heard]
+        hypotheses = self._unless_guessed(encoding, window) or [Hypothesis([], 0.0)]
+        endings = [each._replace(words=self._placed(each.words, window)) for each in hypotheses]
         words, self._seam = list(endings[0].words), None
         if window.next_start is None:
             return DecodedWords(words, endings)
@@ -39,7 +39,9 @@ class WhisperWindowDecoder:
         self._last = words[-1] if words else None
         return DecodedWords(words)
 
-    def _believed(self, transcript: ClipTranscript | None, window: Window) -> list[Hypothesis]:
+    def _unless_guessed(
+        self, transcript: ClipTranscript | None, window: Window
+    ) -> list[Hypothesis]:
         if transcript is None:
             return []
         runs = [(end - start) / self._rate for start, end in window.speech]

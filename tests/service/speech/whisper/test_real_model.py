@@ -14,7 +14,7 @@ from antiphon.speech.families import load_recognizer
 from antiphon.speech.language_tracker import LanguageTracker
 from antiphon.speech.recognizer import Window
 from antiphon.speech.types import SpeechSpec, Word, join_words
-from antiphon.speech.whisper import faults, transcriber
+from antiphon.speech.whisper import hallucinations, transcriber
 from antiphon.speech.whisper.search import TokenPath
 from tests.service.speech.harness import RATE, text_of, transcribed, words_of
 from tests.service.speech.sounds import NO_SPEECH
@@ -37,7 +37,7 @@ def spelled(text):
     return " ".join(plain_words(text)).replace("a morning", "the morning").split()
 
 
-def heard(model, clip, **options):
+def transcript_of(model, clip, **options):
     return model.encode([clip], [config_for(model.description, **options)])[0]
 
 
@@ -69,7 +69,7 @@ def test_a_prompt_is_context_and_sets_the_style(model):
 
 
 def test_a_prompt_that_is_really_said_is_kept(model):
-    result = heard(model, WALK, prompt=clips.WALK.text)
+    result = transcript_of(model, WALK, prompt=clips.WALK.text)
     assert (result.attempts, result.is_echo) == (2, False)
     assert spelled(join_words(result.hypotheses[0].words)) == spelled(clips.WALK.text)
 
@@ -81,7 +81,7 @@ def test_no_text_prompt_or_keyword_comes_of_noise_tones_or_music(model, name):
 
 
 def test_the_model_itself_finds_no_speech_in_silence(model):
-    assert heard(model, silence(5)).hypotheses[0].words == []
+    assert transcript_of(model, silence(5)).hypotheses[0].words == []
 
 
 def test_times_do_not_drift_and_no_word_is_lost_in_a_long_file(model):
@@ -112,8 +112,8 @@ def test_a_result_that_looks_wrong_is_tried_in_full_then_unprompted_then_hotter(
         return run(self, jobs)
 
     monkeypatch.setattr(transcriber.Transcriber, "_run", spy)
-    monkeypatch.setattr(faults, "is_runaway", lambda *_: len(tried) < 4)
-    result = heard(model, QUESTION, prompt="Hello there.")
+    monkeypatch.setattr(hallucinations, "is_runaway", lambda *_: len(tried) < 4)
+    result = transcript_of(model, QUESTION, prompt="Hello there.")
     assert tried[:3] == [(750, True, 0), (1500, True, 0), (1500, False, 0)]
     assert tried[3:] == [(1500, False, 0.2)]
     assert join_words(result.hypotheses[0].words) == clips.QUESTION.text
@@ -135,7 +135,7 @@ def test_alternatives_differ_and_the_first_is_the_transcript(model):
 
 
 def test_a_window_in_doubt_is_transcribed_again_in_the_recordings_language(model, monkeypatch):
-    openings = transcriber.Transcriber._openings
+    detect = transcriber.Transcriber._detect_languages
 
     def doubtful(self, session, jobs):
         return [
@@ -145,10 +145,10 @@ def test_a_window_in_doubt_is_transcribed_again_in_the_recordings_language(model
                 else odds,
                 quiet,
             )
-            for job, (odds, quiet) in zip(jobs, openings(self, session, jobs), strict=True)
+            for job, (odds, quiet) in zip(jobs, detect(self, session, jobs), strict=True)
         ]
 
-    monkeypatch.setattr(transcriber.Transcriber, "_openings", doubtful)
+    monkeypatch.setattr(transcriber.Transcriber, "_detect_languages", doubtful)
     assert transcribed(model, QUESTION)[-1].language == "de"
     events = transcribed(model, np.concatenate([WALK, silence(3), QUESTION]))
     assert {word.language for word in words_of(events)} == {"en"}
@@ -166,7 +166,7 @@ def test_a_clear_change_of_language_is_followed():
 
 def test_words_that_the_audio_has_no_room_for_are_dropped():
     said = [Word("said", at * 0.2, at * 0.2 + 0.2, 1) for at in range(6)]
-    assert faults.without_crowds(said + [Word("more", 1.2, 1.2, 1)] * 9) == said
+    assert hallucinations.without_crowds(said + [Word("more", 1.2, 1.2, 1)] * 9) == said
 
 
 @pytest.mark.parametrize(
@@ -179,19 +179,19 @@ def test_words_that_the_audio_has_no_room_for_are_dropped():
 )
 def test_a_short_loop_is_told_from_emphasis(text, is_loop):
     words = [Word(word, 0, 1, 1) for word in text.split()]
-    assert faults.is_runaway(TokenPath([], [], [], 0, False), words) == is_loop
+    assert hallucinations.is_runaway(TokenPath([], [], [], 0, False), words) == is_loop
 
 
 def test_a_translation_loses_no_word_to_its_rough_times(model, monkeypatch):
     monkeypatch.setattr(transcriber, "token_starts", lambda scores: [0] * scores.shape[1])
-    assert heard(model, QUESTION).is_runaway
-    translated = heard(model, QUESTION, task="translate").hypotheses[0].words
+    assert transcript_of(model, QUESTION).is_runaway
+    translated = transcript_of(model, QUESTION, task="translate").hypotheses[0].words
     assert join_words(translated) == clips.QUESTION.text
 
 
 def test_a_stock_phrase_is_not_believed_of_a_knock_but_a_word_or_a_faint_sentence_is():
     def is_guess(text, language_log_prob, *speech):
-        return faults.is_guess(
+        return hallucinations.is_guess(
             [Word(word, 0, 1, 1) for word in text.split()], language_log_prob, speech
         )
 

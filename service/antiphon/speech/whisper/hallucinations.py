@@ -3,8 +3,10 @@
 import zlib
 from collections.abc import Sequence
 
+from antiphon.speech.speech_detection import BRIEF_SECONDS
 from antiphon.speech.types import Word, join_words
 from antiphon.speech.whisper.search import TokenPath
+from antiphon.speech.word_matching import bare_text
 
 # OpenAI's thresholds.
 _LEAST_AVG_LOGPROB = -1.0
@@ -17,7 +19,6 @@ _BRIEFEST_SECONDS = 0.1  # a longer word is no part of that
 _STOCK_TOKENS = 5
 
 # A knock or a note can pass for a word, and the large models never say that there is no speech.
-_BRIEF_SECONDS = 0.55  # of a run of speech
 _SURE_LANGUAGE = -0.5  # a log-probability
 _WORD_BYTES, _BYTES_PER_SECOND = 12, 22  # of letters in UTF-8, which evens out the scripts
 _STOCK_PHRASES = ("you", "thank you")
@@ -33,9 +34,9 @@ def is_silence(path: TokenPath, no_speech: float) -> bool:
 
 def is_guess(words: Sequence[Word], language_log_prob: float, speech: Sequence[float]) -> bool:
     """Whether they were made up for a noise. `speech` has the seconds of each run of it."""
-    if not speech or max(speech) >= _BRIEF_SECONDS or language_log_prob >= _SURE_LANGUAGE:
+    if not speech or max(speech) >= BRIEF_SECONDS or language_log_prob >= _SURE_LANGUAGE:
         return False
-    bare = _bare(words)
+    bare = list(map(bare_text, words))
     is_too_long = len("".join(bare).encode()) > _WORD_BYTES + _BYTES_PER_SECOND * sum(speech)
     return is_too_long or " ".join(bare) in _STOCK_PHRASES or len(bare) > 4 * len(set(bare))
 
@@ -48,7 +49,7 @@ def is_runaway(path: TokenPath, words: Sequence[Word]) -> bool:
     """Characters are counted, not bytes, or any long text in Hindi or Thai would be one."""
     text = join_words(words)
     compresses = len(text) > _MOST_COMPRESSION * len(zlib.compress(text.encode()))
-    return path.is_cut or compresses or _repeats_a_phrase(_bare(words))
+    return path.is_cut or compresses or _repeats_a_phrase(list(map(bare_text, words)))
 
 
 def _repeats_a_phrase(words: Sequence[str]) -> bool:
@@ -59,10 +60,6 @@ def _repeats_a_phrase(words: Sequence[str]) -> bool:
         for size in _PHRASE_WORDS
         for at in range(len(words) - _PHRASE_TURNS * size + 1)
     )
-
-
-def _bare(words: Sequence[Word]) -> list[str]:
-    return ["".join(filter(str.isalnum, word.text)).lower() for word in words]
 
 
 def is_echo(path: TokenPath, context: Sequence[int]) -> bool:
