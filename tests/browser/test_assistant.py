@@ -10,6 +10,8 @@ from antiphon.clips import QUESTION, WALK
 from tests.browser.playground import KEY
 from tests.browser.proxy import Proxy
 from tests.service.gateway.media import sndfile, tone
+from tests.service.gateway.test_conversation import answers, hears, speaks
+from tests.service.scripted import ScriptedWorker
 
 pytestmark = pytest.mark.browser
 
@@ -55,6 +57,24 @@ def test_speech_interrupts_an_answer_and_only_what_was_played_is_remembered(visi
     ui.button("Hang up").click()
     expect(ui.button("Talk aloud")).to_be_visible()
     assert ui.sent(lambda: ui.say("Go on"))[1] == {"role": "assistant", "content": heard}
+
+
+def test_hanging_up_keeps_only_what_was_played_of_an_answer(visit, gateway):
+    with (
+        ScriptedWorker(gateway, "ear", "speech", hears),
+        ScriptedWorker(gateway, "bot", "chat", answers),
+        ScriptedWorker(gateway, "mouth", "voice", speaks),
+    ):
+        ui = visit(gateway.url, says=None).open_chat()
+        ui.button("Talk aloud").click()
+        expect(ui.page.get_by_text("Listening.")).to_be_visible()
+        ui.say("Go on")
+        expect(ui.answers).to_contain_text("Five")  # which is written, and never spoken
+        ui.button("Hang up").click()
+        expect(ui.page.locator(".unheard")).to_contain_text("Five", timeout=10_000)
+        assert "Five" not in ui.answer()
+        ui.wait(lambda: "conversations 0" in gateway.http.get("/metrics").text, "the call's end")
+        expect(ui.alert).to_have_count(0)
 
 
 def test_a_call_that_breaks_in_mid_sentence_keeps_the_speech(visit, service):

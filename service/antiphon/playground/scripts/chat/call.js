@@ -4,6 +4,7 @@ import { RealtimeSocket } from "../realtime.js";
 /** @typedef {import("./conversation.js").Turn} Turn */
 
 const TRANSCRIPTION = "conversation.item.input_audio_transcription";
+const LAST_REPLY_MS = 5000; // that an ended call waits to learn which words were played
 
 /** Talking aloud: a Realtime session, which goes on with the conversation that is open. */
 export class Call {
@@ -17,6 +18,7 @@ export class Call {
   #playback = new Playback(() => this.#settle());
   #end;
   #isReady = false;
+  #isOver = false;
   /** @type {Map<string, {turn: Turn, from: number}>} Speech with no transcript yet, by item. */
   #utterances = new Map();
   /** @type {Turn | null} The latest question, until its answer begins. */
@@ -60,7 +62,7 @@ export class Call {
   }
 
   /** Silences the answer, and has the service forget the part that was not played. */
-  interrupt() {
+  interrupt(note = "Interrupted") {
     if (!this.#response) return;
     const { turn, id, itemId, isWhole } = this.#response;
     const seconds = this.#playback.stop();
@@ -71,7 +73,7 @@ export class Call {
       this.#socket.send("conversation.item.retrieve", { item_id: itemId });
       this.#interrupted.set(itemId, turn);
     }
-    this.#endResponse("Interrupted");
+    this.#endResponse(note);
   }
 
   hangUp() {
@@ -79,6 +81,7 @@ export class Call {
   }
 
   #receive(event) {
+    if (this.#isOver && event.type !== "conversation.item.retrieved") return;
     const response = this.#response;
     const isOurs = response && response.id === (event.response_id ?? event.response?.id);
     switch (event.type) {
@@ -193,6 +196,7 @@ export class Call {
     const [whole, answer] = [turn.answer.trim(), content[0]?.transcript ?? ""];
     const unheard = whole.startsWith(answer) ? whole.slice(answer.length).trim() : "";
     this.#conversation.update(turn, { answer, unheard });
+    if (this.#isOver && !this.#interrupted.size) this.#socket.close();
   }
 
   /** An answer is over once all of it has come and has been played. */
@@ -217,11 +221,13 @@ export class Call {
   }
 
   #close() {
+    this.#isOver = true;
     this.#recorder.stop();
-    this.#socket.close();
+    this.interrupt("Cut off");
     this.#playback.close();
+    if (this.#interrupted.size) setTimeout(() => this.#socket.close(), LAST_REPLY_MS);
+    else this.#socket.close();
     for (const itemId of this.#utterances.keys()) this.#keepAudio(itemId);
-    if (this.#response) this.#endResponse("Cut off");
     this.#await(null);
   }
 }
