@@ -35,6 +35,13 @@ def test_the_samples_are_the_bundled_clips(gateway):
     assert [gateway.http.head(sample["url"]).status_code for sample in others] == [200, 200]
 
 
+def test_an_example_that_cannot_work_as_it_stands_says_what_it_needs(gateway):
+    paths = gateway.http.get("/openapi.json").json()["paths"]
+    for action in ("load", "unload"):
+        operation = paths[f"/v1/{action}_lora_adapter"]["post"]
+        assert "The example needs" in operation["description"]
+
+
 def test_a_file_that_has_not_changed_is_not_sent_again(gateway):
     first = gateway.http.get("/assets/scripts/main.js")
     assert first.headers["cache-control"] == "no-cache"

@@ -1,4 +1,4 @@
-"""The OpenAPI document's examples: what `/docs` fills in, which must work as it stands."""
+"""The OpenAPI document's examples: what `/docs` fills in, which works or says what it needs."""
 
 from typing import Any
 
@@ -29,6 +29,11 @@ _BODIES: dict[str, Any] = {
     "put /v1/keywords/{name}": {"keywords": _KEYWORDS, "keyword_weights": {"Okafor": 2}},
 }
 
+_NEEDS = {
+    "post /v1/load_lora_adapter": "a chat model whose table has an `adapter_dir`, with a PEFT "
+    "adapter in its subfolder `example`",
+    "post /v1/unload_lora_adapter": "the adapter that the one above has loaded",
+}
 _PATH_PARAMETERS = {
     "/v1/lms/{name}": "example",
     "/v1/keywords/{name}": "example",
@@ -45,6 +50,8 @@ def add_examples(document: dict[str, Any]) -> dict[str, Any]:
                     parameter["example"] = _PATH_PARAMETERS.get(path[: path.index("}") + 1], "")
             if example := _BODIES.get(f"{method} {path}"):
                 _add_to_body(operation["requestBody"], example)
+            if needs := _NEEDS.get(f"{method} {path}"):
+                operation["description"] += f"\n\nThe example needs {needs}."
     return document
 
 

@@ -11,7 +11,8 @@ spec.components.securitySchemes = { "API key": { type: "http", scheme: "bearer" 
 spec.security = [{ "API key": [] }];
 spec.info.description =
   `Try it in the [playground](${spec.servers[0].url}/). The examples here work from top to ` +
-  "bottom. On this page, the response id `latest` means the last response that it made.";
+  "bottom, or say what they need. On this page, the response id `latest` means the last response " +
+  "that it made.";
 
 const dark = matchMedia("(prefers-color-scheme: dark)").matches;
 document.documentElement.classList.toggle("dark-mode", dark);
