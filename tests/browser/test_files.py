@@ -38,10 +38,10 @@ def test_a_chosen_file_shows_the_services_words_shaded_by_their_confidence(ui, s
     assert ui.transcript() == expected["text"]
     colours = ui.steered.evaluate_all("all => all.map(w => getComputedStyle(w).backgroundColor)")
     shades = [float(colour.rpartition("/")[2].strip(" )")) for colour in colours]
-    doubts = [1 - word["confidence"] for word in expected["words"]]
-    assert max(doubts) > 0.1
+    uncertainties = [1 - word["confidence"] for word in expected["words"]]
+    assert max(uncertainties) > 0.1
     assert [shade / max(shades) for shade in shades] == pytest.approx(
-        [doubt / max(doubts) for doubt in doubts], abs=0.05
+        [each / max(uncertainties) for each in uncertainties], abs=0.05
     )
 
 

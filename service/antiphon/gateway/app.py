@@ -8,10 +8,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from antiphon import __version__
 from antiphon.errors import AntiphonError
-from antiphon.gateway import keyword_routes as keywords
-from antiphon.gateway import metrics
-from antiphon.gateway import playground_routes as pages
-from antiphon.gateway import status_routes as overview
+from antiphon.gateway import keyword_routes, metrics, playground_routes, status_routes
 from antiphon.gateway.chat import adapter_routes, tokenizer_routes
 from antiphon.gateway.chat import routes as chat
 from antiphon.gateway.chat import socket as chat_socket
@@ -29,7 +26,7 @@ from antiphon.gateway.responses import socket as responses_socket
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.synthesis import routes as voice
 from antiphon.gateway.transcription import routes as transcription
-from antiphon.gateway.transcription import subtitle_routes as subtitles
+from antiphon.gateway.transcription import subtitle_routes
 from antiphon_client.types.service import ErrorBody
 
 
@@ -47,9 +44,11 @@ def create_app(gateway: GatewayState) -> FastAPI:
         responses={"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}},
     )
     app.state.gateway = gateway
-    speech = (transcription, subtitles, voice, realtime)
     for module in (
-        *speech,
+        transcription,
+        subtitle_routes,
+        voice,
+        realtime,
         chat,
         chat_socket,
         adapter_routes,
@@ -57,9 +56,9 @@ def create_app(gateway: GatewayState) -> FastAPI:
         responses,
         responses_socket,
         lms,
-        keywords,
-        overview,
-        pages,
+        keyword_routes,
+        status_routes,
+        playground_routes,
     ):
         app.include_router(module.router)
         paths = (getattr(route, "path", "") for route in module.router.routes)
@@ -80,7 +79,6 @@ def create_app(gateway: GatewayState) -> FastAPI:
             allow_headers=["*"],
             expose_headers=["Antiphon-Model", "Antiphon-Warnings", "Retry-After", "X-Request-ID"],
         )
-    app.add_middleware(
-        RequestTracker, drain=gateway.drain
-    )  # the last one added sees a request first
+    # The last one added sees a request first.
+    app.add_middleware(RequestTracker, drain=gateway.drain)
     return app

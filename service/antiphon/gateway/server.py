@@ -36,7 +36,7 @@ class GatewayServer:
         self._http_socket = _listen(settings)
         host, port = self._http_socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        self._impatient = asyncio.Event()
+        self._stop_forced = asyncio.Event()
         connections = self._gateway.resources.connections
         self._http = HttpServer(create_app(self._gateway), settings.limits, connections)
 
@@ -83,26 +83,26 @@ class GatewayServer:
     def drain(self) -> None:
         """Turn unready, serve on for `unready_seconds`, finish the requests in flight and stop."""
         drain, seconds = self._gateway.drain, self._settings.unready_seconds
-        if seconds and not drain.is_ordered:
+        if seconds and not drain.is_requested:
             log.info("unready, and stopping in %g seconds", seconds)
             asyncio.get_running_loop().call_later(seconds, drain.begun.set)
         elif not seconds:
             drain.begun.set()
-        drain.is_ordered = True
+        drain.is_requested = True
 
     def stop(self) -> None:
         """Likewise, but once that has begun it does not wait for them."""
-        if not self._gateway.drain.is_ordered:
+        if not self._gateway.drain.is_requested:
             self.drain()
         else:
             self._gateway.drain.begun.set()
-            self._impatient.set()
+            self._stop_forced.set()
 
     async def _drained(self) -> None:
         drain, seconds = self._gateway.drain, self._settings.drain_seconds
         await drain.begun.wait()
         log.info("stopping, with %d requests in flight", drain.in_flight)
-        await first_of(drain.finished(), self._impatient.wait(), asyncio.sleep(seconds))
+        await first_of(drain.finished(), self._stop_forced.wait(), asyncio.sleep(seconds))
         for model in self._gateway.catalog:
             for replica in model.replicas:
                 replica.abort_all(drain.refusal())  # so that streams end with an error event

@@ -51,7 +51,7 @@ class GatewayState:
 
     @property
     def ready(self) -> bool:
-        return self.started and self.catalog.ready and not self.drain.is_ordered
+        return self.started and self.catalog.ready and not self.drain.is_requested
 
     @contextmanager
     def admitting(self, kind: str) -> Iterator[None]:
@@ -63,7 +63,9 @@ class GatewayState:
 
     async def speech_route(self, fields: DecodingFields, task: Task = "transcribe") -> Route:
         lm = await self.lms.latest(fields.lm) if fields.lm and fields.lm != NO_LM else None
-        return partial(self.router.able, lm=lm, languages=asked_languages(fields), task=task)
+        return partial(
+            self.router.capable_models, lm=lm, languages=asked_languages(fields), task=task
+        )
 
     def users_of_lm(self, name: str) -> list[str]:
         """The speech models whose default it is."""

@@ -44,7 +44,7 @@ async def health() -> dict[str, str]:
 @router.get("/ready")
 async def ready(gateway: CurrentGateway) -> dict[str, str]:
     """Every model that stays loaded has a worker. Otherwise 503."""
-    if gateway.drain.is_ordered:
+    if gateway.drain.is_requested:
         raise gateway.drain.refusal()
     if not gateway.ready:
         absent = [model.name for model in gateway.catalog.awaited]

@@ -13,8 +13,8 @@ from antiphon.chat.messages import Generated
 from antiphon.chat.types import ChatDelta, Image, PluginStep, Tool, ToolCall, ToolCallDelta, Usage
 from antiphon.clips import QUESTION
 from antiphon.errors import InvalidRequest
-from antiphon.gateway.chat.audio_parts import find_names
 from antiphon.gateway.chat.images import check_host
+from antiphon.gateway.context_hints import find_names
 from antiphon.speech import messages as m
 from tests.service.pictures import BLUE, RED, data_url, header_only
 from tests.service.scripted import ScriptedWorker, start_gateway

@@ -69,9 +69,8 @@ async def _begin(
     request = await current_account().run(lambda: chat_request(body))
     converter = MessageConverter(body, gateway)
     request = replace(request, messages=await converter.messages())
-    return ChatGeneration(
-        body, [request], gateway.catalog, "chatcmpl"
-    ), converter.transcripts or None
+    answer = ChatGeneration(body, [request], gateway.catalog, "chatcmpl")
+    return answer, converter.transcripts or None
 
 
 def _message(whole: ChatDelta) -> wire.Answer:

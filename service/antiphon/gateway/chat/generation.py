@@ -24,7 +24,7 @@ from antiphon_client.types.generation import GenerationFields, PromptTokensDetai
 
 Choice = TypeVar("Choice")
 
-# The memory that a plain response takes for each delta, and for each token that it gives odds for.
+# The memory that a plain response takes for each delta, and for each token that has a logprob.
 _DELTA_BYTES, _LOGPROB_BYTES = 300, 1100
 
 
@@ -128,9 +128,9 @@ class ChatGeneration:
 
 def delta_bytes(delta: ChatDelta) -> int:
     """The memory that it takes to keep it until its answer is whole."""
-    odds = sum(1 + len(entry.top) for entry in delta.logprobs)
-    odds += sum(1 + len(entry.top) for entry in delta.prompt_logprobs)
-    return _DELTA_BYTES + _LOGPROB_BYTES * odds + 4 * (len(delta.content) + len(delta.echo))
+    logprobs = sum(1 + len(entry.top) for entry in delta.logprobs)
+    logprobs += sum(1 + len(entry.top) for entry in delta.prompt_logprobs)
+    return _DELTA_BYTES + _LOGPROB_BYTES * logprobs + 4 * (len(delta.content) + len(delta.echo))
 
 
 def _encoded(requests: list[ChatRequest]) -> bytes:

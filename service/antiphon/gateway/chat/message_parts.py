@@ -67,13 +67,13 @@ class MessageConverter:
             raise InvalidRequest(cause, param="messages", code="unsupported_parameter")
 
     async def _message(self, number: int, message: wire.Message) -> Message:
-        await self._give_way()
+        await self._yield_to_loop()
         parts = _parts(message)
         # Audio is transcribed in the light of what came before it, and so alike in every turn.
         self._texts += (part.text for part in parts if isinstance(part, wire.TextPart))
         text, images, after_text = "", [], False
         for place, part in enumerate(parts):
-            await self._give_way()
+            await self._yield_to_loop()
             with _attributed_to(f"messages[{number}].content[{place}]"):
                 if isinstance(part, wire.ImagePart):
                     data = await load_image(part.image_url.url, self._gateway.settings)
@@ -91,7 +91,7 @@ class MessageConverter:
         role = "system" if message.role == "developer" else message.role
         return Message(role, text, tuple(images), tuple(calls), message.tool_call_id)
 
-    async def _give_way(self) -> None:
+    async def _yield_to_loop(self) -> None:
         self._steps += 1
         if self._steps % _STEPS_AT_ONCE == 0:
             await asyncio.sleep(0)

@@ -29,7 +29,7 @@ def limited(request: Request, limits: Limits, setting: str) -> Request:
     """
     most: int = getattr(limits, setting)
     held = current_account().memory if setting == "json_bytes" else current_account().disk
-    received, patience = 0, limits.stall_seconds
+    received, seconds_left = 0, limits.stall_seconds
 
     def reserve(size: int) -> None:
         if size > most:
@@ -37,10 +37,10 @@ def limited(request: Request, limits: Limits, setting: str) -> Request:
         held.resize(max(held.size, size))
 
     async def receive() -> Message:
-        nonlocal received, patience
+        nonlocal received, seconds_left
         began = time.monotonic()
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(seconds_left):
                 message = await request.receive()
         except TimeoutError:
             raise InvalidRequest(
@@ -48,8 +48,8 @@ def limited(request: Request, limits: Limits, setting: str) -> Request:
                 f"{_SLOWEST_BYTES_PER_SECOND} bytes a second (limits.stall_seconds)"
             ) from None
         size = len(message.get("body", b""))
-        patience += size / _SLOWEST_BYTES_PER_SECOND - (time.monotonic() - began)
-        received, patience = received + size, min(patience, limits.stall_seconds)
+        seconds_left += size / _SLOWEST_BYTES_PER_SECOND - (time.monotonic() - began)
+        received, seconds_left = received + size, min(seconds_left, limits.stall_seconds)
         reserve(received)
         return message
 

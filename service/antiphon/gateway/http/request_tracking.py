@@ -25,10 +25,10 @@ _CLIENT_LEFT = 499  # nginx's status for it
 
 
 class DrainState:
-    """The requests in flight, and the order to finish them."""
+    """The requests in flight, and whether the gateway is stopping."""
 
     def __init__(self) -> None:
-        self.is_ordered = False  # it is unready from then on, and may serve on for a while
+        self.is_requested = False  # it is unready from then on, and may serve on for a while
         self.begun = asyncio.Event()
         self.in_flight = 0
 
@@ -37,7 +37,7 @@ class DrainState:
         return Unavailable("the service is shutting down", code="shutting_down")
 
     @staticmethod
-    def order_to_reconnect() -> Unavailable:
+    def reconnect_error() -> Unavailable:
         return Unavailable("the service is shutting down: reconnect to go on", code="shutting_down")
 
     async def finished(self) -> None:
@@ -59,9 +59,8 @@ class RequestTracker:
             if message["type"].endswith(("response.start", "websocket.accept")):
                 status = message.get("status", 101)
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", name.encode())]
-                if (
-                    self._drain.is_ordered and scope["type"] == "http"
-                ):  # for the next to go elsewhere
+                if self._drain.is_requested and scope["type"] == "http":
+                    # So that the next request goes to another gateway.
                     message["headers"].append((b"connection", b"close"))
             await send(message)
 

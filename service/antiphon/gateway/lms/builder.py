@@ -10,45 +10,45 @@ from antiphon_kernels.lm.formats.input_file import InputFile
 from antiphon_kernels.vocabulary import Vocabulary
 
 
-def carry_out(order: LmBuildRequest) -> LmBuildResult:
-    for _ in InputFile(order.upload, order.name, order.max_bytes).blocks():
+def _build(request: LmBuildRequest) -> LmBuildResult:
+    for _ in InputFile(request.upload, request.name, request.max_bytes).blocks():
         pass  # a file that unpacks beyond the limit is refused before any of it is kept
-    if is_lm_file(order.upload, name=order.name):
-        if order.order or order.prune or order.base:
+    if is_lm_file(request.upload, name=request.name):
+        if request.order or request.prune or request.base:
             raise LmError("order, prune and base are for plain text, and this is an LM already")
         return LmBuildResult(built=False)
-    vocab = Vocabulary(order.tokens, order.blank)
+    vocab = Vocabulary(request.tokens, request.blank)
     base = None
-    if order.base:
+    if request.base:
         base = (
             load_builtin()
-            if order.base == BUILTIN_LM
-            else NGramLM.load(order.base, vocab, name="the base")
+            if request.base == BUILTIN_LM
+            else NGramLM.load(request.base, vocab, name="the base")
         )
     lm = build_lm(
-        [order.upload],
+        [request.upload],
         vocab=vocab,
-        order=order.order,
-        unit=order.unit,
-        prune=order.prune,
+        order=request.order,
+        unit=request.unit,
+        prune=request.prune,
         base=base,
-        name=order.name,
-        max_bytes=order.max_bytes,
+        name=request.name,
+        max_bytes=request.max_bytes,
     )
-    lm.save(order.output)
+    lm.save(request.output)
     return LmBuildResult(built=True)
 
 
-def _outcome(order: LmBuildRequest) -> LmBuildResult:
+def _outcome(request: LmBuildRequest) -> LmBuildResult:
     try:
-        return carry_out(order)
+        return _build(request)
     except LmError as error:
-        return LmBuildResult(failure=_failure(str(error), order))
+        return LmBuildResult(failure=_failure(str(error), request))
 
 
-def _failure(message: str, order: LmBuildRequest) -> JobFailure:
-    if order.output in message:
-        return JobFailure(message.replace(order.output, "the LM"), 503)
+def _failure(message: str, request: LmBuildRequest) -> JobFailure:
+    if request.output in message:
+        return JobFailure(message.replace(request.output, "the LM"), 503)
     if "larger than the limit" in message:
         return JobFailure(f"{message} (limits.lm_bytes)", 413)
     return JobFailure(message, 400)

@@ -84,7 +84,7 @@ async def _model_for(lm: LmVersion, asked: str | None, gateway: GatewayState) ->
         return None
     if not any(model.answers_to(asked or "") for model in speech):
         asked = next((model.name for model in speech if asked and model.source == asked), asked)
-    route = partial(gateway.router.able, lm=lm)
+    route = partial(gateway.router.capable_models, lm=lm)
     model = await gateway.catalog.route("speech", asked or "default", route)
     info = await model.description()
     return model.serving_info() if asked and not info else info

@@ -65,7 +65,7 @@ async def _store(name: str, request: Request, gateway: GatewayState, held: ExitS
         )
         held.enter_context(gateway.lms.holding(candidate))
         await gateway.lms.refresh()  # which leases it, so no other gateway removes its copies
-        route = partial(gateway.router.able, lm=candidate)
+        route = partial(gateway.router.capable_models, lm=candidate)
         async with gateway.catalog.serving("speech", options.model, route) as model:
             info = model.serving_info()
             lm_info = await gateway.prepare_lm(candidate, gateway.catalog.choose(model))
@@ -81,7 +81,7 @@ async def _store(name: str, request: Request, gateway: GatewayState, held: ExitS
 async def _model_to_build_for(options: LmUploadOptions, gateway: GatewayState) -> ModelInfo:
     """It is loaded only if it cannot be described, so that its failure says why."""
     base = await gateway.lms.latest(options.base) if options.base else None
-    route = partial(gateway.router.able, lm=base)
+    route = partial(gateway.router.capable_models, lm=base)
     model = await gateway.catalog.route("speech", options.model, route)
     if info := await model.description():
         return info
@@ -94,7 +94,7 @@ async def _workspace(sweeper: LmSweeper) -> AsyncIterator[Path]:
     """A folder that a shell removes when our pipe to it closes, so even if we are killed."""
     try:
         folder = sweeper.new_workspace()
-        janitor = await asyncio.create_subprocess_exec(
+        remover = await asyncio.create_subprocess_exec(
             *("sh", "-c", 'read -r line; rm -rf -- "$0"', folder),
             stdin=asyncio.subprocess.PIPE,
             start_new_session=True,
@@ -103,7 +103,7 @@ async def _workspace(sweeper: LmSweeper) -> AsyncIterator[Path]:
             await in_thread(lambda: sweeper.make_workspace(folder))
             yield folder
         finally:
-            await janitor.communicate(b"\n")
+            await remover.communicate(b"\n")
     except OSError as error:
         raise Unavailable(f"the LM could not be stored: {error.strerror}") from error
 
@@ -119,7 +119,7 @@ async def _build(
 ) -> Path:
     """The file to store. Building takes gigabytes, so it runs in a process of its own."""
     base = await gateway.lms.latest(options.base) if options.base else None
-    order = LmBuildRequest(
+    build = LmBuildRequest(
         name=name,
         upload=str(folder / "upload"),
         output=str(folder / "built"),
@@ -139,12 +139,12 @@ async def _build(
         ):
             damage = LmDamaged("its file is damaged or has changed")
             raise damage.explained(base.ref.name, is_upload=base.ref.is_upload)
-        outcome = await ask_process("antiphon.gateway.lms.builder", order, LmBuildResult)
+        outcome = await ask_process("antiphon.gateway.lms.builder", build, LmBuildResult)
     if outcome is None:
         raise AntiphonError("the process that builds the LM died; it may have run out of memory")
     if outcome.failure:
         raise error_for_status(outcome.failure.status)(outcome.failure.message)
-    return Path(order.output if outcome.built else order.upload)
+    return Path(build.output if outcome.built else build.upload)
 
 
 def _check_order(order: int, gateway: GatewayState) -> None:

@@ -1,1 +1,1 @@
-"""`WS /v1/realtime`: OpenAI's Realtime transcription protocol."""
+"""`WS /v1/realtime`: OpenAI's Realtime protocol, for transcription and for conversations."""

@@ -1,4 +1,4 @@
-"""When a live stream leaves a worker that is stopping, and what the next one must hear again."""
+"""When a live stream leaves a worker that is stopping, and which audio the next one is resent."""
 
 import asyncio
 import time
@@ -53,6 +53,6 @@ class Handover:
             await asyncio.sleep(_POLL_SECONDS)
         self.is_due = True
 
-    def unheard(self) -> Samples:
+    def audio_to_resend(self) -> Samples:
         """Once the job has ended: the latest audio, if no utterance has it."""
         return self._recent.read() if self.is_due else NO_SAMPLES

@@ -75,15 +75,15 @@ class LiveStream:
         self._message_account = self._account.another()
         self._items = UtteranceEvents()
         self._progress = inbox.progress
-        self._may_leave: asyncio.Task[None] | None = None  # its worker, which is stopping
-        self._unheard = NO_SAMPLES  # what the worker that it has left made nothing of
+        self._handover_due: asyncio.Task[None] | None = None
+        self._audio_to_resend = NO_SAMPLES  # to the worker that takes over
         self._is_drained = False
         self._held_lm = ExitStack()
         self._worker_reply: asyncio.Future[m.StreamConfigured | m.InputRejected] | None = None
 
     async def run(self) -> None:
         """Ends only by an exception: the client's leaving, the worker's or the gateway's."""
-        self._draining = asyncio.create_task(self._last_call())
+        self._draining = asyncio.create_task(self._drain_delay())
         try:
             await self._serve()
         except Unavailable as error:
@@ -116,17 +116,17 @@ class LiveStream:
                     try:
                         replica = await self._find_replica(stack)
                     except AntiphonError as error:
-                        await self._go_back(error)
+                        await self._revert_update(error)
                         continue
                     await self._run_job(replica)
-            raise self._gateway.drain.order_to_reconnect()
+            raise self._gateway.drain.reconnect_error()
         finally:
             self._held_lm.close()
 
     async def _run_job(self, replica: Replica) -> None:
         self._items.restart(self._progress.sent, self._model.name)
         handover = Handover(replica, self._model)
-        self._may_leave = asyncio.create_task(handover.due())
+        self._handover_due = asyncio.create_task(handover.due())
 
         async def inputs() -> AsyncIterator[m.Input]:
             async for piece in self._inputs():
@@ -139,11 +139,11 @@ class LiveStream:
                     handover.note_event(message)
                     await self._forward(message)
         finally:
-            self._may_leave.cancel()
-            self._may_leave = None
+            self._handover_due.cancel()
+            self._handover_due = None
         if self._previous_session is None:
-            self._unheard = handover.unheard()
-            self._progress.sent -= len(self._unheard) / (replica.info.sample_rate or 16_000)
+            self._audio_to_resend = handover.audio_to_resend()
+            self._progress.sent -= len(self._audio_to_resend) / (replica.info.sample_rate or 16_000)
         self._progress.note_job_finished()
 
     async def _await_first_message(self) -> None:
@@ -192,7 +192,7 @@ class LiveStream:
 
         return await charged_update(self._account.memory, merge)
 
-    async def _go_back(self, error: AntiphonError) -> None:
+    async def _revert_update(self, error: AntiphonError) -> None:
         """An update that the next model cannot serve is refused, and the stream goes on."""
         if self._previous_session is None:
             raise error
@@ -207,11 +207,11 @@ class LiveStream:
             async for piece in self._configure(self._session, self._announcement):
                 yield piece
         except InvalidRequest as error:
-            await self._go_back(error)
+            await self._revert_update(error)
             return
         self._previous_session = self._announcement = None
-        unheard, self._unheard = self._unheard, NO_SAMPLES
-        for piece in self._pieces(unheard, rate):
+        resent, self._audio_to_resend = self._audio_to_resend, NO_SAMPLES
+        for piece in self._pieces(resent, rate):
             yield piece
         while self._previous_session is None:
             if (frame := await self._receive()) is None:
@@ -230,9 +230,9 @@ class LiveStream:
 
     async def _receive(self) -> bytes | None:
         """The next message. None if the gateway drains and all is read, or the worker is to go."""
-        ends = [self._draining, *([self._may_leave] if self._may_leave else [])]
-        if any(end.done() for end in ends[1:]):
+        if self._handover_due and self._handover_due.done():
             return None
+        ends = [self._draining, *([self._handover_due] if self._handover_due else [])]
         if not self._inbox:
             arrival = asyncio.create_task(self._inbox.arrival())
             try:
@@ -248,7 +248,7 @@ class LiveStream:
                 return None
         return await self._inbox.get()
 
-    async def _last_call(self) -> None:
+    async def _drain_delay(self) -> None:
         await self._gateway.drain.begun.wait()
         await asyncio.sleep(_IN_TRANSIT_SECONDS)
 
@@ -257,7 +257,7 @@ class LiveStream:
     ) -> AsyncIterator[m.Input]:
         match message.get("type"):
             case "input_audio_buffer.append":
-                data = await current_account().run(lambda: _audio_bytes(message))
+                data = await current_account().run(lambda: _decoded_audio(message))
                 audio_format = self._session.audio.input.format
                 check_is_raw(data)
                 self._progress.note_appended(len(data), audio_format)
@@ -358,7 +358,7 @@ class LiveStream:
             yield m.Audio(samples[start : start + size].tobytes())
 
 
-def _audio_bytes(message: dict[str, Any]) -> bytes:
+def _decoded_audio(message: dict[str, Any]) -> bytes:
     try:
         return from_base64(message["audio"])
     except (KeyError, AttributeError, InvalidRequest) as error:

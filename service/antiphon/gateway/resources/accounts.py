@@ -52,9 +52,9 @@ class Account:
 
     def hand_over(self) -> "Account":
         """Another, that takes on the memory which this one holds."""
-        heir = self.another()
-        heir.memory, self.memory = self.memory, heir.memory
-        return heir
+        other = self.another()
+        other.memory, self.memory = self.memory, other.memory
+        return other
 
     def release(self) -> None:
         self.memory.resize(0)

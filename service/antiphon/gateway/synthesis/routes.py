@@ -14,7 +14,7 @@ from antiphon.gateway.http.bodies import documented, read_json
 from antiphon.gateway.http.sse import EventStream
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import CurrentGateway, GatewayState
-from antiphon.gateway.synthesis.speaking import Speaker, check_length, voice_name
+from antiphon.gateway.synthesis.synthesizer import Synthesizer, check_length, voice_name
 from antiphon.synthesis.messages import Synthesize
 from antiphon.synthesis.phrases import split_phrases
 from antiphon_client.types import speech as wire
@@ -38,16 +38,19 @@ async def create_speech(request: Request, gateway: CurrentGateway) -> Response:
     if problem := utf8_problem(body.input) or (not body.input.strip() and "there is no text"):
         raise InvalidRequest(f"input: {problem}", param="input")
     voice = voice_name(gateway.catalog, wire.name_of(body.voice), body.model)
-    speaker = Speaker(gateway.catalog, voice, Synthesize(wire.SAMPLE_RATE, body.speed))
+    synthesizer = Synthesizer(gateway.catalog, voice, Synthesize(wire.SAMPLE_RATE, body.speed))
     phrases = await current_account().run(lambda: split_phrases(body.input.strip()))
-    audio = _encoded(body, speaker, phrases, gateway)
+    audio = _encoded(body, synthesizer, phrases, gateway)
     if body.stream_format == "sse":
         return EventStream(_as_events(audio, len(body.input)))
     return _AudioStream(audio, FORMATS[body.response_format].media_type)
 
 
 async def _encoded(
-    body: wire.SpeechRequest, speaker: Speaker, phrases: Sequence[str], gateway: GatewayState
+    body: wire.SpeechRequest,
+    synthesizer: Synthesizer,
+    phrases: Sequence[str],
+    gateway: GatewayState,
 ) -> AsyncGenerator[bytes, None]:
     async def each_phrase() -> AsyncIterator[str]:
         for phrase in phrases:
@@ -57,7 +60,7 @@ async def _encoded(
     is_file = body.response_format == "flac" and "stream_format" not in body.model_fields_set
     is_whole = is_file or body.stream_format == "file" or len(phrases) == 1
     encoder = AudioEncoder(body.response_format, wire.SAMPLE_RATE, whole=is_whole)
-    async with aclosing(speaker.speak(each_phrase(), len(body.input))) as spoken:
+    async with aclosing(synthesizer.speak(each_phrase(), len(body.input))) as spoken:
         async for phrase in spoken:
             if is_whole:
                 current_account().memory.add(2 * len(phrase.pcm))

@@ -14,7 +14,8 @@ from antiphon.gateway.languages import asked_languages
 from antiphon.gateway.resources.accounts import current_account, in_thread
 from antiphon.gateway.state import CurrentGateway
 from antiphon.gateway.transcription.dispatch import WORD_BYTES, Recognised
-from antiphon.gateway.transcription.form import AudioUpload, audio_form, known_fields
+from antiphon.gateway.transcription.form import audio_form, known_fields
+from antiphon.gateway.transcription.upload import AudioUpload
 from antiphon.speech.alignment.script import Script
 from antiphon.speech.alignment.timing import align
 from antiphon.speech.types import Segment, join_words

@@ -14,10 +14,10 @@ from antiphon.gateway import metrics
 from antiphon.gateway.languages import language_name
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
-from antiphon.gateway.transcription.form import AudioUpload
 from antiphon.gateway.transcription.options import decode_options
 from antiphon.gateway.transcription.readers import audio_pieces, open_reader
 from antiphon.gateway.transcription.response_builder import TranscriptionBuilder
+from antiphon.gateway.transcription.upload import AudioUpload
 from antiphon.gateway.workers.load import Load
 from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.link.messages import ModelInfo

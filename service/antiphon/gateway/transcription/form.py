@@ -1,25 +1,22 @@
 """Reads the multipart form, spooling its file to disk."""
 
-import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
-from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
-from typing import IO, Any
+from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
+from typing import Any
 
 from pydantic import BaseModel
 from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from antiphon.chat.image_sources import from_base64, from_data_url, is_data_url
 from antiphon.config import Limits
-from antiphon.errors import InvalidRequest, TooLarge, Unavailable, suggestion
+from antiphon.errors import InvalidRequest, TooLarge, suggestion
 from antiphon.gateway.http.bodies import limited, validated
 from antiphon.gateway.http.json_limits import check_lengths, parse_object, parsed_size
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import CurrentGateway, GatewayState
-from antiphon.speech.alignment.script import Script
-from antiphon_client.types.transcription import Task, TranscriptionRequest
+from antiphon.gateway.transcription.upload import AudioUpload, spooling
+from antiphon_client.types.transcription import TranscriptionRequest
 
 _OF_SPEAKERS = ("known_speaker_names", "known_speaker_references")
 _LISTS = ("keywords", "languages", "timestamp_granularities", "include", *_OF_SPEAKERS)
@@ -27,16 +24,6 @@ _HARMLESS = ("file", "chunking_strategy", "user")  # audio is always cut at its 
 _FIELDS_BESIDE_KEYWORDS = 100
 _FIELD_COPIES = 8  # of a field's bytes, with its share of the objects around it
 _PIECE_BYTES = 8 << 10  # of fields, which take a thousand times as long to read as a file does
-
-
-@dataclass(frozen=True)
-class AudioUpload:
-    file: IO[bytes]
-    fields: TranscriptionRequest
-    warnings: list[str]
-    task: Task = "transcribe"
-    name: str = ""  # the file's, as the caller gave it
-    script: Script | None = None  # the text to align to it
 
 
 class _BoundedFormParser(MultiPartParser):
@@ -73,27 +60,6 @@ class _BoundedFormParser(MultiPartParser):
         if self._field_bytes > (most := self.max_part_size):
             raise TooLarge(f"the form's fields are larger than {most:,} bytes (limits.json_bytes)")
         current_account().memory.add(_FIELD_COPIES * size)
-
-
-@contextmanager
-def spooling() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise Unavailable(f"the audio could not be spooled: {error.strerror}") from error
-
-
-def spooled(text: str) -> IO[bytes]:
-    """A temporary file of the audio in a data URL, or in plain base64. Blocks."""
-    return spooled_bytes(from_data_url(text) if is_data_url(text) else from_base64(text))
-
-
-def spooled_bytes(data: bytes) -> IO[bytes]:
-    with spooling():
-        file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
-        file.write(data)
-        file.flush()
-    return file
 
 
 async def read_upload(request: Request, gateway: CurrentGateway) -> AsyncIterator[AudioUpload]:

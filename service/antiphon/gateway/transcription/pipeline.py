@@ -8,9 +8,9 @@ from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
 from antiphon.gateway.transcription.alignment import release_aligned
 from antiphon.gateway.transcription.dispatch import Recognised, recognise
-from antiphon.gateway.transcription.form import AudioUpload
 from antiphon.gateway.transcription.retries import with_one_retry
 from antiphon.gateway.transcription.speakers import Diarizer, needs_speaker_model
+from antiphon.gateway.transcription.upload import AudioUpload
 from antiphon_client.types.transcription import TranscriptDelta, TranscriptDone, Transcription
 
 TranscriptEvents = AsyncGenerator[TranscriptDelta | TranscriptDone, None]

@@ -8,7 +8,7 @@ from functools import partial
 from antiphon.audio import AudioReader, TrackChoice
 from antiphon.gateway.languages import asked_languages
 from antiphon.gateway.state import GatewayState
-from antiphon.gateway.transcription.form import AudioUpload
+from antiphon.gateway.transcription.upload import AudioUpload
 from antiphon.speech.messages import Audio
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from antiphon.gateway import metrics
 from antiphon.gateway.state import GatewayState
-from antiphon.gateway.transcription.form import AudioUpload
+from antiphon.gateway.transcription.upload import AudioUpload
 from antiphon.gateway.workers.replica import WorkerLost
 from antiphon.gateway.workers.served_model import ServedModel
 

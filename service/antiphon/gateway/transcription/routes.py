@@ -16,8 +16,9 @@ from antiphon.gateway.http.bodies import documented
 from antiphon.gateway.http.sse import EventStream
 from antiphon.gateway.state import CurrentGateway, GatewayState
 from antiphon.gateway.transcription.alignment import read_alignment
-from antiphon.gateway.transcription.form import AudioUpload, read_upload
+from antiphon.gateway.transcription.form import read_upload
 from antiphon.gateway.transcription.pipeline import TranscriptEvents, collected, transcribe
+from antiphon.gateway.transcription.upload import AudioUpload
 from antiphon.transcripts import MEDIA_TYPES, cautions, render
 from antiphon.transcripts.turns import turns
 from antiphon_client.types.alignment import AlignmentRequest

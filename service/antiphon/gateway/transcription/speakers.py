@@ -8,9 +8,9 @@ from antiphon.audio import AudioReader
 from antiphon.errors import InvalidRequest, NotFound, Unavailable
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
-from antiphon.gateway.transcription.form import AudioUpload, spooled
 from antiphon.gateway.transcription.readers import audio_pieces, open_reader
 from antiphon.gateway.transcription.retries import with_one_retry
+from antiphon.gateway.transcription.upload import AudioUpload, spooled
 from antiphon.gateway.workers.load import Load
 from antiphon.gateway.workers.served_model import ServedModel
 from antiphon.speech.speakers import messages as m

@@ -27,7 +27,7 @@ class SpeechRouter:
         self._lms = lms
         self._fits: LRUCache[object, asyncio.Task[Unit | None]] = LRUCache(_REMEMBERED_FITS)
 
-    async def able(
+    async def capable_models(
         self,
         models: list[ServedModel],
         lm: LmVersion | None,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from antiphon.config import Limits
-from antiphon.gateway.chat.audio_parts import context_hints, find_names
+from antiphon.gateway.context_hints import context_hints, find_names
 from antiphon_client.types.conversation import (
     ConversationSession,
     ConversationVad,
@@ -20,7 +20,7 @@ _LATEST_ITEMS = 40
 _ITEM_CHARACTERS = 4000
 
 
-def listening_session(
+def transcription_session(
     session: ConversationSession, items: Sequence[Item], limits: Limits
 ) -> Session:
     """The settings of the live stream that transcribes it."""
@@ -37,12 +37,12 @@ def listening_session(
     written = " ".join([*given, *(text for text, source in turns if source == "written")])
     names = [name for name in names if name not in heard or name in written]
     hints = {"keywords": [*own.keywords, *names], "prompt": own.prompt if is_list else prompt}
-    listening = AudioInput(
+    audio_input = AudioInput(
         format=settings.format,
         transcription=own.model_copy(update=hints),
         turn_detection=_by_pauses(settings.turn_detection),
     )
-    return Session(audio=SessionAudio(input=listening), include=session.include)
+    return Session(audio=SessionAudio(input=audio_input), include=session.include)
 
 
 def _turn(item: Item) -> tuple[str, str]:

@@ -12,8 +12,8 @@ from antiphon.errors import InvalidRequest
 from antiphon.gateway.realtime.conversation.history import new_id
 from antiphon.gateway.resources.accounts import current_account, in_thread
 from antiphon.gateway.state import GatewayState
-from antiphon.gateway.transcription.form import AudioUpload, spooled_bytes
 from antiphon.gateway.transcription.pipeline import collected, transcribe
+from antiphon.gateway.transcription.upload import AudioUpload, spooled_bytes
 from antiphon_client.types.conversation import FunctionCallItem, Item, MessageItem
 from antiphon_client.types.realtime import AudioFormat, AudioInput, Session
 from antiphon_client.types.transcription import TranscriptionRequest
@@ -22,7 +22,7 @@ _DECODED_BYTES = 12  # for each character of base64, if it is G.711
 
 
 async def prepare_item(
-    item: Item, listening: Callable[[], Awaitable[Session]], gateway: GatewayState
+    item: Item, stream_session: Callable[[], Awaitable[Session]], gateway: GatewayState
 ) -> None:
     """It gets the ids that it lacks, and keeps no audio."""
     item.id, item.status = item.id or new_id("item"), "completed"
@@ -35,15 +35,15 @@ async def prepare_item(
             raise InvalidRequest("only a user's message can hold images", param="item.content")
         if part.audio and part.transcript is None and item.role == "user":
             part.transcript = await _transcript(
-                part.audio, (await listening()).audio.input, gateway
+                part.audio, (await stream_session()).audio.input, gateway
             )
         part.audio = None
 
 
-async def _transcript(audio: str, listening: AudioInput, gateway: GatewayState) -> str:
+async def _transcript(audio: str, audio_input: AudioInput, gateway: GatewayState) -> str:
     current_account().memory.add(_DECODED_BYTES * len(audio))
-    fields = TranscriptionRequest(**listening.transcription.model_dump())
-    with await in_thread(lambda: spooled_bytes(_wav(audio, listening.format))) as file:
+    fields = TranscriptionRequest(**audio_input.transcription.model_dump())
+    with await in_thread(lambda: spooled_bytes(_wav(audio, audio_input.format))) as file:
         return (await collected(transcribe(AudioUpload(file, fields, []), gateway))).text
 
 

@@ -14,7 +14,7 @@ from antiphon.gateway.realtime.conversation.prompts import chat_body, text_to_re
 from antiphon.gateway.realtime.events import error_event
 from antiphon.gateway.resources.accounts import current_account
 from antiphon.gateway.state import GatewayState
-from antiphon.gateway.synthesis.speaking import Speaker, check_length, voice_name
+from antiphon.gateway.synthesis.synthesizer import Synthesizer, check_length, voice_name
 from antiphon.synthesis.messages import SpokenPhrase, Synthesize
 from antiphon.synthesis.phrases import PhraseSplitter
 from antiphon.system.concurrency import first_of
@@ -49,11 +49,11 @@ class Response:
         self.on_first_audio: Callable[[], None] = lambda: None
         self._session, self._outbox, self._gateway = session, outbox, gateway
         self._history = history if settings.conversation == "auto" else None
-        self._audio, self._speaker = settings.audio.output, None
+        self._audio, self._synthesizer = settings.audio.output, None
         if "audio" in settings.output_modalities:
             voice = voice_name(gateway.catalog, name_of(self._audio.voice))
             job = Synthesize(sample_rate_of(self._audio.format), self._audio.speed)
-            self._speaker = Speaker(gateway.catalog, voice, job)
+            self._synthesizer = Synthesizer(gateway.catalog, voice, job)
         self._output: list[Entry] = []
         self.message: Entry | None = None
         self._text, self._seconds_sent = "", 0.0
@@ -70,7 +70,7 @@ class Response:
     @property
     def has_begun(self) -> bool:
         """Whether the user can have heard or read any of it."""
-        return bool(self._seconds_sent if self._speaker else self._text)
+        return bool(self._seconds_sent if self._synthesizer else self._text)
 
     def cancel(self, reason: CancelReason) -> None:
         """No more of it is sent, and `run` soon returns."""
@@ -100,11 +100,11 @@ class Response:
 
     async def _answer(self, context: Callable[[], Awaitable[Sequence[Item]]]) -> None:
         async with aclosing(self._written(await context())) as pieces:
-            if self._speaker is None:
+            if self._synthesizer is None:
                 async for _ in pieces:
                     pass
                 return
-            async with aclosing(self._speaker.speak(_phrases(pieces))) as spoken:
+            async with aclosing(self._synthesizer.speak(_phrases(pieces))) as spoken:
                 async for phrase in spoken:
                     await self._send_audio(phrase)
 
@@ -160,7 +160,7 @@ class Response:
 
     @property
     def _text_event(self) -> str:
-        return "output_audio_transcript" if self._speaker else "output_text"
+        return "output_audio_transcript" if self._synthesizer else "output_text"
 
     @property
     def _item_status(self) -> ItemStatus:
@@ -177,7 +177,7 @@ class Response:
             return
         item = entry.item
         assert isinstance(item, MessageItem)
-        if self._speaker:
+        if self._synthesizer:
             item.content = [Content(type="output_audio", transcript=self._text)]
             if self._status["type"] in ("cancelled", "failed"):
                 entry.cut_at(self._seconds_sent + 1e-6)
@@ -217,7 +217,7 @@ class Response:
     def _part(self, text: str) -> dict[str, str]:
         return (
             {"type": "audio", "transcript": text}
-            if self._speaker
+            if self._synthesizer
             else {"type": "text", "text": text}
         )
 
@@ -236,7 +236,7 @@ class Response:
             "status_details": self._status if is_done and status != "completed" else None,
             "output": [entry.shown() for entry in self._output],
             "conversation_id": None if self._history is None else self._history.id,
-            "output_modalities": ["audio" if self._speaker else "text"],
+            "output_modalities": ["audio" if self._synthesizer else "text"],
             "max_output_tokens": self.settings.max_output_tokens,
             "audio": {
                 "output": {

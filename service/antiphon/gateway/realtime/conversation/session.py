@@ -10,10 +10,10 @@ from antiphon.gateway import metrics
 from antiphon.gateway.http.bodies import validated
 from antiphon.gateway.http.json_limits import check_lengths
 from antiphon.gateway.http.json_socket import JsonSocket, SocketIdle
-from antiphon.gateway.realtime.conversation.hints import listening_session
+from antiphon.gateway.realtime.conversation.hints import transcription_session
 from antiphon.gateway.realtime.conversation.history import Entry, History, new_id
+from antiphon.gateway.realtime.conversation.input_transcriber import InputTranscriber
 from antiphon.gateway.realtime.conversation.items import prepare_item
-from antiphon.gateway.realtime.conversation.listener import Listener
 from antiphon.gateway.realtime.conversation.outbox import Outbox
 from antiphon.gateway.realtime.conversation.scheduler import ResponseScheduler
 from antiphon.gateway.realtime.conversation.settings import (
@@ -27,7 +27,7 @@ from antiphon.gateway.realtime.inbox import Inbox
 from antiphon.gateway.realtime.session import OtherSessionType, asks_for, charged_update
 from antiphon.gateway.resources.accounts import current_account, in_thread
 from antiphon.gateway.state import GatewayState
-from antiphon.gateway.synthesis.speaking import voice_name
+from antiphon.gateway.synthesis.synthesizer import voice_name
 from antiphon.system.concurrency import first_of, uninterrupted
 from antiphon_client.types import conversation as wire
 from antiphon_client.types.realtime import Session
@@ -52,7 +52,9 @@ class Conversation:
         self._outbox = Outbox()
         self._history = History(self._outbox.emit, self._history_memory, gateway.limits)
         self._turns = UserTurns(self._history, self._outbox, self._on_speech)
-        self._listener = Listener(gateway, self._outbox, self._on_input_event, self._on_input_end)
+        self._transcriber = InputTranscriber(
+            gateway, self._outbox, self._on_input_event, self._on_input_end
+        )
         self._responses = ResponseScheduler(
             self._history,
             self._turns,
@@ -79,7 +81,9 @@ class Conversation:
                 sending = self._outbox.send_to(self._socket)
                 await first_of(sending, self._read(), self._keep_hinting(), self._drain())
             finally:
-                await uninterrupted(asyncio.gather(self._listener.close(), self._responses.close()))
+                await uninterrupted(
+                    asyncio.gather(self._transcriber.close(), self._responses.close())
+                )
 
     async def _read(self) -> None:
         while True:
@@ -111,10 +115,10 @@ class Conversation:
     async def _drain(self) -> None:
         """What was said is still transcribed, so that the client can replay it elsewhere."""
         await self._gateway.drain.begun.wait()
-        await self._listener.join()
+        await self._transcriber.join()
         await self._responses.join()
         await self._outbox.room()
-        raise self._gateway.drain.order_to_reconnect()
+        raise self._gateway.drain.reconnect_error()
 
     async def _take(self, message: dict[str, Any], frame: bytes) -> None:
         kind = message.get("type")
@@ -125,14 +129,14 @@ class Conversation:
             case "session.update":
                 await self._update(message.get("session"))
             case "input_audio_buffer.append":
-                if not self._listener.is_running:
-                    await self._listener.start(await self._listening(self._session))
-                await self._listener.forward(frame)
-            case "input_audio_buffer.clear" if not self._listener.is_running:
+                if not self._transcriber.is_running:
+                    await self._transcriber.start(await self._stream_session(self._session))
+                await self._transcriber.forward(frame)
+            case "input_audio_buffer.clear" if not self._transcriber.is_running:
                 self._outbox.emit("input_audio_buffer.cleared")
             case "input_audio_buffer.commit" | "input_audio_buffer.clear":
-                await self._listener.forward(frame)
-                await self._listener.catch_up()
+                await self._transcriber.forward(frame)
+                await self._transcriber.catch_up()
             case "conversation.item.create":
                 checked = partial(validated, wire.ItemCreate, message)
                 await self._create_item(await current_account().run(checked))
@@ -159,36 +163,36 @@ class Conversation:
         """It applies whole or not at all."""
         merge = partial(updated_session, self._session, changes)
         session = await charged_update(self._session_memory, merge)
-        catalog, listening = self._gateway.catalog, session.audio.input.transcription
+        catalog, fields = self._gateway.catalog, session.audio.input.transcription
         # A service may lack a kind, and still serve a session that has no use for it.
         if catalog.by_preference("chat"):
             await catalog.find_chat(session.model)
         if catalog.by_preference("voice"):
             voice_name(catalog, name_of(session.audio.output.voice))
         if catalog.by_preference("speech"):
-            catalog.find("speech", listening.model)
-            await self._gateway.speech_route(listening)
+            catalog.find("speech", fields.model)
+            await self._gateway.speech_route(fields)
         async with self._configuring:
-            if self._listener.is_running:
-                await self._listener.configure(await self._listening(session), wait=True)
+            if self._transcriber.is_running:
+                await self._transcriber.configure(await self._stream_session(session), wait=True)
             self._session = session
-        self._listener.allow_retry()
+        self._transcriber.allow_retry()
         self._announce("session.updated")
 
     def _announce(self, kind: str) -> None:
         identity = {"id": self._id, "object": "realtime.session"}
         self._outbox.emit(kind, session=identity | shown(self._session))
 
-    async def _listening(self, session: wire.ConversationSession) -> Session:
+    async def _stream_session(self, session: wire.ConversationSession) -> Session:
         items = [entry.item for entry in self._history]
-        return await in_thread(partial(listening_session, session, items, self._gateway.limits))
+        return await in_thread(partial(transcription_session, session, items, self._gateway.limits))
 
     async def _keep_hinting(self) -> None:
         while await self._has_changed.wait():
             self._has_changed.clear()
             async with self._configuring:
-                if self._listener.is_running:
-                    await self._listener.configure(await self._listening(self._session))
+                if self._transcriber.is_running:
+                    await self._transcriber.configure(await self._stream_session(self._session))
 
     def _entry(self, event: wire.ItemEvent, action: str) -> Entry:
         return self._history.get(event.item_id, f"item_{action}_invalid_item_id")
@@ -200,9 +204,9 @@ class Conversation:
         self._has_changed.set()
 
     async def _prepare(self, items: Sequence[wire.Item]) -> None:
-        listening = partial(self._listening, self._session)
+        stream_session = partial(self._stream_session, self._session)
         for item in items:
-            await prepare_item(item, listening, self._gateway)
+            await prepare_item(item, stream_session, self._gateway)
 
     async def _truncate(self, event: wire.ItemTruncate) -> None:
         """A time past the audio's end is taken for its end: clients go by their own clocks."""

@@ -26,9 +26,9 @@ def response_settings(session: ConversationSession, given: object) -> ResponseSe
 def shown(session: ConversationSession) -> dict[str, Any]:
     """In the forms that every client can read back: Pipecat stops at any other."""
     fields = session.model_dump(exclude_none=True)
-    listening = fields["audio"]["input"]
-    listening.setdefault("turn_detection", None)
-    listening["transcription"] = session.audio.input.transcription.model_dump(
+    audio_input = fields["audio"]["input"]
+    audio_input.setdefault("turn_detection", None)
+    audio_input["transcription"] = session.audio.input.transcription.model_dump(
         include={"model", "language", "prompt"}, exclude_none=True
     )
     fields["audio"]["output"]["voice"] = name_of(session.audio.output.voice)

@@ -28,10 +28,7 @@ export class WordRows {
       ({ target }) =>
         this.#words.has(target) && act(this.#words.get(target));
     // Words are spans, because the text of buttons cannot be selected.
-    this.#box.addEventListener(
-      "click",
-      given((word) => onHear(word)),
-    );
+    this.#box.addEventListener("click", given(onHear));
     this.#box.addEventListener("focusin", given(onPoint));
     this.#box.addEventListener("pointerover", given(onPoint));
     this.#offerFocus = moveByKeys(this.#box);
@@ -90,7 +87,7 @@ export class WordRows {
   #node(word, changed) {
     if (!this.#nodes.has(word)) {
       const node = element("span", { className: "word", role: "button", tabIndex: -1 }, word.word);
-      node.style.setProperty("--doubt", (1 - word.confidence).toFixed(3));
+      node.style.setProperty("--uncertainty", (1 - word.confidence).toFixed(3));
       this.#nodes.set(word, node);
       this.#words.set(node, word);
       this.#mark(word, changed);

@@ -41,7 +41,7 @@ def voice_name(catalog: ModelCatalog, voice: str, model: str = "default") -> str
 
 
 @dataclass(frozen=True)
-class Speaker:
+class Synthesizer:
     catalog: ModelCatalog
     voice: str  # from `voice_name`
     job: m.Synthesize

@@ -21,7 +21,7 @@ _OWN_EVENT = "the conversation's own"
 _RETRY_SECONDS = 2  # for which audio is not taken after a failure, so that errors do not flood
 
 
-class Listener:
+class InputTranscriber:
     """Its stream starts with the first audio, so a session of text needs no speech model."""
 
     def __init__(
