@@ -32,7 +32,7 @@ class GatewayServer:
     def __init__(self, settings: Settings, *, supervise: bool, is_private: bool = False) -> None:
         self._settings, self._supervise = settings, supervise
         self._gateway = GatewayState(settings)
-        self._gateway.lms.is_guest = is_private
+        self._gateway.lms.is_private = is_private
         self._http_socket = _listen(settings)
         host, port = self._http_socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -18,9 +18,10 @@ from antiphon.stored_lms.leases import Lease, merged
 from antiphon.stored_lms.store import LmRecord, LmStore, check_case, check_name
 from antiphon.stored_lms.sweeper import LmSweeper, Snapshot
 from antiphon.stored_lms.weights import configured_model_weights, weights_for
-from antiphon.system.concurrency import to_the_end
+from antiphon.system.concurrency import uninterrupted
+from antiphon.system.digests import file_digest
 from antiphon.system.lm_sources import find_lm_file
-from antiphon.worker.lm_copies import file_digest, remove_copies
+from antiphon.worker.lm_copies import remove_copies
 from antiphon_client.types.service import Lm, ModelWeights
 
 log = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ class LmRegistry:
         self._release: asyncio.Task[None] | None = None
         self._removal: asyncio.Task[None] | None = None
         self.on_removal: Callable[[KeptLms], None] = lambda kept: None
-        self.is_guest = False  # a command's private service, which knows only some of the LMs
+        self.is_private = False  # a command's private service, which knows only some of the LMs
 
     def __iter__(self) -> Iterator[LmVersion]:
         """Each as it is when its turn comes, so that it can still be held."""
@@ -114,7 +115,7 @@ class LmRegistry:
         """Take in what any gateway has changed, and let go of what is no longer in use."""
         async with self._refreshing:
             try:
-                await to_the_end(self._refresh())
+                await uninterrupted(self._refresh(), log_failure=True)
             except OSError as error:
                 raise Unavailable(f"the stored LMs cannot be read: {error.strerror}") from error
 
@@ -141,7 +142,7 @@ class LmRegistry:
 
     def kept(self) -> KeptLms:
         """By any gateway of the folder, since they may share workers and caches."""
-        digests = None if self.is_guest else self._in_use_anywhere().digests
+        digests = None if self.is_private else self._in_use_anywhere().digests
         return KeptLms(self._seen.owner, digests)
 
     async def remove_copies(self) -> None:

@@ -23,14 +23,17 @@ async def first_of(*coroutines: Coroutine[Any, Any, Result]) -> Result:
     return next(task for task in tasks if task in done).result()
 
 
-async def to_the_end(coroutine: Coroutine[Any, Any, Result]) -> Result:
-    """For work that must not stop halfway: a cancellation takes effect only once it has ended."""
-    task = asyncio.create_task(coroutine)
+async def uninterrupted(work: Awaitable[Result], *, log_failure: bool = False) -> Result:
+    """For work that must not stop halfway: a cancellation takes effect only once it has ended.
+
+    Nobody is then left to report its failure to. With `log_failure`, that goes to the log.
+    """
+    running = asyncio.ensure_future(work)
     try:
-        return await asyncio.shield(task)
+        return await asyncio.shield(running)
     except asyncio.CancelledError:
-        task.add_done_callback(_log_failure)
-        await asyncio.wait([task])
+        running.add_done_callback(_log_failure if log_failure else _drop_failure)
+        await asyncio.wait([running])
         raise
 
 
@@ -58,18 +61,11 @@ async def interleave(
         await asyncio.gather(*waiting, return_exceptions=True)
 
 
-def _log_failure(task: asyncio.Task[Any]) -> None:
+def _log_failure(task: asyncio.Future[Any]) -> None:
     if not task.cancelled() and (error := task.exception()):
         log.error("a task failed after it was no longer awaited", exc_info=error)
 
 
-async def uninterrupted(work: Awaitable[Result]) -> Result:
-    """A cancellation waits for it to end."""
-    running = asyncio.ensure_future(work)
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        # No one is left to report a failure to. A loop that closes cancels the work too.
-        running.add_done_callback(lambda done: done.cancelled() or done.exception())
-        await asyncio.wait([running])
-        raise
+def _drop_failure(task: asyncio.Future[Any]) -> None:
+    if not task.cancelled():  # a loop that closes cancels it
+        task.exception()

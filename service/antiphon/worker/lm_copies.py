@@ -4,7 +4,6 @@ fetched/SHA256          a copy
 fetched/SHA256.owner    the gateway that last used it, which alone removes it
 """
 
-import hashlib
 import logging
 from contextlib import suppress
 from pathlib import Path
@@ -19,18 +18,6 @@ log = logging.getLogger(__name__)
 
 def fetched_dir() -> Path:
     return cache_dir() / "fetched"
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def is_intact(path: Path, digest: str | None) -> bool:
-    try:
-        return file_digest(path) == digest
-    except OSError:
-        return False
 
 
 def claim(copy: Path, owner: str) -> None:

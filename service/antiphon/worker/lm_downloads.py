@@ -13,7 +13,8 @@ from typing import IO
 from antiphon.errors import AntiphonError, Unavailable
 from antiphon.link.messages import FetchLm, KeptLms, LmPiece
 from antiphon.link.service import LmDamaged
-from antiphon.worker.lm_copies import claim, fetched_dir, is_intact, remove_copies
+from antiphon.system.digests import is_intact
+from antiphon.worker.lm_copies import claim, fetched_dir, remove_copies
 from antiphon_kernels.disk_cache import remove, trim
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from antiphon.errors import AntiphonError
 from antiphon.evaluation.weight_search import search_weights
 from antiphon.speech.ctc.recognizer import CtcRecognizer
 from antiphon.stored_lms.store import LmRecord, LmStore
-from antiphon.worker.lm_copies import file_digest
+from antiphon.system.digests import file_digest
 from antiphon_kernels import LmError, NGramLM
 from tests.kernels.lm.kenlm_files import binary
 from tests.service.speech.tiny import save_wav2vec2

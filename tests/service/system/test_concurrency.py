@@ -1,6 +1,6 @@
 import asyncio
 
-from antiphon.system.concurrency import first_of, interleave, to_the_end, uninterrupted
+from antiphon.system.concurrency import first_of, interleave, uninterrupted
 
 
 def test_an_error_in_the_clean_up_of_a_task_that_loses_is_logged(caplog):
@@ -20,7 +20,7 @@ def test_an_error_in_work_whose_caller_has_left_is_logged(caplog):
         raise OSError("the disk is full")
 
     async def main():
-        task = asyncio.create_task(to_the_end(fails()))
+        task = asyncio.create_task(uninterrupted(fails(), log_failure=True))
         await asyncio.sleep(0)
         task.cancel()
         await asyncio.wait([task])

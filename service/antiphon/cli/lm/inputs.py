@@ -16,9 +16,9 @@ from antiphon.speech.types import BUILTIN_LM, NO_LM, SpeechSpec
 from antiphon.stored_lms.store import LmRecord, LmStore
 from antiphon.stored_lms.vocabulary_fit import best_fits
 from antiphon.stored_lms.weights import configured_model_weights
+from antiphon.system.digests import is_intact
 from antiphon.system.lm_sources import find_lm_file, is_local_lm, is_repository
 from antiphon.system.model_hub import use_cache_if_offline
-from antiphon.worker.lm_copies import is_intact
 from antiphon_kernels import LmError, Vocabulary
 from antiphon_kernels.lm import NGramLM, load_builtin
 from antiphon_kernels.lm.units import Unit, VocabularyNeeded

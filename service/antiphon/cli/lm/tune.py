@@ -110,7 +110,7 @@ def _storer(
     served: list[str],
 ) -> Callable[["TrialWeights"], str]:
     """Makes sure, before the search, that there is somewhere to store its result."""
-    from antiphon.worker.lm_copies import file_digest
+    from antiphon.system.digests import file_digest
 
     name, record = found.name, found.record
     if url is None and name and record:

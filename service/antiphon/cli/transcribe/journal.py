@@ -18,7 +18,7 @@ from urllib.parse import quote
 import msgspec
 
 from antiphon.stored_keywords import NO_LIST
-from antiphon.worker.lm_copies import file_digest
+from antiphon.system.digests import file_digest
 from antiphon_client import Client, NotFound
 
 JOURNAL_NAME = ".antiphon-journal"

@@ -12,7 +12,7 @@ from antiphon.gateway.state import CurrentGateway, GatewayState
 from antiphon.link.messages import ModelInfo
 from antiphon.stored_lms.registry import LmVersion
 from antiphon.stored_lms.store import LmChanged, LmRecord, lm_changed
-from antiphon.system.concurrency import to_the_end
+from antiphon.system.concurrency import uninterrupted
 from antiphon_client.types.service import Lm, LmDefaultsChange, LmList
 
 router = APIRouter(tags=["language models"])
@@ -58,7 +58,9 @@ async def set_lm_defaults(name: str, request: Request, gateway: CurrentGateway) 
             LmRecord.with_weights, changes=weights, model=model, is_named=bool(defaults.model)
         )
         with suppress(LmChanged):  # what has taken its place may be for another model
-            changed = await to_the_end(gateway.lms.set_defaults(name, lm.ref.digest, change))
+            changed = await uninterrupted(
+                gateway.lms.set_defaults(name, lm.ref.digest, change), log_failure=True
+            )
             return changed.describe()
 
 

@@ -21,9 +21,9 @@ from antiphon.speech.types import LmRef
 from antiphon.stored_lms.registry import LmVersion
 from antiphon.stored_lms.store import LmRecord
 from antiphon.stored_lms.sweeper import LmSweeper
-from antiphon.system.concurrency import to_the_end
+from antiphon.system.concurrency import uninterrupted
+from antiphon.system.digests import file_digest, is_intact
 from antiphon.system.subprocesses import ask_process
-from antiphon.worker.lm_copies import file_digest, is_intact
 from antiphon_client.types.service import LmDefaults
 
 
@@ -75,7 +75,7 @@ async def _store(name: str, request: Request, gateway: GatewayState, held: ExitS
         )
         weights = options.model_dump(include={"weight", "word_bonus"})
         record = record.with_weights(weights, info, is_named=model.answers_to(options.model))
-        return await to_the_end(gateway.lms.put(name, record, file))
+        return await uninterrupted(gateway.lms.put(name, record, file), log_failure=True)
 
 
 async def _model_to_build_for(options: LmUploadOptions, gateway: GatewayState) -> ModelInfo:

@@ -14,8 +14,8 @@ from antiphon.speech.types import Task
 from antiphon.stored_lms import vocabulary_fit
 from antiphon.stored_lms.registry import LmRegistry, LmVersion
 from antiphon.stored_lms.vocabulary_fit import FitQuery, Unit, best_fits
+from antiphon.system.digests import is_intact
 from antiphon.system.subprocesses import ask_process
-from antiphon.worker.lm_copies import is_intact
 
 _REMEMBERED_FITS = 1024
 
