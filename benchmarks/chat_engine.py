@@ -1,12 +1,11 @@
 """The `hf` engine beside transformers and llama.cpp, and through the gateway.
 
-    python -m benchmarks.chat_engine [--gguf FILE]
+    python -m benchmarks.chat_engine [--llama-cpp]
     python -m benchmarks.chat_engine --no-peers
     python -m benchmarks.chat_engine --device cuda:0 --random-8b --no-gateway
 
 Everyone gets the same cores and the same prompts, and takes turns round by round. A figure is the
-median round. For --gguf, install llama-cpp-python, which compiles llama.cpp for this processor,
-and convert the model with the convert_hf_to_gguf.py of its source package (--outtype f16).
+median round.
 """
 
 import argparse
@@ -19,7 +18,8 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from antiphon.chat.engines.interface import Engine, EngineRequest, Sampling, open_engine
@@ -110,6 +110,12 @@ def second_turn(engine: Engine, draw: Any, rounds: int) -> None:
     )
 
 
+def start_engine(spec: ChatSpec, stack: ExitStack) -> Engine:
+    engine = asyncio.run(open_engine(spec))
+    stack.callback(lambda: asyncio.run(engine.close()))
+    return engine
+
+
 def measure(options: argparse.Namespace, stack: ExitStack) -> None:
     import torch
     from transformers import AutoModelForCausalLM, LlamaConfig, logging
@@ -129,9 +135,11 @@ def measure(options: argparse.Namespace, stack: ExitStack) -> None:
         model = AutoModelForCausalLM.from_pretrained(source, dtype=dtype).to(options.device)
 
     spec = ChatSpec(source, devices=(options.device,), threads=threads, kv_cache_bytes=2 << 30)
-    engine = asyncio.run(open_engine(spec))
-    stack.callback(lambda: asyncio.run(engine.close()))
-    answerers: dict[str, Any] = {"hf": lambda prompts, count: ask(engine, prompts, count)}
+    engine = start_engine(spec, stack)
+    answerers: dict[str, Any] = {"hf": partial(ask, engine)}
+    if options.device == "cpu":
+        rounded = start_engine(replace(spec, quantization="int8"), stack)
+        answerers["hf, int8"] = partial(ask, rounded)
     if options.gateway:
         from tests.service.running import Server
 
@@ -144,8 +152,12 @@ def measure(options: argparse.Namespace, stack: ExitStack) -> None:
         manager = chat_peers.start_manager(twin)
         stack.callback(manager.stop)
         answerers["continuous batching"] = chat_peers.continuous_batching(manager)
-    if options.gguf:
-        answerers["llama.cpp"] = chat_peers.llama_cpp(options.gguf, threads, max(STREAMS))
+    if options.llama_cpp:
+        from benchmarks.llama_cpp_peer import LlamaCpp
+
+        for precision in ("f16", "Q8_0"):
+            peer = LlamaCpp(source, precision.lower(), threads, max(STREAMS), context=256)
+            answerers[f"llama.cpp, {precision}"] = peer.answer
 
     chance = random.Random(0)
 
@@ -169,7 +181,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--gguf", type=Path, help="the same model, for llama.cpp")
+    parser.add_argument("--llama-cpp", action="store_true", help="run install_llama_cpp.sh first")
     parser.add_argument("--gateway", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True)
     with ExitStack() as stack:

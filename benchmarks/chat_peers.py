@@ -1,10 +1,8 @@
 """What the chat engine is compared with. Each takes prompts and gives greedy answers, as ids."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
@@ -46,39 +44,3 @@ def start_manager(model: Any) -> Any:
     )
     manager.start()
     return manager
-
-
-def llama_cpp(gguf: Path, threads: int, streams: int) -> Answerer:
-    """llama.cpp's own batching, through the C API that llama-cpp-python binds."""
-    import llama_cpp as api
-    from llama_cpp._logger import set_verbose
-
-    set_verbose(False)
-    api.llama_backend_init()
-    model = api.llama_model_load_from_file(bytes(gguf), api.llama_model_default_params())
-    vocab = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model))
-    settings = api.llama_context_default_params()
-    settings.n_ctx, settings.n_seq_max = 256 * streams, streams
-    settings.n_threads = settings.n_threads_batch = threads
-    context = api.llama_init_from_model(model, settings)
-    batch = api.llama_batch_init(settings.n_batch, 0, 1)
-
-    def step(pieces: Ids, start: int) -> list[int]:
-        rows = [(s, i, token) for s, piece in enumerate(pieces) for i, token in enumerate(piece)]
-        batch.n_tokens = len(rows)
-        for row, (stream, offset, token) in enumerate(rows):
-            batch.token[row], batch.pos[row], batch.n_seq_id[row] = token, start + offset, 1
-            batch.seq_id[row][0], batch.logits[row] = stream, offset == len(pieces[stream]) - 1
-        if api.llama_decode(context, batch):
-            raise RuntimeError("llama_decode failed")
-        logits = (api.llama_get_logits_ith(context, r) for r in range(len(rows)) if batch.logits[r])
-        return [int(np.ctypeslib.as_array(row, (vocab,)).argmax()) for row in logits]
-
-    def answer(prompts: Ids, count: int) -> Ids:
-        api.llama_memory_clear(api.llama_get_memory(context), False)
-        steps = [step(prompts, 0)]
-        for position in range(len(prompts[0]), len(prompts[0]) + count - 1):
-            steps.append(step([[token] for token in steps[-1]], position))
-        return [list(tokens) for tokens in zip(*steps, strict=True)]
-
-    return answer

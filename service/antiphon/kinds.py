@@ -96,6 +96,8 @@ def _chat_memory(spec: ChatSpec, checkpoint: CheckpointSize, on_gpu: bool) -> in
     """A KV cache of no stated size fits itself into the memory that is free."""
     bits = 32 if spec.dtype == "float32" else 16
     weights = checkpoint.at(bits, usually=16) if on_gpu else checkpoint.nbytes
+    if spec.quantization:
+        weights = checkpoint.at(9, usually=16)  # with their scales
     return weights + spec.tp * spec.pp * (spec.kv_cache_bytes or 0)
 
 

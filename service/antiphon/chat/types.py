@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from antiphon.errors import InvalidRequest, StartupError
 from antiphon.parallel import Mapping
@@ -84,6 +84,7 @@ class ChatSpec:
     max_loras: int = 4  # of those, how many a replica holds at once
     max_lora_rank: int = 16  # and their highest rank
     gpu_reserve_bytes: int | None = None  # of each card, that a cache of no stated size leaves free
+    quantization: Literal["int8"] | None = None  # of the weights as they load, on `hf` and a CPU
 
     @property
     def adapter_slots(self) -> int:
@@ -99,6 +100,12 @@ class ChatSpec:
     def replicas(self) -> list[Self]:
         """This spec once for each replica, with `devices` cut to that replica's."""
         return [replace(self, devices=own) for own in replica_devices(self.mapping(), self.devices)]
+
+
+def setting_choices(key: str) -> list[str]:
+    """The words that a `ChatSpec` field may be. Empty if it is no choice between words."""
+    kinds = get_args(ChatSpec.__annotations__[key])
+    return [word for kind in kinds for word in get_args(kind) or [kind] if isinstance(word, str)]
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ _NAMED_TABLES = {
 _REQUEST_FIELDS = {*TranscriptionRequest.model_fields, *GenerationFields.model_fields}
 _LISTS = ("devices", "aliases", "languages", "plugins")
 _CHOICES = (
-    "devices", "languages", "runtime", "engine", "dtype", "unit",
+    "devices", "languages", "runtime", "engine", "dtype", "quantization", "unit",
     "tool_format", "plugin_dialect", "search_api", "load",
 )  # fmt: skip
 _NAMES_OR_PATHS = (

@@ -7,11 +7,17 @@ import queue
 import threading
 from collections.abc import Callable, Generator, Iterable
 from contextlib import aclosing
-from typing import Any, Self, get_args, get_type_hints
+from typing import Any, Self
 
 from antiphon.chat.responder import Responder
 from antiphon.chat.templates.turns import TurnTemplate
-from antiphon.chat.types import DEFAULT_CHAT_MODEL, ChatDelta, ChatRequest, ChatSpec
+from antiphon.chat.types import (
+    DEFAULT_CHAT_MODEL,
+    ChatDelta,
+    ChatRequest,
+    ChatSpec,
+    setting_choices,
+)
 from antiphon.errors import StartupError, Unavailable
 
 
@@ -131,9 +137,9 @@ def needs_processes(spec: ChatSpec) -> bool:
 
 
 def _check_runs_here(spec: ChatSpec) -> None:
-    for name in ("engine", "dtype", "tool_format", "plugin_dialect", "search_api"):
-        value, known = getattr(spec, name), get_args(get_type_hints(ChatSpec)[name])
-        if value not in known:
+    for name in ("engine", "dtype", "quantization", "tool_format", "plugin_dialect", "search_api"):
+        value, known = getattr(spec, name), setting_choices(name)
+        if value not in (*known, getattr(ChatSpec, name)):
             raise StartupError(f"There is no {name} {value!r}. Choose from {', '.join(known)}.")
     if needs_processes(spec):
         raise StartupError(

@@ -1,9 +1,9 @@
 """The flags that choose a chat model and how it runs, for every command that loads one."""
 
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any
 
-from antiphon.chat.types import ChatSpec
+from antiphon.chat.types import ChatSpec, setting_choices
 from antiphon.cli.flags.groups import flag_group, option, switch
 from antiphon.errors import StartupError
 
@@ -23,6 +23,7 @@ CHAT_FLAGS = flag_group(
     tp=(int, option("N", "Split each layer over this many devices.", min=1, envvar="ANTIPHON_TP")),
     pp=(int, option("N", "Split the layers into this many stages.", min=1, envvar="ANTIPHON_PP")),
     dtype=(str, option("TYPE", "auto, float32, bfloat16 or float16.")),
+    quantization=(str, option("TYPE", "int8 rounds the weights, for speed and memory on a CPU.")),
     context_length=(int, option("N", "Tokens of prompt and answer together.", min=2)),
     adapter=(str, option("PATH", "A LoRA or QLoRA adapter in PEFT's format.")),
     prompt_template=(
@@ -69,7 +70,7 @@ def chat_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
         if plugins := tuple(filter(None, names)):
             settings["plugins"] = plugins
     for key, value in settings.items():
-        if choices := [c for c in get_args(ChatSpec.__annotations__[key]) if isinstance(c, str)]:
+        if choices := setting_choices(key):
             settings[key] = _one_of(choices, value, key)
     for short, (key, value) in _SHORT_FOR.items():
         if short in given and settings.setdefault(key, value) != value:

@@ -45,6 +45,11 @@ def check_spec(spec: ChatSpec, reserved: Mapping[str, str]) -> None:
                 f"the {spec.engine} engine cannot apply {name}: xtuner's LLaVA folders run on "
                 'engine = "hf". Use that, or give a LLaVA in transformers\' format as the model'
             )
+    if spec.quantization:
+        raise StartupError(
+            f"quantization is for the hf engine: give {spec.engine} a quantised checkpoint, "
+            "or its own setting in engine_args"
+        )
     for key, setting in reserved.items():
         if key in spec.engine_args:
             raise StartupError(f"engine_args.{key} is Antiphon's to choose: set {setting} instead")

@@ -79,6 +79,10 @@ class Served:
         return asyncio.run(ask_together(self.engine, questions))
 
     @property
+    def decoder(self):
+        return self.engine._core.result()._runner.decoder
+
+    @property
     def scheduler(self):
         return self.engine._core.result().scheduler
 

@@ -25,6 +25,7 @@ PROMPTS = [prompt(1), prompt(30), prompt(75)]
 def assert_serves_like(model, folder, prompts=PROMPTS, **settings):
     with serving(folder, **settings) as served:
         assert served.path == "numba"
+        assert bool(served.decoder.fused_layers) == all(not x.moe for x in served.decoder.layers)
         answers = served.together([request(ids) for ids in prompts])
     for answer, ids in zip(answers, prompts, strict=True):
         assert_matches(answer, model, ids)

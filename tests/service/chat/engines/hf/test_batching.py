@@ -133,7 +133,7 @@ def test_logits_that_are_not_numbers_fail_only_their_request(llama, tmp_path):
 
 def test_a_failure_of_the_model_reaches_every_request_and_check(llama, monkeypatch):
     with serving(llama.folder) as served:
-        monkeypatch.setattr(CpuBackend, "swiglu", lambda *_: 1 / 0)
+        monkeypatch.setattr(CpuBackend, "add_norm", lambda *_: 1 / 0)
         with pytest.raises(Unavailable, match="division by zero"):
             served.together([request([1]), request([2])])
         with pytest.raises(Unavailable):

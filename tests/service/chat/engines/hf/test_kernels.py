@@ -18,6 +18,7 @@ from tests.service.chat.engines.hf.triton_checks import attention
         (attention(1, 1, 2), torch.float32),
         (attention(11, 1, 80, window=33, normed=True), torch.bfloat16),
         (attention(4, 4, 128, window=1), torch.float16),
+        (attention(2, 1, 8), torch.int8),
     ],
 )
 def test_the_cpu_kernels_agree_with_plain_torch(shape, weights):

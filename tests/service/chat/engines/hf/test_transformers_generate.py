@@ -93,6 +93,7 @@ def test_keys_that_match_no_module_are_named_under_peft_too(gemma, tmp_path):
         ({"tp": 2}, r"cannot be sharded.*gemma \(GemmaForCausalLM\)"),
         ({"pp": 2}, r"cannot be sharded.*gemma"),
         ({"logn_attn": True}, "logn_attn"),
+        ({"quantization": "int8"}, "quantization"),
         ({"kv_cache_bytes": 1 << 20}, "kv_cache_bytes"),
     ],
 )

@@ -4,6 +4,7 @@ This is the reference that the CPU and Triton back ends are checked against, and
 their check fails.
 """
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from antiphon.chat.engines.hf.backends.batch import Batch
+from antiphon.chat.engines.hf.backends.quantization import quantize
 from antiphon.chat.engines.hf.scheduling.block_pool import BLOCK_SIZE
 
 
@@ -46,6 +48,10 @@ class Matrices:
     def __init__(self, weights: Tensor) -> None:
         self.weights = weights  # [groups, outputs, inputs]
 
+    @property
+    def nbytes(self) -> int:
+        return self.weights.nbytes
+
     def __call__(self, x: Tensor) -> Tensor:
         """[tokens, inputs] to [tokens, outputs], by the only matrix."""
         return functional.linear(x, self.weights[0])
@@ -66,6 +72,19 @@ class Matrices:
         return self.weights[0][indices].float()
 
 
+class DenseLayer(NamedTuple):
+    """A layer with no experts, held whole. Each projection is its matrix and its bias."""
+
+    attention_norm: Tensor
+    attention: AttnSpec
+    mlp_norm: Tensor
+    projections: list[tuple[Matrices, Tensor | None]]  # qkv, out, gate_up and down
+    residual_scale: float
+
+
+FusedLayer = Callable[[Tensor, KvCache, Batch, Rotation], None]  # updates the hidden state in place
+
+
 class Backend:
     name = "torch"
     capturable = False  # whether a step never waits for the device
@@ -81,6 +100,14 @@ class Backend:
     def matrices(self, weights: Tensor) -> Matrices:
         """Take over [groups, outputs, inputs], which may be a view of a mapped file."""
         return Matrices(weights.to(self.device, self.dtype, copy=True).contiguous())
+
+    def int8_matrices(self, weights: Tensor) -> Matrices:
+        """As `matrices`, rounded to 8 bits. They cannot be assigned to."""
+        return self.matrices(quantize(weights).dequantize())
+
+    def fuse(self, layer: DenseLayer) -> FusedLayer | None:
+        """The layer as one operation, if that is faster here."""
+        return None
 
     def new_cache(self, blocks: int, attention: AttnSpec) -> KvCache:
         shape = (blocks, attention.kv_heads, BLOCK_SIZE, attention.head_dim)

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from antiphon.chat.engines.hf.backends.batch import pack
-from antiphon.chat.engines.hf.backends.reference import AttnSpec, Backend, Rotation
+from antiphon.chat.engines.hf.backends.reference import AttnSpec, Backend, Matrices, Rotation
 from antiphon.chat.engines.hf.layout.shard import Shard
 from antiphon.chat.engines.hf.scheduling.scheduler import Chunk
+from antiphon.system.wording import first_line
 
 _TOLERANCE = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 # Two sequences, as (start, length) for each step: prompts, a mixed step, then single tokens.
@@ -35,7 +36,7 @@ def choose_backend(
         compare(backend, attention, model.hidden_size, weights)
     except Exception as error:
         kernels = "Triton" if device.type == "cuda" else "numba"
-        cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+        cause = first_line(f"{type(error).__name__}: {error}")
         return Backend(device, dtype), [f"the {kernels} kernels failed their check ({cause})"]
     return backend, []
 
@@ -44,10 +45,13 @@ def compare(backend: Backend, attention: AttnSpec, hidden: int, weights: torch.d
     """Raise unless every operation of `backend` agrees with plain torch."""
     expected = probe(Backend(backend.device, backend.dtype), attention, hidden, weights)
     for name, result in probe(backend, attention, hidden, weights).items():
-        wanted = expected[name].float()
-        error = float((result.float() - wanted).abs().max() / wanted.abs().max())
-        if not error <= _TOLERANCE[backend.dtype]:
-            raise ArithmeticError(f"{name} is off by {error:.2g} of its range")
+        require_agreement(name, result, expected[name], backend.dtype)
+
+
+def require_agreement(name: str, result: Tensor, wanted: Tensor, dtype: torch.dtype) -> None:
+    error = float((result.float() - wanted.float()).abs().max() / wanted.float().abs().max())
+    if not error <= _TOLERANCE[dtype]:
+        raise ArithmeticError(f"{name} is off by {error:.2g} of its range")
 
 
 def _fast_backend(device: torch.device, dtype: torch.dtype) -> Backend:
@@ -69,18 +73,21 @@ def probe(
     def random(*shape: int, dtype: torch.dtype = backend.dtype) -> Tensor:
         return torch.randn(shape, generator=generator).to(backend.device, dtype)
 
+    def matrices(groups: int) -> Matrices:
+        if weights == torch.int8:
+            return backend.int8_matrices(random(groups, 70, hidden))
+        return backend.matrices(random(groups, 70, hidden, dtype=weights))
+
     x, state = random(21, hidden), random(21, hidden, dtype=torch.float32)
     spans = torch.tensor([[1, 19], [19, 19], [19, 20]], dtype=torch.int32, device=backend.device)
-    table = backend.matrices(random(1, 70, hidden, dtype=weights))
+    table = matrices(1)
     results = {
         "the norm": backend.add_norm(state, x, 0.5, random(hidden, dtype=torch.float32), 1e-5),
         "the residual": state,
         "SwiGLU": backend.swiglu(4 * random(21, 2 * 72)),
         "the matrix multiplication": table(x),
         "the embedding": table.rows(spans.flatten() * 3),
-        "the grouped multiplication": backend.matrices(
-            random(3, 70, hidden, dtype=weights)
-        ).grouped(x, spans),
+        "the grouped multiplication": matrices(3).grouped(x, spans),
     }
     cache = backend.new_cache(5, attention)
     for number, step in enumerate(_PROBE_STEPS):

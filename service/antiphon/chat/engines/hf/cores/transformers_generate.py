@@ -43,7 +43,7 @@ class TransformersCore:
     """`generate` drives the model and its cache. Our sampler chooses, so settings mean the same."""
 
     def __init__(self, spec: ChatSpec, device: torch.device, reason: str) -> None:
-        for setting in ("logn_attn", "kv_cache_bytes"):
+        for setting in ("logn_attn", "kv_cache_bytes", "quantization"):
             if getattr(spec, setting):
                 raise StartupError(f"{setting} cannot be honoured for {spec.model}: {reason}")
         logger.warning("Running %s through generate(), without batching: %s", spec.model, reason)

@@ -24,6 +24,7 @@ class ModelWeights(NamedTuple):
     dtype: torch.dtype | None = None  # to round them to; None keeps what the files have
     slots: int = 0  # for adapters that are loaded later
     slot_rank: int = 0
+    quantized: bool = False  # to 8 bits, but for the routers and the adapters
 
     def check(self, architecture: Architecture) -> None:
         """Look at the keys of the whole model, so that every rank comes to the same conclusion."""
@@ -80,9 +81,9 @@ class _Loader:
         qk_norm = torch.stack([norms["q"], norms["k"]]) if model.qk_norm else None
         moe = None
         if layer.router and model.experts:
-            shared_gate = self._linear([layer.shared_gate]) if layer.shared_gate else None
+            shared_gate = self._router(layer.shared_gate) if layer.shared_gate else None
             moe = Moe(
-                self._linear([layer.router]), self._mlp(layer.experts), shared_gate, model.experts
+                self._router(layer.router), self._mlp(layer.experts), shared_gate, model.experts
             )
         return Layer(
             attention_norm=norms["attention"],
@@ -105,8 +106,10 @@ class _Loader:
         weight = self._weights.checkpoint.read(f"{module}.weight", (width,))
         return self._vector(weight, torch.float32)
 
-    def matrices(self, projections: list[Projection]) -> Matrices:
+    def matrices(self, projections: list[Projection], exact: bool = False) -> Matrices:
         stacked = _joined(_joined(map(self._read, p.pieces))[None] for p in projections)
+        if self._weights.quantized and not exact:
+            return self._counted(self._backend.int8_matrices(stacked))
         return self._matrices(stacked)
 
     def lora(self, projections: list[Projection]) -> tuple[Matrices, Matrices] | None:
@@ -115,21 +118,28 @@ class _Loader:
     def _mlp(self, mlps: list[MlpShard]) -> Mlp:
         return Mlp(self._linear([m.gate_up for m in mlps]), self._linear([m.down for m in mlps]))
 
-    def _linear(self, projections: list[Projection]) -> Linear:
+    def _router(self, projection: Projection) -> Linear:
+        """It is small, and rounding it would send tokens to other experts."""
+        return self._linear([projection], exact=True)
+
+    def _linear(self, projections: list[Projection], exact: bool = False) -> Linear:
         bias = None
         if projections[0].bias:
             read = self._weights.checkpoint.read
             pieces = projections[0].pieces
             parts = (read(f"{p.module}.bias", p.shape[:1], p.region[:1]) for p in pieces)
             bias = self._vector(_joined(parts), self._backend.dtype)
-        return Linear(self.matrices(projections), bias, self.lora(projections))
+        return Linear(self.matrices(projections, exact), bias, self.lora(projections))
 
     def _read(self, piece: Slice) -> Tensor:
         return self._weights.checkpoint.read(f"{piece.module}.weight", piece.shape, piece.region)
 
     def _matrices(self, weights: Tensor) -> Matrices:
-        matrices = self._backend.matrices(weights.to(self._weights.dtype or weights.dtype))
-        self.bytes += matrices.weights.nbytes
+        rounded = weights.to(self._weights.dtype or weights.dtype)
+        return self._counted(self._backend.matrices(rounded))
+
+    def _counted(self, matrices: Matrices) -> Matrices:
+        self.bytes += matrices.nbytes
         return matrices
 
     def _vector(self, values: Tensor, dtype: torch.dtype) -> Tensor:

@@ -8,7 +8,14 @@ import torch
 from torch import Tensor
 
 from antiphon.chat.engines.hf.backends.batch import Batch
-from antiphon.chat.engines.hf.backends.reference import AttnSpec, Backend, KvCache, Matrices
+from antiphon.chat.engines.hf.backends.reference import (
+    AttnSpec,
+    Backend,
+    FusedLayer,
+    KvCache,
+    Matrices,
+    Rotation,
+)
 from antiphon.chat.engines.hf.decoder.lora import LoraWeights
 from antiphon.chat.engines.hf.decoder.rope import Rope
 from antiphon.chat.engines.hf.layout.architecture import MoeConfig
@@ -75,6 +82,7 @@ class Decoder:
     weight_bytes: int
     all_reduce: Callable[[Tensor], Tensor] = lambda x: x  # sums over the tp group
     on_layer: Callable[[], None] = lambda: None
+    fused_layers: list[FusedLayer] | None = None  # which serve steps that use no adapter
 
     @property
     def adapters(self) -> list[str | None]:
@@ -95,12 +103,36 @@ class Decoder:
         `hidden` is [tokens, hidden_size] in float32 from the stage before, and is overwritten.
         `images` has a row for each negative token. Only rank 0 is given it.
         """
-        model, backend = self.shard.architecture, self.backend
-        scale, eps = model.residual_scale, model.norm_eps
+        model = self.shard.architecture
         if hidden is None:
             hidden = self._embed(batch.tokens, images)
         rotation = self.rope(batch.positions, batch.prompt_lengths)
         spans = self._adapter_spans(batch.adapters)
+        if self.fused_layers and spans.adapters is None:
+            update = None
+            for fused_layer, cache in zip(self.fused_layers, caches, strict=True):
+                fused_layer(hidden, cache, batch, rotation)
+                self.on_layer()
+        else:
+            update = self._run_layers(hidden, caches, batch, rotation, spans)
+        if self.head is None:
+            return hidden if update is None else hidden.add_(update, alpha=model.residual_scale)
+        norm, head = self.head
+        x = self.backend.add_norm(hidden, update, model.residual_scale, norm, model.norm_eps)
+        logits = head(x[batch.outputs], self._adapter_spans(batch.adapters[batch.outputs]))
+        return logits if model.logits_divisor == 1 else logits / model.logits_divisor
+
+    def _run_layers(
+        self,
+        hidden: Tensor,
+        caches: list[KvCache],
+        batch: Batch,
+        rotation: Rotation,
+        spans: RowSpans,
+    ) -> Tensor | None:
+        """Gives the last update, which the next norm adds to `hidden`."""
+        model, backend = self.shard.architecture, self.backend
+        scale, eps = model.residual_scale, model.norm_eps
         update = None
         for layer, cache in zip(self.layers, caches, strict=True):
             x = backend.add_norm(hidden, update, scale, layer.attention_norm, eps)
@@ -109,13 +141,7 @@ class Decoder:
             x = backend.add_norm(hidden, update, scale, layer.mlp_norm, eps)
             update = self.all_reduce(self._feed_forward(layer, x, spans, batch.adapters))
             self.on_layer()
-        assert update is not None
-        if self.head is None:
-            return hidden.add_(update, alpha=scale)
-        norm, head = self.head
-        x = backend.add_norm(hidden, update, scale, norm, eps)[batch.outputs]
-        logits = head(x, self._adapter_spans(batch.adapters[batch.outputs]))
-        return logits if model.logits_divisor == 1 else logits / model.logits_divisor
+        return update
 
     def _embed(self, tokens: Tensor, images: Tensor | None) -> Tensor:
         assert self.embedding is not None

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from antiphon.chat.engines.hf.backends.selection import choose_backend
+from antiphon.chat.engines.hf.decoder.fusing import fuse_layers
 from antiphon.chat.engines.hf.decoder.loader import ModelWeights, load_decoder
 from antiphon.chat.engines.hf.decoder.model import Decoder
 from antiphon.chat.engines.hf.layout.rank_config import RankConfig
@@ -108,8 +109,13 @@ def _load(
         if spec.dtype in ("bfloat16", "float16"):  # widening would change nothing but the speed
             weights = weights._replace(dtype=_DTYPES[spec.dtype])
         stored = weights.dtype or _DTYPES.get(in_files, torch.float32)
+    if spec.quantization:
+        if device.type != "cpu":
+            raise StartupError(f"quantization is for a CPU, and this rank is on {device}")
+        weights, stored = weights._replace(quantized=True), torch.int8
     backend, notes = choose_backend(config.shard, device, dtype, stored)
-    return load_decoder(config.shard, config.scaling, weights, backend), notes
+    decoder = load_decoder(config.shard, config.scaling, weights, backend)
+    return decoder, notes + fuse_layers(decoder)
 
 
 def _prefill_tokens(config: RankConfig, device: torch.device) -> int:
@@ -134,7 +140,7 @@ def _all_gather(group: RankGroup, report: dict[str, Any]) -> list[dict[str, Any]
 def _identity(config: RankConfig, decoder: Decoder) -> str:
     """What the ranks must have in common. Paths may differ between hosts."""
     spec = config.spec
-    sizes = spec.tp, spec.max_batch_size, decoder.lora.slot_rank
+    sizes = spec.tp, spec.max_batch_size, decoder.lora.slot_rank, spec.quantization
     shared = (config.shard.architecture, config.scaling, decoder.adapters, decoder.backend.dtype)
     return hashlib.sha256(repr((shared, sizes)).encode()).hexdigest()
 

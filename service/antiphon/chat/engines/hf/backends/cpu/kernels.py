@@ -27,20 +27,33 @@ class AttentionInputs(NamedTuple):
     query_scale: Floats
 
 
+class Panels(NamedTuple):
+    """Matrices in the order that the tile reads."""
+
+    weights: NDArray[Any]  # [groups, 2, outputs / PANEL, inputs, LANES]
+    scales: Floats  # the same, with a row for each GROUP_SIZE of inputs; none unless int8
+
+
 @math_kernel()
-def _multiply(x: Floats, weights: NDArray[Any], out: Floats, add: bool | np.bool_) -> None:
-    for row in range(0, len(x), ROWS):
-        multiply_tile(x[row : row + ROWS], weights, out[row : row + ROWS], add)
+def _multiply(
+    x: Floats, weights: NDArray[Any], scales: Floats, out: Floats, add: bool | np.bool_
+) -> None:
+    tiles = -(-len(x) // ROWS)  # of even sizes, since one of few rows leaves the processor waiting
+    for tile in range(tiles):
+        start, stop = tile * len(x) // tiles, (tile + 1) * len(x) // tiles
+        multiply_tile(x[start:stop], weights, scales, out[start:stop], add)
 
 
 @math_kernel(parallel=True)
-def matmul(x: Floats, panels: NDArray[Any], spans: Ints, out: Floats) -> None:
-    """x [tokens, inputs], panels [groups, outputs / PANEL, inputs, PANEL], spans [groups, 2]."""
-    for panel in numba.prange(panels.shape[1]):
-        for group in range(len(panels)):
+def matmul(x: Floats, panels: Panels, spans: Ints, out: Floats) -> None:
+    """x is [tokens, inputs], and spans [groups, 2]."""
+    weights, scales = panels.weights, panels.scales
+    for panel in numba.prange(weights.shape[2]):
+        for group in range(len(weights)):
             start, stop = spans[group, 0], spans[group, 1]
             columns = out[start:stop, panel * PANEL : (panel + 1) * PANEL]
-            _multiply(x[start:stop], panels[group, panel], columns, np.bool_(False))
+            own_weights, own_scales = weights[group, :, panel], scales[group, :, panel]
+            _multiply(x[start:stop], own_weights, own_scales, columns, np.bool_(False))
 
 
 @math_kernel(fastmath={"contract"})
@@ -142,9 +155,10 @@ def _attend_head(
     start, stop = seen
     first, last = start // BLOCK_SIZE, (stop - 1) // BLOCK_SIZE
     scores = np.empty((len(queries), (last + 1) * BLOCK_SIZE), np.float32)
+    no_scales = scores[:0]
     for index in range(first, last + 1):
         columns = scores[:, index * BLOCK_SIZE : (index + 1) * BLOCK_SIZE]
-        _multiply(queries, keys[table[index]], columns, np.bool_(False))
+        _multiply(queries, keys[table[index]], no_scales, columns, np.bool_(False))
     for head in range(len(queries)):
         _softmax(scores[head, start:stop])
     for index in range(first, last + 1):
@@ -152,7 +166,7 @@ def _attend_head(
         low, high = max(start, offset), min(stop, offset + BLOCK_SIZE)
         for column in range(0, out.shape[1], PANEL):
             panel = values[table[index], low - offset :, column:]
-            _multiply(scores[:, low:high], panel, out[:, column:], index > first)
+            _multiply(scores[:, low:high], panel, no_scales, out[:, column:], index > first)
 
 
 @math_kernel(parallel=True)
