@@ -10,6 +10,7 @@ from antiphon_kernels.fusion.options import FusionOptions
 from antiphon_kernels.gpu.startup import first_that_works
 from antiphon_kernels.transducer import defaults
 from antiphon_kernels.transducer.cpu import CpuBackend
+from antiphon_kernels.transducer.made_up import made_up_model
 from antiphon_kernels.transducer.network import TransducerNetwork
 from antiphon_kernels.transducer.reference import ReferenceBackend
 from antiphon_kernels.vocabulary import Vocabulary
@@ -25,6 +26,12 @@ def open_host_backend(
     if notes := _check_kernels(network, models.vocab):
         return ReferenceBackend(models, network), notes
     return CpuBackend(models, network, threads), ()
+
+
+def compile_kernels() -> None:
+    """Ahead of their first use. One compilation serves every model."""
+    models, network = made_up_model()
+    _difference(network, models.vocab, _BEAM_SIZE, seed=0)
 
 
 @cache_while_alive

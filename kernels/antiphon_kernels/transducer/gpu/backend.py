@@ -16,8 +16,9 @@ from antiphon_kernels.gpu.decoder_paths import (
 )
 from antiphon_kernels.gpu.graphs import resolve_device
 from antiphon_kernels.transducer.backend import RowOptions, SearchOptions, TransducerBackend
-from antiphon_kernels.transducer.gpu.check import check_backend, made_up_model
+from antiphon_kernels.transducer.gpu.check import check_backend
 from antiphon_kernels.transducer.host import open_host_backend
+from antiphon_kernels.transducer.made_up import made_up_model
 from antiphon_kernels.transducer.network import TransducerNetwork
 
 if TYPE_CHECKING:

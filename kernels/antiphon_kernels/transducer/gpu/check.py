@@ -8,14 +8,13 @@ from numpy.typing import NDArray
 
 from antiphon_kernels.decoding.paths import describe_difference
 from antiphon_kernels.fusion.keywords import Keywords
-from antiphon_kernels.fusion.models import FusionModels, prepare_fusion
+from antiphon_kernels.fusion.models import FusionModels
 from antiphon_kernels.fusion.options import FusionOptions
 from antiphon_kernels.transducer import defaults
 from antiphon_kernels.transducer.backend import RowOptions, TransducerBackend
-from antiphon_kernels.transducer.network import Linear, LstmLayer, TransducerNetwork
+from antiphon_kernels.transducer.network import TransducerNetwork
 from antiphon_kernels.transducer.reference import ReferenceBackend
 from antiphon_kernels.transducer.reference.network import Prediction
-from antiphon_kernels.vocabulary import Vocabulary
 
 _LENGTHS = (6, 0, 3)
 _ELIGIBLE = 16  # about as many tokens as the reference scores for each hypothesis
@@ -48,28 +47,6 @@ def check_backend(
                 raise ValueError(f"it has {len(ours)} paths, and the reference {len(theirs)}")
             for difference in filter(None, map(describe_difference, ours, theirs)):
                 raise ValueError(f"at beam {beam_size}, {difference}")
-
-
-def made_up_model() -> tuple[FusionModels, TransducerNetwork]:
-    """A small seeded TDT model, to check a device with."""
-    vocab = Vocabulary([*"abcdefgh", *(f"▁{letter}" for letter in "abcdefgh"), "<blank>"], 16)
-    rng, width, durations = np.random.default_rng(0), 32, (0, 1, 2)
-
-    def random(*shape: int) -> NDArray[np.float32]:
-        return rng.normal(0, width**-0.5, shape).astype(np.float32)
-
-    outputs = len(vocab) + len(durations)
-    network = TransducerNetwork(
-        embedding=random(len(vocab), width),
-        layers=(LstmLayer(random(4 * width, width), random(4 * width, width), random(4 * width)),),
-        projector=Linear(random(width, width), random(width)),
-        head=Linear(random(outputs, width), random(outputs)),
-        activation="relu",
-        blank=vocab.blank,
-        durations=durations,
-        max_symbols=2,
-    )
-    return prepare_fusion(vocab, None), network
 
 
 def _spoken_frames(

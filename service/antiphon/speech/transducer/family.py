@@ -1,5 +1,6 @@
 """The transducer family's entry in the table of families: Parakeet TDT and RNN-T."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +42,13 @@ def load(spec: SpeechSpec, description: ModelDescription, device: str) -> Recogn
     from antiphon.speech.transducer.recognizer import TransducerRecognizer
     from antiphon.speech.vad import load_vad
     from antiphon_kernels import TransducerNetwork
+    from antiphon_kernels.transducer.host import compile_kernels
 
+    if device == "cpu":
+        # A first start hides this behind the download. The search's own check reports a failure.
+        compiler = ThreadPoolExecutor(1, "compile-search")
+        compiler.submit(compile_kernels)
+        compiler.shutdown(wait=False)
     encoder, checkpoint = load_encoder(spec, device), Checkpoint(spec.model)
     names = [
         name for name in checkpoint.names if name.startswith(TransducerNetwork.TENSOR_PREFIXES)

@@ -61,11 +61,12 @@ def open_cached(
             note = f"the int8 weights are made anew at each start: cannot write {path}: {error}"
             logger.warning("%s", note)
             return use(tensors), [note]
-        logger.info("later starts will read the int8 weights from %s", path)
         trim(path)
         tensors.clear()
         trim_heap()
-        return use(_read(path, stamp)), []
+        opened = use(_read(path, stamp))
+        logger.info("later starts will read the int8 weights from %s", path)
+        return opened, []
 
 
 def _read(path: Path, stamp: str) -> Tensors:
