@@ -14,6 +14,7 @@ ADMIN_KEY = "for-changes"
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 
 _FINISHED = re.compile(r"^\d+ words?")
+_REFUSAL = re.compile("Failed to load resource|WebSocket connection|Firefox can.t establish")
 
 
 def _in_base64(clip):
@@ -25,6 +26,7 @@ class Playground:
         self.page = page = context.new_page()
         self.urls, self.faults, self.dialogs = [], [], []
         self.agrees = True
+        self.is_firefox = context.browser.browser_type.name == "firefox"
         self._root = url.partition("#")[0].removesuffix("docs")
         context.on("request", lambda request: self.urls.append(request.url))
         page.on("websocket", lambda socket: self.urls.append(socket.url.replace("ws", "http", 1)))
@@ -48,8 +50,7 @@ class Playground:
 
     def _note(self, message):
         """The console also has a line for each refusal of the service's, which tests provoke."""
-        refusal = message.text.startswith(("Failed to load resource", "WebSocket connection"))
-        if message.type == "error" and not refusal:
+        if message.type == "error" and not _REFUSAL.match(message.text):
             self.faults.append(message.text)
 
     def _confirm(self, dialog):
@@ -61,7 +62,7 @@ class Playground:
         assert [
             url for url in self.urls if not url.startswith((self._root, "blob:", "data:"))
         ] == []
-        assert self.faults == []
+        assert self.faults == [], self.faults
 
     def ready(self):
         expect(self.page.locator("#health")).to_have_text("Ready")
@@ -157,7 +158,7 @@ class Playground:
         return self.page.locator(f".{side} .changed").all_text_contents()
 
     def download(self, kind):
-        if self.page.context.browser.browser_type.name == "firefox":
+        if self.is_firefox:
             pytest.skip("Firefox does not tell a test of a download")
         with self.page.expect_download() as download:
             self.button(f"Download {kind}").click()

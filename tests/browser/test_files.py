@@ -62,7 +62,8 @@ def test_a_sample_shows_what_its_keywords_change(ui, service):
 def test_typed_keywords_cost_one_more_pass_and_mend_a_dropped_file(ui):
     ui.drop("name.flac", NAME.path.read_bytes())
     assert "Okafor" not in ui.transcript()
-    ui.field("Keywords").fill(" Okafor ,, 東京\n")
+    ui.field("Keywords").fill(" Okafor ,, 東京")
+    ui.field("Keywords").press("Shift+Enter")
     ui.field("Keywords").press("Enter")
     assert ui.transcript() == "When does doctor Okafor arrive"
     assert "Okafor" in ui.changed("steered") and ui.changed("plain")

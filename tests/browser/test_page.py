@@ -1,5 +1,7 @@
 """What holds for the whole page: keys, status, markup, keyboards, phones, themes and proxies."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -129,10 +131,11 @@ def test_nothing_from_a_model_a_file_or_an_error_becomes_markup(visit, gateway):
     expect(ui.page.locator(".planted, [href=planted], strong")).to_have_count(0)
 
     # The browser would also refuse a future mistake.
-    with pytest.raises(Exception, match="TrustedHTML"):
+    refusal = re.compile("TrustedHTML|Sink type mismatch|require-trusted-types-for")
+    with pytest.raises(Exception, match=refusal):
         ui.page.evaluate("document.body.innerHTML = '<b>bold</b>'")
     ui.wait(lambda: ui.faults, "the console's report of it")
-    ui.faults[:] = [fault for fault in ui.faults if "TrustedHTML" not in fault]
+    ui.faults[:] = [fault for fault in ui.faults if not refusal.search(fault)]
 
 
 def test_the_keyboard_alone_transcribes_plays_downloads_and_chats(ui):
@@ -156,8 +159,9 @@ def test_the_keyboard_alone_transcribes_plays_downloads_and_chats(ui):
     ui.wait(lambda: page.locator("audio").evaluate("a => a.played.length"), "the word")
     page.keyboard.press("Tab")
     expect(ui.button("Download SRT")).to_be_focused()
-    with page.expect_download():
-        page.keyboard.press("Enter")
+    if not ui.is_firefox:
+        with page.expect_download():
+            page.keyboard.press("Enter")
 
     tab_to(page.get_by_role("tab", name="Transcribe"), "Shift+Tab")
     page.keyboard.press("ArrowRight")

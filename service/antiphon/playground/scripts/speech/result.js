@@ -3,6 +3,7 @@ import { Follower } from "../follow.js";
 import { count, percent, sentence } from "../format.js";
 import { alignRows, changedWords } from "./comparison.js";
 import { keywordEffects } from "./effects.js";
+import { LiveJob } from "./job.js";
 import { describeJargon, describeModel, inUse } from "./options.js";
 import { KeywordSummary } from "./summary.js";
 import { WordRows } from "./words.js";
@@ -61,6 +62,8 @@ export class Result {
     setText(byId("speech-state"), state(recording, changes));
     setText(byId("speech-cautions"), steered.warnings.map(sentence).join("\n"));
     byId("speech-stop").hidden = !job?.running && !recorder;
+    // Stop waits for a live stream's last words, so giving those up has another name.
+    setText(byId("speech-stop-label"), !recorder && job instanceof LiveJob ? "Cancel" : "Stop");
     byId("resume").hidden = Boolean(job?.running || recorder) || steered.complete || !file;
     byId("player").hidden = byId("download-audio").hidden = !file && !recorder;
     showProgress(recorder ? null : job);
