@@ -35,7 +35,7 @@ function modelCard(model) {
       element("h2", {}, name),
       element("span", { className: "tag" }, kind),
       element("span", { className: "tag" }, state),
-      source && element("code", {}, source),
+      source && source !== name && element("code", {}, source),
     ),
     held.length > 0 && element("p", { className: "hint" }, `Memory: ${held.join(", ")}`),
     ...replicas.map((replica, number) => replicaSection(replica, number, kind)),
@@ -55,7 +55,7 @@ function absence({ source, state, error, load }) {
 function replicaSection({ requests, live_streams, ranks }, number, kind) {
   const { batches, batch_items } = ranks[0];
   const load = [
-    ["Requests", requests],
+    ["Open requests", requests],
     ...(kind === "speech" ? [["Live streams", live_streams]] : []),
     ["Batches", batches.toLocaleString("en")],
     ["Mean batch", batches ? (batch_items / batches).toFixed(1) : "–"],

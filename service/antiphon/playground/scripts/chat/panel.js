@@ -90,6 +90,7 @@ export function startChat(service) {
     const question = { text: draft.value.trim(), images: attachments.images, speech };
     if (!question.text && !question.images.length && !speech) return;
     ask(question);
+    byId("messages").scrollIntoView({ block: "nearest" }); // a phone may be down at the settings
     fill(draft, "");
     attachments.images = [];
   }
