@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
-Ids = list[list[int]]
+from benchmarks.chat_engine import Ids
+
 Answerer = Callable[[Ids, int], Ids]
 
 

@@ -17,7 +17,8 @@ from transformers import AutoTokenizer
 from antiphon.chat.engines.interface import EngineRequest, Sampling, open_engine
 from antiphon.chat.types import DEFAULT_CHAT_MODEL, ChatSpec
 from benchmarks.books_lms import open_text, text_path
-from benchmarks.llama_cpp_peer import Ids, LlamaCpp, converted
+from benchmarks.chat_engine import Ids
+from benchmarks.llama_cpp_peer import LlamaCpp, converted
 
 WINDOW_TOKENS = 512
 

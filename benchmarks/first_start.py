@@ -24,7 +24,14 @@ import psutil
 from antiphon import clips
 
 _REPOSITORY = Path(__file__).resolve().parent.parent
-_CACHE_VARIABLES = ("HF_HOME", "PIP_CACHE_DIR", "XDG_CACHE_HOME", "XDG_DATA_HOME")
+_MOST_SECONDS = 3600
+_CACHE_VARIABLES = (
+    "HF_HUB_CACHE",
+    "NUMBA_CACHE_DIR",
+    "PIP_CACHE_DIR",
+    "XDG_CACHE_HOME",
+    "XDG_DATA_HOME",
+)
 
 
 def received_bytes() -> int:
@@ -74,7 +81,8 @@ def run_until_transcript(step: str, clone: Path, environment: dict[str, str]) ->
         )
     try:
         with measured(step):
-            while make.poll() is None:
+            deadline = time.monotonic() + _MOST_SECONDS
+            while make.poll() is None and time.monotonic() < deadline:
                 with suppress(httpx.HTTPError):
                     reply = httpx.post(f"{url}/v1/audio/transcriptions", files=files, timeout=600)
                     if reply.raise_for_status().json()["text"]:

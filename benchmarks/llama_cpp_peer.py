@@ -9,16 +9,15 @@ from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 
 from benchmarks.books_lms import PEERS
+from benchmarks.chat_engine import Ids
 from benchmarks.logits import cache_folder
 
 _BUILD = PEERS.parent / "llama.cpp"
 
-Ids = list[list[int]]
-
 
 def converted(model: str, precision: str) -> Path:
     """The model as GGUF, by llama.cpp's own converter."""
-    gguf = cache_folder() / f"{Path(model).name}-{precision}.gguf"
+    gguf = cache_folder() / f"{model.strip('./').replace('/', '--')}-{precision}.gguf"
     if not gguf.exists():
         files = ["*.json", "*.safetensors", "merges.txt", "*.model"]
         folder = model if Path(model).is_dir() else snapshot_download(model, allow_patterns=files)

@@ -45,7 +45,7 @@ def rank_device(mapping: Mapping, devices: tuple[str, ...], gpu_count: int) -> s
     "cpu" alone. If it is empty, ranks take the host's GPUs in order, or the CPU if it has none.
     """
     devices = _normalised(devices)
-    per_host = min(mapping.gpus_per_node, mapping.world_size)
+    per_host = mapping.ranks_per_host
     if not devices:
         devices = tuple(f"cuda:{i}" for i in range(per_host)) if gpu_count else ("cpu",)
     if devices == ("cpu",):

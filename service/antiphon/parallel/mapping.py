@@ -51,6 +51,10 @@ class Mapping:
         return self.rank // self.tp_size
 
     @property
+    def ranks_per_host(self) -> int:
+        return min(self.gpus_per_node, self.world_size)
+
+    @property
     def node_rank(self) -> int:
         """The number of the host that runs this rank."""
         return self.rank // self.gpus_per_node

@@ -106,6 +106,7 @@ class ThreadedEngine:
             raise Unavailable(self._refusal)
 
     async def generate(self, request: EngineRequest) -> AsyncGenerator[EngineOutput, None]:
+        self.check()
         self._validate(request)
         sequence = await self._core.result().preprocessor.sequence(request)
         output = self._outputs[sequence] = _OutputQueue(asyncio.get_running_loop(), asyncio.Queue())

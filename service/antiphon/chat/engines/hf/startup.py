@@ -16,7 +16,8 @@ from antiphon.chat.engines.hf.runner.rank_startup import StartedRank, compute_dt
 from antiphon.chat.engines.hf.scheduling.block_pool import BlockPool
 from antiphon.chat.engines.hf.scheduling.scheduler import Scheduler
 from antiphon.chat.engines.hf.vision.embedder import load_image_embedder
-from antiphon.chat.engines.hf.vision.families import KEY_PREFIXES, with_llava
+from antiphon.chat.engines.hf.vision.families import KEY_PREFIXES
+from antiphon.chat.engines.hf.vision.llava_folder import with_llava
 from antiphon.chat.engines.interface import Capabilities
 from antiphon.chat.model_files.checkpoint import Checkpoint
 from antiphon.chat.model_files.lora_adapters import open_adapters
@@ -122,8 +123,7 @@ def _claim_device(spec: ChatSpec, mapping: Mapping) -> torch.device:
     device = torch.device(_choose_device(spec.devices, mapping))
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    neighbours = min(mapping.gpus_per_node, mapping.world_size)
-    torch.set_num_threads(spec.threads or max(_ALL_THREADS // neighbours, 1))
+    torch.set_num_threads(spec.threads or max(_ALL_THREADS // mapping.ranks_per_host, 1))
     return device
 
 

@@ -4,9 +4,10 @@ import torch
 from antiphon.chat import ChatModel
 from antiphon.chat.engines.hf.backends.cpu.backend import CpuBackend
 from antiphon.chat.engines.hf.backends.quantization import GROUP_SIZE, quantize
+from antiphon.chat.engines.hf.forecast import forecast
 from antiphon.cli.flags.chat_model import chat_settings
 from antiphon.errors import StartupError
-from tests.service.chat.engines.hf.driving import serving
+from tests.service.chat.engines.hf.driving import serving, spec_for
 from tests.service.chat.engines.hf.models import assert_matches, make_adapter, make_model, prompt
 
 
@@ -52,6 +53,16 @@ def test_an_adapter_keeps_its_precision_over_rounded_weights(llama, tmp_path):
     model = round_weights(make_adapter(llama.folder, tmp_path))
     with serving(llama.folder, quantization="int8", adapters={"own": str(tmp_path)}) as served:
         assert_matches(served.ask(prompt(30), adapter="own"), model, prompt(30))
+
+
+def test_the_forecast_refuses_what_a_load_would(llama, tmp_path):
+    spec = spec_for(llama.folder, quantization="int8")
+    assert forecast(spec, "cpu").paths == {"model": "numba"}
+    with pytest.raises(StartupError, match="quantization is for a CPU, not cuda:0"):
+        forecast(spec, "cuda:0")
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
+    with pytest.raises(StartupError, match="quantization cannot be honoured"):
+        forecast(spec_for(tmp_path, quantization="int8"), "cpu")
 
 
 def test_the_flag_and_the_library_name_the_choices():

@@ -25,7 +25,7 @@ def test_tokens_are_drawn_from_transformers_distribution(temperature, top_k, top
     scores = TopPLogitsWarper(top_p)(None, TopKLogitsWarper(top_k or 40)(None, scores))
     count = 2000
     sampling = GREEDY._replace(temperature=temperature, top_k=top_k, top_p=top_p)
-    samplings = [sampling._replace(coin=i / count) for i in range(count)]
+    samplings = [sampling._replace(uniform=i / count) for i in range(count)]
     sampled_at = Counter(sampled.token for sampled in sample(LOGITS.expand(count, -1), samplings))
     for candidate, probability in enumerate(scores.softmax(-1)[0].tolist()):
         assert abs(sampled_at[candidate] / count - probability) <= (
@@ -58,7 +58,7 @@ def test_a_bias_applies_beside_a_penalty_and_leaves_logprobs_alone():
         {"temperature": 1e-300},
         {"temperature": 1e300, "top_k": 1},
         {"temperature": 1.0, "top_k": 10**30, "top_p": 1e-300},
-        {"temperature": 1.0, "logit_bias": [(1, 1e300)], "coin": 1 - 2**-53},
+        {"temperature": 1.0, "logit_bias": [(1, 1e300)], "uniform": 1 - 2**-53},
         {"temperature": 1.0, "repetition_penalty": 1e-300, "history": array("i", [1])},
         {"logprobs": 10**6},
     ],

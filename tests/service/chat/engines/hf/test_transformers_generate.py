@@ -5,9 +5,11 @@ import pytest
 import torch
 
 from antiphon.chat.engines.hf import engine as threaded
-from antiphon.errors import AntiphonError, StartupError
+from antiphon.chat.engines.hf.cores import transformers_generate
+from antiphon.errors import AntiphonError, InvalidRequest, StartupError
 from tests.service.chat.engines.hf.driving import ask, ask_beside_an_unread_answer, request, serving
 from tests.service.chat.engines.hf.models import (
+    VOCAB,
     assert_matches,
     edit_json,
     edit_weights,
@@ -137,3 +139,12 @@ def test_an_answer_that_is_not_read_gives_way_and_is_the_same_when_it_is(gemma, 
         late, answer, written = asyncio.run(ask_beside_an_unread_answer(served.engine, *questions))
         assert late == served.ask(prompt(4), 60).tokens and written < 60
     assert_matches(answer, gemma[1], IDS)
+
+
+def test_a_prompt_whose_logits_would_not_fit_in_memory_is_refused(tmp_path, monkeypatch):
+    make_model(tmp_path, "gemma", head_dim=8)
+    monkeypatch.setattr(transformers_generate, "usable_memory", lambda: 16 * VOCAB * 10)
+    with serving(tmp_path) as served:
+        with pytest.raises(InvalidRequest, match="prompt_logprobs takes at most 10 tokens"):
+            served.ask(prompt(11), prompt_logprobs=0)
+        assert len(served.ask(prompt(10), prompt_logprobs=0).prompt_logprobs) == 9

@@ -28,9 +28,10 @@ from antiphon.chat.engines.interface import Capabilities, EngineOutput
 from antiphon.chat.model_files.load_pretrained import load_pretrained
 from antiphon.chat.model_files.lora_adapters import LoraAdapter, open_adapters
 from antiphon.chat.types import ChatSpec
-from antiphon.errors import AntiphonError, StartupError
+from antiphon.errors import AntiphonError, InvalidRequest, StartupError
 from antiphon.system.fair_queue import FairQueue
 from antiphon.system.rank_status import RankStatus
+from antiphon.system.resources import usable_memory
 from antiphon_kernels.interruption import pause_point
 
 logger = logging.getLogger(__name__)
@@ -141,6 +142,8 @@ class TransformersCore:
                     logits_processor=[choose],
                     stopping_criteria=[has_ended],
                 )
+        except InvalidRequest as error:
+            deliver([(sequence, error)])
         except torch.OutOfMemoryError:
             message = f"the device ran out of memory at {len(sequence.tokens)} tokens"
             deliver([(sequence, AntiphonError(message))])
@@ -190,12 +193,17 @@ class TransformersCore:
             self._model = self._model.unload()
 
     def close(self) -> None:
-        del self._model
+        del self._model, self._vision, self.preprocessor  # which all hold it
         torch.cuda.empty_cache()
 
     @torch.no_grad()
     def _score_prompt(self, sequence: Sequence, prompt: Tensor) -> None:
         """A pass of its own, since `generate` keeps only the last token's logits."""
+        row_bytes = 4 * self.capabilities.vocab_size
+        most = usable_memory() // 4 // row_bytes
+        if self._device.type == "cpu" and len(sequence.tokens) > most:  # a GPU would say so itself
+            message = f"prompt_logprobs takes at most {most:,} tokens in this host's memory"
+            raise InvalidRequest(message, param="prompt_logprobs")
         logits = self._model(input_ids=prompt).logits[0, :-1, : self.capabilities.vocab_size]
         for start in range(0, len(logits), SCORED_TOKENS):
             rows = slice(start, start + SCORED_TOKENS)

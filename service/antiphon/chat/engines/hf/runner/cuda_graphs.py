@@ -13,6 +13,7 @@ from antiphon.chat.engines.hf.scheduling.block_pool import blocks_for
 from antiphon.chat.engines.hf.scheduling.scheduler import Chunk
 from antiphon.chat.engines.hf.scheduling.sequence import Sequence
 from antiphon.chat.engines.interface import EngineRequest, Sampling
+from antiphon.system.wording import first_line
 
 _LEAST_ROWS = 64  # so that a short turn after a cached history is a replay too
 _TOLERANCE = 1e-2  # of the output's range: the same kernels run either way
@@ -110,5 +111,5 @@ def capture_graphs(
         graphs = DecodeGraphs(decoder, caches, max_batch, context)
         graphs.check()
     except (RuntimeError, ArithmeticError) as error:
-        return None, str(error).strip().splitlines()[0]
+        return None, first_line(error)
     return graphs, ""

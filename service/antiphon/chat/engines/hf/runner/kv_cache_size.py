@@ -42,12 +42,12 @@ def cache_blocks(
         if (size := spec.kv_cache_bytes) > usable_memory():
             raise StartupError(f"kv_cache_bytes is {size}, and this host has {usable_memory()}")
     else:
-        neighbours = min(shard.mapping.gpus_per_node, shard.mapping.world_size)
         wanted = max(_CPU_CACHE // shard.mapping.world_size, blocks_for(context) * block_bytes)
-        size = min(wanted, usable_memory() // 4 // neighbours)
+        size = min(wanted, usable_memory() // 4 // shard.mapping.ranks_per_host)
     if size < block_bytes:
+        room = "the memory left" if spec.kv_cache_bytes is None else "kv_cache_bytes"
         raise StartupError(
-            f"kv_cache_bytes is {size}, and the smallest cache of {spec.model} takes {block_bytes}"
+            f"{room} is {size}, and the smallest cache of {spec.model} takes {block_bytes}"
         )
     if spec.kv_cache_bytes is not None:
         return size // block_bytes

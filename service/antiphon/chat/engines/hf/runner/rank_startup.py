@@ -100,6 +100,15 @@ def compute_dtype(spec: ChatSpec, device: torch.device, stored: str | None = Non
     return _DTYPES.get(spec.dtype, torch.bfloat16 if use_bfloat16 else torch.float16)
 
 
+def is_quantized(spec: ChatSpec, device: torch.device) -> bool:
+    """Raises `StartupError` if it is asked for where it cannot be had."""
+    if spec.quantization and device.type != "cpu":
+        raise StartupError(
+            f'quantization is for a CPU, not {device}: leave it out, or set devices = ["cpu"]'
+        )
+    return bool(spec.quantization)
+
+
 def _load(
     config: RankConfig, weights: ModelWeights, device: torch.device
 ) -> tuple[Decoder, list[str]]:
@@ -109,9 +118,7 @@ def _load(
         if spec.dtype in ("bfloat16", "float16"):  # widening would change nothing but the speed
             weights = weights._replace(dtype=_DTYPES[spec.dtype])
         stored = weights.dtype or _DTYPES.get(in_files, torch.float32)
-    if spec.quantization:
-        if device.type != "cpu":
-            raise StartupError(f"quantization is for a CPU, and this rank is on {device}")
+    if is_quantized(spec, device):
         weights, stored = weights._replace(quantized=True), torch.int8
     backend, notes = choose_backend(config.shard, device, dtype, stored)
     decoder = load_decoder(config.shard, config.scaling, weights, backend)

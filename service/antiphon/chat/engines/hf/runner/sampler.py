@@ -93,10 +93,15 @@ def _terms(inputs: SamplingInputs) -> tuple[NDArray[np.int64], NDArray[np.float6
 
 
 def _sample_rows(scores: Tensor, inputs: list[SamplingInputs]) -> Tensor:
-    """Temperature, min-p, top-k and top-p, then the token at `coin` along the distribution."""
+    """Temperature, min-p, top-k and top-p, then the token at `uniform` along the distribution."""
     vocab = scores.shape[1]
     settings = [
-        (min(s.temperature, _LARGEST), s.top_k if 0 < s.top_k < vocab else vocab, s.top_p, s.coin)
+        (
+            min(s.temperature, _LARGEST),
+            s.top_k if 0 < s.top_k < vocab else vocab,
+            s.top_p,
+            s.uniform,
+        )
         for s in inputs
     ]
     columns = torch.tensor(settings, dtype=torch.float64).to(scores.device).T[:, :, None]

@@ -15,10 +15,10 @@ from typing import NamedTuple
 from antiphon.chat.engines.hf.scheduling.block_pool import BLOCK_SIZE, BlockPool, blocks_for, chain
 from antiphon.chat.engines.hf.scheduling.sequence import SamplingInputs, Sequence
 from antiphon.chat.engines.hf.scheduling.sharing import (
-    Holding,
+    SequenceUsage,
     StepBudget,
-    gives_up_blocks,
-    gives_way,
+    preemption_victim,
+    victim_for,
 )
 from antiphon.system.fair_queue import FairQueue
 
@@ -74,9 +74,9 @@ class _SequenceState:
         return self.sequence.caller
 
     @property
-    def holding(self) -> Holding:
+    def usage(self) -> SequenceUsage:
         blocks = blocks_for(len(self.sequence.tokens))
-        return Holding(self.caller, self.sequence.job, blocks, self.sequence.is_paused)
+        return SequenceUsage(self.caller, self.sequence.job, blocks, self.sequence.is_paused)
 
     @property
     def remaining(self) -> int:
@@ -194,7 +194,7 @@ class Scheduler:
                 if self._pool.available:
                     slot.blocks.append(self._pool.allocate())
                 else:
-                    self._preempt(gives_up_blocks([each.holding for each in self._running]))
+                    self._preempt(preemption_victim([each.usage for each in self._running]))
         return [slot for slot in chosen if slot.blocks]
 
     def _prefill(self, slot: _SequenceState, step: Step, budget: StepBudget) -> None:
@@ -222,8 +222,8 @@ class Scheduler:
         """Before any of the step is chosen, since a block that it uses cannot be given away."""
         for slot in self._first_in_line()[:2]:  # the first may be too large to displace anyone
             while (is_full := self._is_full) or self._cached_prefix(slot) is None:
-                running = [each.holding for each in self._running]
-                if (index := gives_way(running, slot.holding, needs_slot=is_full)) is None:
+                running = [each.usage for each in self._running]
+                if (index := victim_for(running, slot.usage, needs_slot=is_full)) is None:
                     break
                 self._preempt(index)
 

@@ -21,7 +21,7 @@ class SamplingInputs(NamedTuple):
     temperature: float
     top_p: float
     top_k: int
-    coin: float  # uniform in [0, 1), from the request's own generator
+    uniform: float  # in [0, 1), from the request's own generator
     repetition_penalty: float
     presence_penalty: float
     frequency_penalty: float

@@ -50,7 +50,7 @@ class StepBudget:
         self.prefill_left -= tokens
 
 
-class Holding(NamedTuple):
+class SequenceUsage(NamedTuple):
     """What one sequence has of the batch, or asks for."""
 
     caller: str
@@ -59,7 +59,7 @@ class Holding(NamedTuple):
     is_paused: bool = False  # its reader has fallen behind
 
 
-def gives_up_blocks(running: Sequence[Holding]) -> int:
+def preemption_victim(running: Sequence[SequenceUsage]) -> int:
     """The index of a paused sequence, or else of the youngest of the caller with most blocks."""
     blocks = _blocks_by_caller(running)
     return max(
@@ -67,9 +67,11 @@ def gives_up_blocks(running: Sequence[Holding]) -> int:
     )
 
 
-def gives_way(running: Sequence[Holding], new: Holding, *, needs_slot: bool) -> int | None:
+def victim_for(
+    running: Sequence[SequenceUsage], new: SequenceUsage, *, needs_slot: bool
+) -> int | None:
     """The index of the sequence that `new` may displace. It could not displace `new` in turn."""
-    victim = running[index := gives_up_blocks(running)]
+    victim = running[index := preemption_victim(running)]
     if victim.is_paused:
         return index
     if not needs_slot:
@@ -87,7 +89,7 @@ def gives_way(running: Sequence[Holding], new: Holding, *, needs_slot: bool) -> 
     return index if caller != new.caller or most > jobs[caller, new.job] + 1 else None
 
 
-def _blocks_by_caller(running: Sequence[Holding]) -> Counter[str]:
+def _blocks_by_caller(running: Sequence[SequenceUsage]) -> Counter[str]:
     blocks: Counter[str] = Counter()
     for each in running:
         blocks[each.caller] += each.blocks

@@ -1,6 +1,7 @@
 """Tensors in and out of the numba kernels."""
 
 import contextlib
+import itertools
 import math
 import threading
 from collections.abc import Iterator
@@ -114,10 +115,10 @@ class CpuBackend(Backend):
         groups, outputs, inputs = weights.shape
         panels = self._new_panels(groups, outputs, inputs, torch.int8)
         scales = self._new_panels(groups, outputs, -(-inputs // GROUP_SIZE), torch.float32)
-        for start in range(0, outputs, _QUANTIZED_AT_ONCE):
-            rounded = quantize(weights[:, start : start + _QUANTIZED_AT_ONCE])
-            _fill_panels(panels[:, :, start // PANEL :], rounded.values)
-            _fill_panels(scales[:, :, start // PANEL :], rounded.scales)
+        for group, start in itertools.product(range(groups), range(0, outputs, _QUANTIZED_AT_ONCE)):
+            rounded = quantize(weights[group, None, start : start + _QUANTIZED_AT_ONCE])
+            _fill_panels(panels[group, None, :, start // PANEL :], rounded.values)
+            _fill_panels(scales[group, None, :, start // PANEL :], rounded.scales)
         return PanelMatrices(panels, scales, outputs, self._guard)
 
     def fuse(self, layer: DenseLayer) -> FusedLayer:
