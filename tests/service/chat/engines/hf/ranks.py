@@ -149,6 +149,7 @@ def slow_down():
         return real(self, x)
 
     CpuBackend.swiglu = swiglu
+    CpuBackend.fuse = lambda self, layer: None
 
 
 def chat_prompts(tokenizer):
