@@ -4,18 +4,19 @@
     python -m benchmarks.chat_engine --no-peers
     python -m benchmarks.chat_engine --device cuda:0 --random-8b --no-gateway
 
-Everyone gets the same cores and the same prompts, and takes turns round by round. A figure is the
-median round.
+Each has a process of its own, the same cores and the same prompts, and they take turns round by
+round. A figure is the median round.
 """
 
 import argparse
 import asyncio
-import copy
 import json
+import multiprocessing
 import random
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -24,6 +25,7 @@ from typing import Any
 
 from antiphon.chat.engines.interface import Engine, EngineRequest, Sampling, open_engine
 from antiphon.chat.types import DEFAULT_CHAT_MODEL, ChatSpec
+from antiphon.system.resources import usable_cores
 
 PROMPT_TOKENS, ANSWER_TOKENS, STREAMS = 38, 64, (1, 8)
 HISTORY_TOKENS, TURN_TOKENS = 1000, 20
@@ -35,6 +37,9 @@ LLAMA_3_8B = {
 }
 
 Ids = list[list[int]]
+Answerer = Callable[[Ids, int], Ids]  # greedy answers of so many tokens
+
+_answerer: Answerer  # of a contender's process
 
 
 def ask(engine: Engine, prompts: Ids, count: int) -> Ids:
@@ -91,10 +96,10 @@ def throughput(answerers: dict[str, Any], draw: Any, rounds: int, exact: bool) -
         print(f"{name:24}{cells}  {same}")
 
 
-def second_turn(engine: Engine, draw: Any, rounds: int) -> None:
+def second_turn(answerer: Answerer, draw: Any, rounds: int) -> None:
     def first_token(prompt: list[int]) -> float:
         start = time.perf_counter()
-        ask(engine, [prompt], 1)
+        answerer([prompt], 1)
         return time.perf_counter() - start
 
     colds, warms = [], []
@@ -110,66 +115,79 @@ def second_turn(engine: Engine, draw: Any, rounds: int) -> None:
     )
 
 
-def start_engine(spec: ChatSpec, stack: ExitStack) -> Engine:
-    engine = asyncio.run(open_engine(spec))
-    stack.callback(lambda: asyncio.run(engine.close()))
-    return engine
+def open_answerer(name: str, spec: ChatSpec) -> None:
+    global _answerer
+    if name.startswith("hf"):
+        engine = asyncio.run(open_engine(spec))
+        assert not engine.ranks()[0].notes, engine.ranks()[0].notes
+        _answerer = partial(ask, engine)
+    elif name.startswith("llama.cpp"):
+        from benchmarks.llama_cpp_peer import LlamaCpp
+
+        precision = name.rpartition(" ")[2].lower()
+        _answerer = LlamaCpp(spec.model, precision, spec.threads, max(STREAMS), context=256).answer
+    else:
+        from benchmarks import chat_peers
+
+        _answerer = chat_peers.open_transformers(spec, is_batching=name != "generate()")
+
+
+def answer_here(prompts: Ids, count: int) -> Ids:
+    return _answerer(prompts, count)
+
+
+def in_own_process(name: str, spec: ChatSpec, stack: ExitStack) -> Answerer:
+    """OpenMP's threads stop spinning once a process has more of them than cores."""
+    pool = stack.enter_context(multiprocessing.get_context("spawn").Pool(1))
+    pool.apply(open_answerer, (name, spec))
+    return lambda *question: pool.apply(answer_here, question)
+
+
+def save_random_8b(folder: str, device: str) -> None:
+    import torch
+    from transformers import AutoModelForCausalLM, LlamaConfig
+
+    with torch.device(device):
+        config = LlamaConfig(**LLAMA_3_8B)
+        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    torch.cuda.empty_cache()
 
 
 def measure(options: argparse.Namespace, stack: ExitStack) -> None:
-    import torch
-    from transformers import AutoModelForCausalLM, LlamaConfig, logging
+    from transformers import AutoConfig
 
-    from benchmarks import chat_peers
-
-    logging.disable_progress_bar()
-    threads, source = options.threads or torch.get_num_threads(), options.model
-    torch.set_num_threads(threads)
-    dtype = torch.float32 if options.device == "cpu" else torch.bfloat16
+    threads, source = options.threads or usable_cores(), options.model
     if options.random_8b:
         source = stack.enter_context(tempfile.TemporaryDirectory())
-        with torch.device(options.device):
-            model = AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA_3_8B), dtype=dtype).eval()
-        model.save_pretrained(source)
-    elif options.peers:
-        model = AutoModelForCausalLM.from_pretrained(source, dtype=dtype).to(options.device)
+        save_random_8b(source, options.device)
 
     spec = ChatSpec(source, devices=(options.device,), threads=threads, kv_cache_bytes=2 << 30)
-    engine = start_engine(spec, stack)
-    answerers: dict[str, Any] = {"hf": partial(ask, engine)}
+    specs = {"hf": spec}
     if options.device == "cpu":
-        rounded = start_engine(replace(spec, quantization="int8"), stack)
-        answerers["hf, int8"] = partial(ask, rounded)
+        specs["hf, int8"] = replace(spec, quantization="int8")
+    if options.peers:
+        specs |= dict.fromkeys(("generate()", "continuous batching"), spec)
+    if options.llama_cpp:
+        specs |= dict.fromkeys(("llama.cpp, f16", "llama.cpp, Q8_0"), spec)
+    answerers: dict[str, Any] = {name: in_own_process(name, specs[name], stack) for name in specs}
     if options.gateway:
         from tests.service.running import Server
 
         table = f"model = {json.dumps(source)}\ndevices = ['{options.device}']\nthreads = {threads}"
         server = stack.enter_context(Server(f"[chat.measured]\n{table}\n", "--speech-model=none"))
-        answerers["hf through the gateway"] = lambda *question: ask_gateway(server, *question)
-    if options.peers:
-        answerers["generate()"] = chat_peers.generate(model)
-        twin = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
-        manager = chat_peers.start_manager(twin)
-        stack.callback(manager.stop)
-        answerers["continuous batching"] = chat_peers.continuous_batching(manager)
-    if options.llama_cpp:
-        from benchmarks.llama_cpp_peer import LlamaCpp
+        answerers["hf through the gateway"] = partial(ask_gateway, server)
 
-        for precision in ("f16", "Q8_0"):
-            peer = LlamaCpp(source, precision.lower(), threads, max(STREAMS), context=256)
-            answerers[f"llama.cpp, {precision}"] = peer.answer
-
-    chance = random.Random(0)
+    chance, vocab_size = random.Random(0), AutoConfig.from_pretrained(source).vocab_size
 
     def draw(count: int) -> list[int]:
         """Fresh ids every time, so that no cache has seen them."""
-        return chance.choices(range(100, engine.capabilities.vocab_size), k=count)
+        return chance.choices(range(100, vocab_size), k=count)
 
     name = "Llama 3 8B's shape" if options.random_8b else source
-    print(f"{name} on {options.device} ({engine.ranks()[0].paths['model']}), {threads} threads")
+    print(f"{name} on {options.device}, {threads} threads")
     print(f"{PROMPT_TOKENS} prompt and {ANSWER_TOKENS} new tokens, {options.rounds} rounds\n")
     throughput(answerers, draw, options.rounds, exact=options.device == "cpu" and options.peers)
-    second_turn(engine, draw, options.rounds)
+    second_turn(answerers["hf"], draw, options.rounds)
 
 
 def main() -> None:

@@ -1,14 +1,21 @@
 """What the chat engine is compared with. Each takes prompts and gives greedy answers, as ids."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from transformers import ContinuousBatchingConfig, GenerationConfig
+from transformers import AutoModelForCausalLM, ContinuousBatchingConfig, GenerationConfig, logging
 
-from benchmarks.chat_engine import Ids
+from antiphon.chat.types import ChatSpec
+from benchmarks.chat_engine import Answerer, Ids
 
-Answerer = Callable[[Ids, int], Ids]
+
+def open_transformers(spec: ChatSpec, is_batching: bool) -> Answerer:
+    logging.disable_progress_bar()
+    torch.set_num_threads(spec.threads)
+    (device,) = spec.devices
+    dtype = torch.float32 if device == "cpu" else torch.bfloat16
+    model = AutoModelForCausalLM.from_pretrained(spec.model, dtype=dtype).to(device)
+    return continuous_batching(start_manager(model)) if is_batching else generate(model)
 
 
 def generate(model: Any) -> Answerer:
