@@ -30,8 +30,8 @@ class Playground:
         self._root = url.partition("#")[0].removesuffix("docs")
         context.on("request", lambda request: self.urls.append(request.url))
         page.on("websocket", lambda socket: self.urls.append(socket.url.replace("ws", "http", 1)))
-        page.on("pageerror", lambda error: self.faults.append(str(error)))
-        page.on("console", self._note)
+        page.on("pageerror", lambda error: self._note(str(error)))
+        page.on("console", lambda line: self._note(line.text) if line.type == "error" else None)
         page.on("dialog", self._confirm)
         if key:
             store = f"sessionStorage.setItem('antiphon.key', {json.dumps(key)})"
@@ -50,8 +50,8 @@ class Playground:
 
     def _note(self, message):
         """The console also has a line for each refusal of the service's, which tests provoke."""
-        if message.type == "error" and not _REFUSAL.match(message.text):
-            self.faults.append(message.text)
+        if not _REFUSAL.match(message):
+            self.faults.append(message)
 
     def _confirm(self, dialog):
         self.dialogs.append(dialog.type)
