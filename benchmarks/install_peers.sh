@@ -25,5 +25,7 @@ MAX_ORDER=$max_order pip install kenlm==0.3.0
 # pyctcdecode pins numpy below 2, and works without the pin.
 pip install --no-deps pyctcdecode==0.5.0 pygtrie flashlight-text==0.0.7
 pip install torch==2.13.0 'nemo-toolkit[asr]==3.0.0'
+# Not in .venv: it installs a package named `tests`, which would hide ours.
+pip install nemo-text-processing==1.2.0
 pip install senko==0.2.2 pyannote-metrics kaldi-native-fbank
 touch "$peers/complete"

@@ -3,23 +3,25 @@
     python -m benchmarks.written_text [--model MODEL]
 
 Punctuation, fillers and stutters are stripped from both sides, by rules of this file's own. NeMo's
-inverse normaliser is run on the verbatim text, if `nemo-text-processing` is installed.
+inverse normaliser is run on the verbatim text, in the peers' environment.
 `benchmarks.whisper` counts faster-whisper's errors in the same way.
 """
 
 import argparse
+import json
 import re
+import subprocess
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from difflib import SequenceMatcher
 from functools import partial
-from importlib.util import find_spec
 
 from antiphon.evaluation.manifest import ManifestClip, read_manifest
 from antiphon.evaluation.wer import WordErrors
 from antiphon.speech.text.writer import write_text
 from antiphon_client import Client
+from benchmarks.books_lms import peer
 from benchmarks.manifests import manifest_path
 from benchmarks.served import DEFAULT_MODEL, speech_server
 
@@ -54,6 +56,11 @@ def changes(before: str, after: str) -> list[str]:
     ]
 
 
+def by_nemo(texts: Sequence[str]) -> list[str]:
+    command = [peer("python"), "-m", "benchmarks.written_text_peer"]
+    return json.loads(subprocess.check_output(command, input=json.dumps(texts), text=True))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--model", default=DEFAULT_MODEL)
@@ -74,15 +81,8 @@ def main() -> None:
             {form: transcribe(each, form) for form in ("verbatim", "written")}
             for each in (clips, books)
         )
-    rewritten = {"Antiphon": read["written"]}
-    if find_spec("nemo_text_processing"):
-        from nemo_text_processing.inverse_text_normalization import InverseNormalizer
-
-        nemo = InverseNormalizer(input_case="cased", lang="en")
-        calls["NeMo"], rewritten["NeMo"] = (
-            [nemo.inverse_normalize(text, verbose=False) for text in texts["verbatim"]]
-            for texts in (calls, read)
-        )
+    calls["NeMo"] = by_nemo(calls["verbatim"])
+    rewritten = {"Antiphon": read["written"], "NeMo": by_nemo(read["verbatim"])}
     for name, texts in calls.items():
         print_errors(name, clips, texts)
 
