@@ -33,7 +33,7 @@ def _split(text: Path, train: Path, held_out: Path) -> None:
         held_out.open("w", encoding="utf-8") as rest,
     ):
         for number, line in enumerate(lines):
-            (most if number % 100 else rest).write(line)
+            (most if number % 100 else rest).write(line.lower())  # as `lm build` spells it
 
 
 def _measure(command: Sequence[str | Path], arpa: Path, held_out: Path) -> Result:
