@@ -3,7 +3,8 @@
     python -m benchmarks.transcription [MANIFEST] [--every 2] [--text FILE] [--timed 30]
 
 Keywords come from `keywords.jsonl` or `terms.txt` beside the manifest, and `--text` becomes a word
-LM. A manifest whose rows have a `language` is scored for each, and the server is not told it.
+LM. A manifest whose rows have a `language` is scored for each, beside transformers, and neither is
+told it.
 
 For the speed, the peers and the server take turns on the same clips, one clip at a time. The peers
 search greedily, with no keywords, and are handed decoded samples.
@@ -51,13 +52,21 @@ def transcribe(client: Client, setting: Setting, clip: ManifestClip) -> str:
     return client.transcribe(clip.path, **setting(clip)).text
 
 
-def score_languages(client: Client, clips: Sequence[ManifestClip], languages: list[str]) -> None:
+def score_languages(
+    client: Client, model: str, clips: Sequence[ManifestClip], languages: list[str]
+) -> None:
+    from benchmarks.encoder_peers import transformers_fp32
+
+    peer = transformers_fp32(model)
+    print(f"{'':6}{'WER':>8}{'transformers':>14}")
     for language in dict.fromkeys(languages):
         own = [clip for clip, code in zip(clips, languages, strict=True) if code == language]
         results = [client.transcribe(clip.path) for clip in own]
-        references, texts = [clip.text for clip in own], [result.text for result in results]
-        wer = scores.word_error_rate(references, texts, language)
-        print(f"{language:18}{wer:6.2f}   named {[result.language for result in results]}")
+        wer = partial(scores.word_error_rate, [clip.text for clip in own])
+        ours = wer([result.text for result in results], language)
+        theirs = wer([peer(clip.samples(RATE)) for clip in own], language)
+        named = [result.language for result in results]
+        print(f"{language:6}{ours:8.2f}{theirs:14.2f}   named {named}")
 
 
 def race(systems: dict[str, System], clips: Sequence[ManifestClip]) -> None:
@@ -106,7 +115,7 @@ def main() -> None:
             client.put_lm(LM, arguments.text)
         systems = {name: partial(transcribe, client, each) for name, each in settings.items()}
         if arguments.accuracy and all(languages):
-            score_languages(client, clips, languages)
+            score_languages(client, arguments.model, clips, languages)
         elif arguments.accuracy:
             print(f"{'':18}{'WER':>6}   keywords found")
             with ThreadPoolExecutor(2) as pool:
