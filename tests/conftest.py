@@ -1,6 +1,7 @@
 """Settings and data that all tests share. Imports nothing that a bare GPU machine lacks."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ import antiphon  # noqa: F401  (switches telemetry off before any test imports a
 
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

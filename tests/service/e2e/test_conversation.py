@@ -121,8 +121,7 @@ def test_a_conversation_longer_than_the_context_goes_on(service):
 def test_the_command_listens_and_answers_aloud(service, tmp_path):
     (tmp_path / "sounddevice.py").write_text(SOUNDDEVICE)
     (tmp_path / "said.pcm").write_bytes(pcm_of(QUESTION, silence=1))
-    # Tests that run as a shell's background job would pass on its deafness to Ctrl-C.
-    command = ("env", "--default-signal=INT", *ANTIPHON, "talk", "--url", service.url)
+    command = (*ANTIPHON, "talk", "--url", service.url)
     with Process(*command, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)}) as talking:
         talking.wait_for_line(r"(?s)You: What is the capital.*Assistant: .*\[played\]", 120)
         talking.process.send_signal(signal.SIGINT)

@@ -213,12 +213,7 @@ class PseudoTerminal:
     def __init__(self, *arguments):
         self._master, terminal = pty.openpty()
         # The terminal must be the process's own, for Ctrl-C to reach it as a signal.
-        # And if the tests run as a shell's background job, they inherit an order to ignore it.
-        program = (
-            "import os, signal; os.login_tty(0); "
-            "signal.signal(signal.SIGINT, signal.default_int_handler); "
-            "from antiphon.cli.main import main; main()"
-        )
+        program = "import os; os.login_tty(0); from antiphon.cli.main import main; main()"
         self.process = subprocess.Popen(
             [sys.executable, "-c", program, "chat", *map(str, arguments)],
             stdin=terminal,
