@@ -81,8 +81,9 @@ def main() -> None:
             {form: transcribe(each, form) for form in ("verbatim", "written")}
             for each in (clips, books)
         )
-    calls["NeMo"] = by_nemo(calls["verbatim"])
-    rewritten = {"Antiphon": read["written"], "NeMo": by_nemo(read["verbatim"])}
+    normalised = by_nemo(calls["verbatim"] + read["verbatim"])
+    calls["NeMo"] = normalised[: len(clips)]
+    rewritten = {"Antiphon": read["written"], "NeMo": normalised[len(clips) :]}
     for name, texts in calls.items():
         print_errors(name, clips, texts)
 
